@@ -1,0 +1,1 @@
+"""Judging a model, its data and its gradient."""

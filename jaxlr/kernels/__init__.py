@@ -1,0 +1,1 @@
+"""Row sums of the objective, in pure JAX."""
