@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import pytest
+
+PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def data_file():
+    """Look up a public table by name. They carry no licence, so they live outside the project."""
+
+    def find(name):
+        if not (PUBLIC_DATA / name).exists():
+            pytest.skip(f"the public table {name} is not at hand")
+        return PUBLIC_DATA / name
+
+    return find
