@@ -1,0 +1,148 @@
+"""Any two values as the negative and the positive class."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.tables.text import MISSING_WORDS, canonical, listing
+
+Label = bool | int | float | str
+
+POSITIVE_WORDS = frozenset(
+    ("yes", "y", "t", "positive", "pos", "churn", "churned", "default", "defaulted", "fraud")
+) | {"oui", "vrai", "ja", "wahr", "si", "sí", "sì", "sim", "да", "是", "有", "流失", "违约", "はい"}
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+_NEGATIVE, _POSITIVE, _UNLABELLED = 0, 1, 2
+
+
+def distinct(column: Any) -> tuple[list[Any], np.ndarray]:
+    """A column's distinct values, missing ones included, and each row's index into them."""
+    if hasattr(column, "factorize") and getattr(column.dtype, "kind", "O") == "O":
+        codes, uniques = column.factorize(use_na_sentinel=False)
+        return uniques.tolist(), codes
+    array = np.asarray(column)
+    if array.dtype.kind == "U" and isinstance(column, list | tuple):
+        array = np.asarray(column, dtype=object)  # NumPy would turn a stray NaN into a word.
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1 or not array.size:
+        raise InputError(f"Expected one value for each row, but the shape is {array.shape}.")
+    if array.dtype.kind in "biuf":
+        low, high = array.min(), array.max()
+        is_high = array == high
+        if np.count_nonzero(is_high) + np.count_nonzero(array == low) == len(array):
+            return [low.item(), high.item()], is_high.view(np.uint8)
+        uniques, codes = np.unique(array, return_inverse=True)
+        return uniques.tolist(), codes
+    seen: dict[Any, int] = {}
+    codes = np.array([seen.setdefault(value, len(seen)) for value in array.tolist()])
+    return list(seen), codes
+
+
+def identity(value: Any) -> float | int | str:
+    """What all spellings of one label share: 1, 1.0, "1", "'1'" and True are alike."""
+    if isinstance(value, int):
+        return value
+    text = canonical(str(value)).strip("'\"")
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        return _TRUTH_VALUES.get(text, text)
+    return number if math.isfinite(number) else text
+
+
+def _plain(value: Any) -> Label:
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, bool | int | float) else str(value).strip()
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The two classes, sorted and spelled as the user spells them, and which one is positive."""
+
+    classes: tuple[Label, Label]
+    positive: Label
+
+    @property
+    def negative(self) -> Label:
+        return self.classes[self.classes[0] == self.positive]
+
+    @classmethod
+    def infer(cls, y: Any, positive: Any = None) -> "Labels":
+        return cls._from_distinct(*distinct(y), positive)
+
+    @classmethod
+    def infer_and_encode(
+        cls, y: Any, positive: Any = None
+    ) -> tuple["Labels", np.ndarray, np.ndarray]:
+        """`infer` and `encode` in one pass: (labels, is_positive, labelled)."""
+        values, codes = distinct(y)
+        labels = cls._from_distinct(values, codes, positive)
+        return labels, *labels._encode_distinct(values, codes)
+
+    def encode(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Two masks over the rows: is_positive and labelled."""
+        return self._encode_distinct(*distinct(y))
+
+    def decode(self, is_positive: Any) -> np.ndarray:
+        mixed = isinstance(self.negative, str) != isinstance(self.positive, str)
+        pair = np.array([self.negative, self.positive], dtype=object if mixed else None)
+        return pair[np.asarray(is_positive, dtype=np.intp)]
+
+    @classmethod
+    def _from_distinct(cls, values: list[Any], codes: np.ndarray, positive: Any) -> "Labels":
+        counts = np.bincount(codes, minlength=len(values))
+        spelling: dict[Any, Label] = {}
+        rows: dict[Any, int] = {}
+        for index in np.argsort(-counts, kind="stable"):  # The commonest spelling names a class.
+            key = identity(values[index])
+            if key not in MISSING_WORDS or _names_a_class(values[index], values):
+                spelling.setdefault(key, _plain(values[index]))
+                rows[key] = rows.get(key, 0) + counts[index]
+        if len(spelling) != 2:
+            raise InputError(
+                f"The labels must take exactly two values, but they take {len(spelling):,}: "
+                f"{listing(list(spelling.values())) or 'all are blank'}. Check that this is "
+                "the label column, and that it holds both outcomes and nothing else."
+            )
+        first, last = sorted(spelling, key=lambda key: (isinstance(key, str), key))
+        if positive is not None:
+            chosen = identity(positive)
+            if chosen not in spelling:
+                raise InputError(
+                    f"The positive class {positive!r} is not one of the labels, which are "
+                    f"{spelling[first]!r} and {spelling[last]!r}."
+                )
+        elif (first, last) in ((0, 1), (-1, 1), (1, 2)):
+            chosen = 1
+        elif (first in POSITIVE_WORDS) != (last in POSITIVE_WORDS):
+            chosen = first if first in POSITIVE_WORDS else last
+        else:
+            chosen = first if rows[first] < rows[last] else last
+        return cls((spelling[first], spelling[last]), spelling[chosen])
+
+    def _encode_distinct(
+        self, values: list[Any], codes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        known: dict[Any, int] = dict.fromkeys(MISSING_WORDS, _UNLABELLED)
+        known |= {identity(self.negative): _NEGATIVE, identity(self.positive): _POSITIVE}
+        roles = [_UNLABELLED if value is None else known.get(identity(value)) for value in values]
+        strangers = [value for value, role in zip(values, roles, strict=True) if role is None]
+        if strangers:
+            raise InputError(
+                f"The labels hold {listing(strangers)}, but the classes are "
+                f"{self.classes[0]!r} and {self.classes[1]!r}. Correct or blank those cells."
+            )
+        role_of_row = np.array(roles, dtype=np.uint8).take(codes)
+        return role_of_row == _POSITIVE, role_of_row != _UNLABELLED
+
+
+def _names_a_class(value: Any, values: list[Any]) -> bool:
+    """Whether "NA" or "None" is a class, as beside "EU" or "Severe" alone, and not a gap."""
+    if not isinstance(value, str) or identity(value) not in ("na", "none"):
+        return False
+    others = {identity(other) for other in values} - MISSING_WORDS
+    return len(others) == 1 and isinstance(other := others.pop(), str) and other != "yes"

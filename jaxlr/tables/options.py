@@ -1,0 +1,52 @@
+"""Settings for reading a file and choosing its columns. Flags and TOML keys mirror the fields."""
+
+from dataclasses import dataclass, field
+
+from jaxlr.errors import InputError
+
+DESIGNS = ("kfold", "holdout", "time", "grouped", "repeated")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How a file is laid out. Whatever is None is detected."""
+
+    separator: str | None = field(
+        default=None, metadata={"help": "field separator: one character, 'tab' or 'space'"}
+    )
+    decimal: str | None = field(default=None, metadata={"help": "decimal mark: '.' or ','"})
+    encoding: str | None = field(default=None, metadata={"help": "text encoding, such as cp1251"})
+    header_row: int | None = field(
+        default=None, metadata={"help": "line that holds the column names, from 1; 0 for none"}
+    )
+    sheet: str | None = field(default=None, metadata={"help": "Excel sheet, by name or from 1"})
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
+        if self.header_row is not None and self.header_row < 0:
+            raise InputError("The header row counts from 1; give 0 for a file without a header.")
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """Which columns become features, and how categories are encoded."""
+
+    categorical: tuple[str, ...] = field(
+        default=(), metadata={"help": "columns to treat as categories, whatever they hold"}
+    )
+    drop: tuple[str, ...] = field(default=(), metadata={"help": "columns to leave out"})
+    features: tuple[str, ...] = field(
+        default=(), metadata={"help": "use these columns and no others"}
+    )
+    min_level_rows: int = field(
+        default=10,
+        metadata={"help": "pool levels with fewer rows than this and under 1 in 100; 0 for never"},
+    )
+    max_one_hot_levels: int = field(
+        default=50, metadata={"help": "a category with more levels is target encoded"}
+    )
+
+    def __post_init__(self) -> None:
+        if self.min_level_rows < 0 or self.max_one_hot_levels < 0:
+            raise InputError("min_level_rows and max_one_hot_levels cannot be negative.")

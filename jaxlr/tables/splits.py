@@ -1,0 +1,204 @@
+"""Which rows train, which validate and which test."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jaxlr.errors import InputError
+from jaxlr.tables.labels import distinct
+from jaxlr.tables.options import DESIGNS
+from jaxlr.tables.text import MISSING_WORDS, canonical, listing
+
+Fold = tuple[np.ndarray, np.ndarray]
+
+HOLDOUT_SHARE = 0.15
+REPEATED_SHARE = 0.2
+_DECK_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A mask of the test rows, and (train, validation) indices into the other rows."""
+
+    test: np.ndarray
+    folds: list[Fold]
+
+
+def stratified_folds(y: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """A fold id for each row. Fold sizes differ by at most one, in all and in each class."""
+    y = np.asarray(y, dtype=bool)
+    _check_count(count, len(y), "rows")
+    positives, negatives = np.flatnonzero(y), np.flatnonzero(~y)
+    if min(len(positives), len(negatives)) < 2:
+        raise _too_few(y, "leave both classes in every training fold")
+    rng = np.random.default_rng(seed)
+    ids = np.empty(len(y), dtype=np.int32)
+    ids[positives] = _deal(len(positives), count, 0, rng)
+    ids[negatives] = _deal(len(negatives), count, len(positives), rng)
+    return ids
+
+
+def _deal(rows: int, count: int, first: int, rng: np.random.Generator) -> np.ndarray:
+    """Shuffled, balanced fold ids. The odd rows go to the folds from `first` on."""
+    size = count * -(-_DECK_ROWS // count)
+    decks, rest = divmod(rows, size)
+    tail = rng.permutation((first + np.arange(rest)) % count)
+    if not decks:
+        return tail
+    # One shuffled deck, cut at a new place each time, costs far less than shuffling every row.
+    deck = rng.permutation(np.arange(size) % count).astype(np.int32)
+    cuts = sliding_window_view(np.tile(deck, 2), size)[rng.integers(size, size=decks)]
+    return np.concatenate([cuts.ravel(), tail], dtype=np.int32)
+
+
+def grouped_folds(y: np.ndarray, groups: Any, count: int, seed: int) -> np.ndarray:
+    """A fold id for each row, the same throughout a group, with the positives spread evenly."""
+    y = np.asarray(y, dtype=bool)
+    rank = _rank_groups(y, _group_codes(groups, len(y)), np.random.default_rng(seed))
+    _check_count(count, rank.max() + 1, "groups")
+    # Dealing back and forth keeps the first fold from getting the largest group of each round.
+    rounds, seat = np.divmod(rank, count)
+    ids = np.where(rounds % 2, count - 1 - seat, seat).astype(np.int32)
+    _check_training_rows(y, fold_indices(ids))
+    return ids
+
+
+def fold_indices(ids: np.ndarray) -> list[Fold]:
+    """(train, validation) indices for each fold id."""
+    return [_split(ids == fold) for fold in np.unique(ids)]
+
+
+def plan_validation(
+    y: np.ndarray,
+    design: str,
+    *,
+    folds: int = 5,
+    test_share: float = HOLDOUT_SHARE,
+    repeats: int = 10,
+    seed: int = 0,
+    groups: Any = None,
+    times: Any = None,
+) -> Plan:
+    """Set test rows aside and split the rest. Every design but "time" keeps `groups` whole."""
+    y = np.asarray(y, dtype=bool)
+    if design not in DESIGNS:
+        raise InputError(f"Unknown validation design {design!r}. Choose from {listing(DESIGNS)}.")
+    if not 0 <= test_share <= 0.5:
+        raise InputError(f"The test share must lie between 0 and 0.5, not {test_share}.")
+    if design == "grouped" and groups is None:
+        raise InputError("The grouped design needs the column that says whose row each is.")
+    if design == "repeated" and repeats < 1:
+        raise InputError(f"The number of repeats must be at least 1, not {repeats}.")
+    if design == "time":
+        plan = _plan_in_time(y, times, folds, test_share)
+    else:
+        rng = np.random.default_rng(seed)
+        codes = None if groups is None else _group_codes(groups, len(y))
+        test = _draw(y, codes, test_share, rng)
+        y_rest, codes = y[~test], None if codes is None else codes[~test]
+        if design in ("holdout", "repeated"):
+            share = HOLDOUT_SHARE / (1 - test_share) if design == "holdout" else REPEATED_SHARE
+            draws = 1 if design == "holdout" else repeats
+            splits = [_split(_draw(y_rest, codes, share, rng)) for _ in range(draws)]
+        elif codes is None:
+            splits = fold_indices(stratified_folds(y_rest, folds, seed))
+        else:
+            splits = fold_indices(grouped_folds(y_rest, codes, folds, seed))
+        plan = Plan(test, splits)
+    _check_training_rows(y[~plan.test], plan.folds)
+    if test_share and not _has_both(y[plan.test]):
+        raise _too_few(y, f"put both classes among the test rows of the {design} design")
+    return plan
+
+
+def _plan_in_time(y: np.ndarray, times: Any, count: int, test_share: float) -> Plan:
+    """The latest rows test. Each fold validates on one period and trains on all before it."""
+    if times is None:
+        raise InputError("The time design needs a column of dates or numbers that orders the rows.")
+    times = np.asarray(times)
+    if times.shape != y.shape or (times != times).any():
+        raise InputError("The time design needs a time in every row. Fill or remove the blanks.")
+    _, period, rows = np.unique(times, return_inverse=True, return_counts=True)
+    if len(rows) < 2 + bool(test_share):
+        raise InputError("There are too few distinct times to train on some and judge on later.")
+    _check_count(count, len(y), "rows")
+    # A period falls on the side of a cut that holds its middle row, so equal times stay together.
+    middle = np.cumsum(rows) - rows / 2
+    end = len(rows)
+    if test_share:
+        end = int(np.clip(np.searchsorted(middle, len(y) * (1 - test_share)), 2, end - 1))
+    test = period >= end
+    period, y_rest = period[~test], y[~test]
+    cuts = np.searchsorted(middle, len(period) * np.arange(1, count + 1) / (count + 1))
+    starts = np.unique(np.clip(cuts, 1, end - 1))
+    splits = [
+        (np.flatnonzero(period < start), np.flatnonzero((start <= period) & (period < stop)))
+        for start, stop in zip(starts, [*starts[1:], end], strict=True)
+    ]
+    # The earliest periods may hold no positive yet.
+    return Plan(test, [fold for fold in splits if _has_both(y_rest[fold[0]])] or splits)
+
+
+def _draw(
+    y: np.ndarray, codes: np.ndarray | None, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A mask of about `share` of each class, in whole groups if there are any."""
+    drawn = np.zeros(len(y), dtype=bool)
+    if not share:
+        return drawn
+    rank = None if codes is None else _rank_groups(y, codes, rng)
+    in_positive_group = y if rank is None else rank <= rank[y].max(initial=-1)
+    for stratum in (in_positive_group, ~in_positive_group):
+        units = np.flatnonzero(stratum) if rank is None else np.unique(rank[stratum])
+        size = min(len(units), max(1, round(share * len(units))))
+        chosen = rng.choice(units, size, replace=False)
+        drawn[chosen if rank is None else np.isin(rank, chosen)] = True
+    return drawn
+
+
+def _group_codes(groups: Any, rows: int) -> np.ndarray:
+    """A number for each row's group. A row without a group is a group of its own."""
+    values, codes = distinct(groups)
+    if len(codes) != rows:
+        raise InputError(f"There are {rows:,} labels but {len(codes):,} group values.")
+    seen = dict.fromkeys(MISSING_WORDS - {"na"}, -1)
+    merged = np.array([seen.setdefault(canonical(str(value)), len(seen)) for value in values])
+    return np.where(merged[codes] < 0, len(seen) + np.arange(rows), merged[codes])
+
+
+def _rank_groups(y: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's group's place when ordered by positives, then size, then chance."""
+    _, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+    order = np.lexsort((rng.random(len(sizes)), -sizes, -np.bincount(codes, y)))
+    return np.argsort(order)[codes]
+
+
+def _split(validation: np.ndarray) -> Fold:
+    return np.flatnonzero(~validation), np.flatnonzero(validation)
+
+
+def _has_both(y: np.ndarray) -> bool:
+    return bool(y.any() and not y.all())
+
+
+def _check_count(count: int, available: int, what: str) -> None:
+    if not 2 <= count <= available:
+        raise InputError(
+            f"Cannot make {count} folds from {available:,} {what}. Ask for at least 2 folds, "
+            f"and no more than there are {what}."
+        )
+
+
+def _check_training_rows(y: np.ndarray, folds: list[Fold]) -> None:
+    if not all(_has_both(y[train]) for train, _ in folds):
+        raise _too_few(y, "leave both classes in every training fold")
+
+
+def _too_few(y: np.ndarray, goal: str) -> InputError:
+    positives = np.count_nonzero(y)
+    return InputError(
+        f"{positives:,} positive and {len(y) - positives:,} negative rows are too few, or too "
+        f"bunched, to {goal}. Add rows of the rarer class, or use another validation design."
+    )
