@@ -1,0 +1,209 @@
+"""How good a set of predictions is. Every metric takes labels, logits and optional row weights.
+
+Ranks and losses come from the logits: large ones all round to a probability of 1.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlr.assess.intervals import (
+    Interval,
+    f1_interval,
+    mean_loss_interval,
+    proportion_interval,
+    roc_auc_interval,
+)
+from jaxlr.assess.ranking import rank
+from jaxlr.errors import InputError
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    """The sigmoid, in float64."""
+    with np.errstate(over="ignore", under="ignore"):  # 1 / (1 + inf) is the right answer
+        return 1 / (1 + np.exp(-np.asarray(logits, np.float64)))
+
+
+def decide(logits: np.ndarray, threshold: float) -> np.ndarray:
+    """Which rows are predicted positive."""
+    return probabilities(logits) >= threshold
+
+
+def _wrong_way(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """The logit of the class that each row does not have."""
+    return np.asarray(logits, np.float64) * (1.0 - 2.0 * np.asarray(y))
+
+
+def row_log_losses(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    wrong = _wrong_way(y, logits)
+    return np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong)))
+
+
+def row_squared_errors(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    return probabilities(_wrong_way(y, logits)) ** 2
+
+
+def log_loss(y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
+    return float(np.average(row_log_losses(y, logits), weights=weights))
+
+
+def brier(y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
+    return float(np.average(row_squared_errors(y, logits), weights=weights))
+
+
+def roc_auc(y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """NaN unless both classes are present."""
+    return rank(y, logits, weights).roc_auc()
+
+
+def average_precision(
+    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    """NaN unless both classes are present."""
+    return rank(y, logits, weights).average_precision()
+
+
+class SelectionMetric(NamedTuple):
+    score: Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
+    higher_is_better: bool
+
+
+SELECTION_METRICS = {
+    "log_loss": SelectionMetric(log_loss, higher_is_better=False),
+    "roc_auc": SelectionMetric(roc_auc, higher_is_better=True),
+    "average_precision": SelectionMetric(average_precision, higher_is_better=True),
+    "brier": SelectionMetric(brier, higher_is_better=False),
+}
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole > 0 else None
+
+
+class Confusion(NamedTuple):
+    """The weight of each outcome."""
+
+    true_negative: float
+    false_positive: float
+    false_negative: float
+    true_positive: float
+
+    @classmethod
+    def count(cls, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> "Confusion":
+        return cls(*np.bincount(2 * y + predicted, weights, minlength=4).tolist())
+
+    def rates(self) -> dict[str, Any]:
+        """Accuracy, precision, recall and F1; None where the denominator is empty."""
+        hits, errors = self.true_positive, self.false_positive + self.false_negative
+        return {
+            "accuracy": 1 - errors / sum(self),
+            "precision": _ratio(hits, hits + self.false_positive),
+            "recall": _ratio(hits, hits + self.false_negative),
+            "f1": _ratio(2 * hits, 2 * hits + errors),
+        }
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Scores of one set of rows. None stands for undefined, such as an AUC on one class."""
+
+    rows: int
+    positive_rate: float
+    threshold: float
+    roc_auc: float | None
+    average_precision: float | None
+    log_loss: float
+    brier: float
+    accuracy: float
+    baseline_accuracy: float  # of always predicting the commoner class
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    confusion: dict[str, float]
+    intervals: dict[str, Interval | None]  # 95%, by the metric's name
+    calibration: list[dict[str, float]]  # per decile, lowest scores first
+    lift: list[dict[str, Any]]  # per decile, highest scores first
+    roc_curve: dict[str, list[float]] | None
+    precision_recall_curve: dict[str, list[float]] | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def scored_rows(
+    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Checked labels, logits and weights, as bool, float64 and float64."""
+    y, logits = np.asarray(y), np.asarray(logits, np.float64)
+    weights = np.ones(y.shape) if weights is None else np.asarray(weights, np.float64)
+    if y.ndim != 1 or not y.shape == logits.shape == weights.shape:
+        raise InputError(
+            f"Labels, logits and weights have shapes {y.shape}, {logits.shape} and "
+            f"{weights.shape}. Give one of each per row."
+        )
+    if y.dtype != bool and not np.isin(y, (0, 1)).all():
+        raise InputError("Labels must be 0 and 1. Pass `y == positive_label`.")
+    if not np.isfinite(logits).all():
+        raise InputError("Some logits are NaN or infinite. Check the rows for such values.")
+    if not (0 < weights.sum() < np.inf and weights.min() >= 0):
+        raise InputError("There is nothing to score. Give rows with finite, positive weights.")
+    return y.astype(bool, copy=False), logits, weights
+
+
+def evaluate(
+    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None, threshold: float = 0.5
+) -> Metrics:
+    """Every metric, with intervals, calibration, lift and curves."""
+    y, logits, weights = scored_rows(y, logits, weights)
+    ranking = rank(y, logits, weights)
+    confusion = Confusion.count(y, decide(logits, threshold), weights)
+    rates = confusion.rates()
+    total, hits = sum(confusion), confusion.true_positive
+    positives = hits + confusion.false_negative
+    positive_rate = positives / total
+    losses, squares = row_log_losses(y, logits), row_squared_errors(y, logits)
+    auc, mean_precision = ranking.roc_auc(), ranking.average_precision()
+    roc, precision_recall = ranking.curves() if ranking.has_both_classes else (None, None)
+    observed = ranking.decile_means(ranking.positives).tolist()
+    tied = ranking.positives + ranking.negatives
+    predicted = ranking.decile_means(tied * probabilities(ranking.scores)).tolist()
+    return Metrics(
+        rows=len(y),
+        positive_rate=positive_rate,
+        threshold=float(threshold),
+        roc_auc=None if math.isnan(auc) else auc,
+        average_precision=None if math.isnan(mean_precision) else mean_precision,
+        log_loss=float(weights @ losses / total),
+        brier=float(weights @ squares / total),
+        baseline_accuracy=max(positive_rate, 1 - positive_rate),
+        **rates,
+        confusion=confusion._asdict(),
+        intervals={
+            "roc_auc": roc_auc_interval(ranking),
+            "average_precision": proportion_interval(mean_precision, positives),
+            "log_loss": mean_loss_interval(losses, weights),
+            "brier": mean_loss_interval(squares, weights),
+            "accuracy": proportion_interval(rates["accuracy"], total),
+            "precision": proportion_interval(rates["precision"], hits + confusion.false_positive),
+            "recall": proportion_interval(rates["recall"], positives),
+            "f1": f1_interval(hits, confusion.false_positive + confusion.false_negative),
+        },
+        calibration=[
+            {"predicted": mean, "observed": rate}
+            for mean, rate in zip(predicted[::-1], observed[::-1], strict=True)
+        ],
+        lift=[
+            {
+                "decile": decile,
+                "positive_rate": rate,
+                "lift": _ratio(rate, positive_rate),
+                "captured": _ratio(sum(observed[:decile]), sum(observed)),
+            }
+            for decile, rate in enumerate(observed, 1)
+        ],
+        roc_curve=roc,
+        precision_recall_curve=precision_recall,
+    )

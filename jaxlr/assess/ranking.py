@@ -1,0 +1,114 @@
+"""Rows sorted by score, once, and everything that depends only on their order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+CURVE_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The distinct scores, highest first, with the weight of each class tied at each."""
+
+    scores: np.ndarray
+    positives: np.ndarray
+    negatives: np.ndarray
+
+    @cached_property
+    def true_positives(self) -> np.ndarray:
+        """At each cut, the weight of the positives that score at least `scores[cut]`."""
+        return np.cumsum(self.positives)
+
+    @cached_property
+    def false_positives(self) -> np.ndarray:
+        return np.cumsum(self.negatives)
+
+    @cached_property
+    def flagged(self) -> np.ndarray:
+        return self.true_positives + self.false_positives
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        return self.true_positives / self.flagged
+
+    @cached_property
+    def recall(self) -> np.ndarray:
+        return self.true_positives / self.true_positives[-1]
+
+    @cached_property
+    def false_positive_rate(self) -> np.ndarray:
+        return self.false_positives / self.false_positives[-1]
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(self.true_positives[-1] > 0 and self.false_positives[-1] > 0)
+
+    @cached_property
+    def _positives_above(self) -> np.ndarray:
+        """The share of positives above each score; a tie counts half."""
+        return (self.true_positives - self.positives / 2) / self.true_positives[-1]
+
+    def roc_auc(self) -> float:
+        if not self.has_both_classes:
+            return np.nan
+        return min(1.0, float(self.negatives @ self._positives_above / self.false_positives[-1]))
+
+    def roc_auc_variance(self) -> float:
+        """DeLong's estimate; NaN unless each class weighs more than one row."""
+        positives, negatives = self.true_positives[-1], self.false_positives[-1]
+        if min(positives, negatives) <= 1:
+            return np.nan
+        auc = self.roc_auc()
+        negatives_below = 1 - (self.false_positives - self.negatives / 2) / negatives
+        return float(
+            self.positives @ (negatives_below - auc) ** 2 / (positives * (positives - 1))
+            + self.negatives @ (self._positives_above - auc) ** 2 / (negatives * (negatives - 1))
+        )
+
+    def average_precision(self) -> float:
+        if not self.has_both_classes:
+            return np.nan
+        return min(1.0, float(self.positives @ self.precision / self.true_positives[-1]))
+
+    def curves(self) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+        """The ROC and precision-recall curves, thinned to points evenly spread along the ROC."""
+        distance = self.recall + self.false_positive_rate
+        cuts = np.unique(np.searchsorted(distance, np.linspace(0, 2, CURVE_POINTS)))
+        recall = [0.0, *self.recall[cuts].tolist()]
+        false_positive_rate = [0.0, *self.false_positive_rate[cuts].tolist()]
+        precision = [float(self.precision[0]), *self.precision[cuts].tolist()]
+        return (
+            {"false_positive_rate": false_positive_rate, "true_positive_rate": recall},
+            {"recall": recall, "precision": precision},
+        )
+
+    def decile_means(self, totals: np.ndarray) -> np.ndarray:
+        """Per tenth of the weight, the mean of a quantity whose sum at each score is `totals`.
+
+        Tied rows that straddle an edge are shared out, so that row order cannot matter.
+        """
+        edges = np.linspace(0, self.flagged[-1], 11)
+        running = np.interp(edges, np.append(0, self.flagged), np.append(0, np.cumsum(totals)))
+        return np.diff(running) / np.diff(edges)
+
+
+def rank(y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> Ranking:
+    """Group rows by score. Rows of weight zero are left out, so they make no cut."""
+    y, scores = np.asarray(y, bool), np.asarray(scores)
+    if weights is not None and not np.all(weights):
+        kept = np.flatnonzero(weights)
+        y, scores, weights = y[kept], scores[kept], np.asarray(weights)[kept]
+    order = np.argsort(-scores)
+    scores = scores[order]
+    weights = np.ones(len(y)) if weights is None else np.asarray(weights, np.float64)[order]
+    positives = weights * y[order]
+    negatives = weights - positives
+    is_first = np.append(True, scores[1:] != scores[:-1])
+    if is_first.all():
+        return Ranking(scores, positives, negatives)
+    starts = np.flatnonzero(is_first)
+    return Ranking(
+        scores[starts], np.add.reduceat(positives, starts), np.add.reduceat(negatives, starts)
+    )

@@ -1,0 +1,92 @@
+"""Where to cut probabilities into decisions. Use validation rows, never test rows."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlr.assess.metrics import Confusion, decide, probabilities, scored_rows
+from jaxlr.assess.ranking import Ranking, rank
+from jaxlr.errors import InputError
+
+
+def check_threshold_rule(
+    min_recall: float | None, min_precision: float | None, costs: tuple[float, float] | None
+) -> None:
+    """Raise unless at most one rule is given and its values make sense."""
+    floors = {"min_recall": min_recall, "min_precision": min_precision}
+    given = [name for name, value in (floors | {"costs": costs}).items() if value is not None]
+    if len(given) > 1:
+        raise InputError(f"{' and '.join(given)} each decide the threshold. Give only one.")
+    for name, floor in floors.items():
+        if floor is not None and not 0 < floor <= 1:
+            raise InputError(f"{name} is {floor}. Give a share above 0 and up to 1, such as 0.8.")
+    if costs is not None and not (len(costs) == 2 and all(0 < cost < np.inf for cost in costs)):
+        raise InputError(
+            f"costs is {costs}. Give two positive numbers: the cost of a false positive, then "
+            "that of a false negative."
+        )
+
+
+def choose_threshold(
+    y: np.ndarray,
+    logits: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    min_recall: float | None = None,
+    min_precision: float | None = None,
+    costs: tuple[float, float] | None = None,
+) -> float:
+    """The best of all cuts by one rule; of equally good cuts, the highest.
+
+    With `min_recall`, the best precision that keeps that recall; with `min_precision`, the
+    reverse; with `costs` (of a false positive, of a false negative), the least total cost;
+    otherwise the best F1.
+    """
+    check_threshold_rule(min_recall, min_precision, costs)
+    y, logits, weights = scored_rows(y, logits, weights)
+    # Ranked by probability: no threshold can part two logits that round to the same one.
+    ranking = rank(y, probabilities(logits), weights)
+    if not ranking.has_both_classes:
+        raise InputError("A threshold cannot be chosen on one class. Give rows of both.")
+    positives = ranking.true_positives[-1]
+
+    if min_recall is not None:
+        merit = np.where(ranking.recall >= min_recall, ranking.precision, -1)
+    elif min_precision is not None:
+        merit = np.where(ranking.precision >= min_precision, ranking.recall, -1)
+        if merit.max() < 0:
+            raise InputError(
+                f"No threshold reaches a precision of {min_precision:g}; the best is "
+                f"{ranking.precision.max():.4g}. Lower min_precision."
+            )
+    elif costs is not None:
+        # The saving over flagging no row at all.
+        merit = costs[1] * ranking.true_positives - costs[0] * ranking.false_positives
+        if merit.max() <= 0 and ranking.scores[0] < 1:
+            return 1.0
+    else:
+        merit = 2 * ranking.true_positives / (ranking.flagged + positives)
+    return _threshold_below(ranking, int(np.argmax(merit)))
+
+
+def _threshold_below(ranking: Ranking, cut: int) -> float:
+    """Midway to the next probability down, so that round-off in a logit flips no decision."""
+    upper = ranking.scores[cut]
+    lower = ranking.scores[cut + 1] if cut + 1 < len(ranking.scores) else 0.0
+    middle = (upper + lower) / 2
+    return float(middle if middle > lower else upper)
+
+
+def threshold_table(
+    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
+) -> list[dict[str, Any]]:
+    """The outcomes and rates at thresholds 0.05, 0.10, ..., 0.95."""
+    y, logits, weights = scored_rows(y, logits, weights)
+    table = []
+    for threshold in (step / 20 for step in range(1, 20)):
+        counts = Confusion.count(y, decide(logits, threshold), weights)
+        flagged = (counts.true_positive + counts.false_positive) / sum(counts)
+        table.append(
+            {"threshold": threshold, "flagged": flagged} | counts.rates() | counts._asdict()
+        )
+    return table
