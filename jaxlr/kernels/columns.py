@@ -1,0 +1,80 @@
+"""What the solvers need to know about the columns: origins, units and moments."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlr.kernels.objective import Block, contract, sum_rows
+from jaxlr.kernels.rows import Rows, spread_index, sum_blocks
+
+_SAMPLE_ROWS = 31
+
+
+class Columns(NamedTuple):
+    """Weighted statistics of one fold's training rows, in the units that the solvers see."""
+
+    total: Array  # S, the sum of the row weights
+    positives: Array  # the weights of the positive rows, summed
+    negatives: Array
+    mean: Array
+    variance: Array  # exactly 0 for a constant column
+    typical: Array  # the size of an ordinary non-zero value, whatever the outliers
+
+    @property
+    def mean_square(self) -> Array:
+        return self.variance + self.mean**2
+
+
+def _sample(rows: Rows) -> Array:
+    """A few spread-out rows, the same ones however the rows are divided among devices."""
+    count = rows.across_devices(rows.count)
+    slots = jnp.arange(_SAMPLE_ROWS, dtype=count.dtype)
+    index = spread_index(slots, jnp.maximum(count // _SAMPLE_ROWS, 1)) % count - rows.first
+    held = (index >= 0) & (index < rows.count)
+    return rows.across_devices(jnp.where(held[:, None], rows.take(index).X, 0))
+
+
+def _typical_size(sample: Array) -> Array:
+    """The geometric mean of each column's non-zero sizes; NaN where there are none."""
+    used = sample != 0
+    logs = jnp.log(jnp.where(used, jnp.abs(sample), 1))
+    return jnp.exp(logs.sum(0) / used.sum(0).astype(sample.dtype))
+
+
+def condition(rows: Rows, centred: bool) -> Rows:
+    """Shift each column by a median and scale it to about 1, so that squares lose nothing.
+
+    A median is one of the column's own values: constants become exact zeros and rare flags
+    stay sparse. Weights play no part, so all lanes share the result.
+    """
+    sample = _sample(rows)
+    centre = jnp.zeros_like(sample[0])
+    if centred:
+        below = (sample[:, None] > sample[None]).sum(1)
+        centre = jnp.where(below <= _SAMPLE_ROWS // 2, sample, -jnp.inf).max(0)
+    size = _typical_size(sample - centre)
+    return replace(rows, centre=centre, gain=jnp.where(size > 0, 1 / size, 1))
+
+
+def survey(rows: Rows) -> Columns:
+    """One pass over conditioned rows."""
+
+    def moments(block: Block) -> tuple[Array, ...]:
+        X, y, weight = block
+        classes = sum_rows(weight * y), sum_rows(weight * (1 - y))
+        return *classes, contract(weight, X), contract(weight, X * X)
+
+    positives, negatives, sums, squares = sum_blocks(rows, moments)
+    total = positives + negatives
+    mean = sums / total
+    variance = squares / total - mean**2
+
+    assert rows.centre is not None and rows.gain is not None
+    eps = jnp.finfo(mean.dtype).eps
+    round_off = 64 * eps * mean**2 + (eps * rows.centre * rows.gain) ** 2
+    variance = jnp.where(variance <= round_off, 0, variance)
+    # A gain of 1 marks a column too sparse for the sample: there only the sums tell its size.
+    typical = jnp.where((rows.gain == 1) & (sums != 0), jnp.maximum(squares / abs(sums), 1), 1)
+    return Columns(total, positives, negatives, mean, variance, typical)

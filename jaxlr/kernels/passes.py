@@ -1,0 +1,108 @@
+"""The passes over the rows that solvers are made of. A `point` is packed parameters."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlr.kernels.columns import Columns
+from jaxlr.kernels.objective import (
+    Block,
+    contract,
+    curvature,
+    gradient_sum,
+    hessian_sum,
+    logits,
+    loss_sum,
+    pack,
+    sum_rows,
+    unpack,
+)
+from jaxlr.kernels.rows import Rows, accumulate, block_rows, max_blocks, spread_index, sum_blocks
+
+_OUTLIER = 100  # times a column's typical size
+
+
+def mean_loss(rows: Rows, point: Array) -> Array:
+    """The weighted mean log loss, without a penalty."""
+    params = unpack(point)
+    summed, total = sum_blocks(
+        rows, lambda block: (loss_sum(logits(params, block.X), block), sum_rows(block.weight))
+    )
+    return summed / total
+
+
+def accuracy(rows: Rows, point: Array) -> Array:
+    """The weighted share of rows on the right side of a probability of one half."""
+
+    def summand(block: Block) -> tuple[Array, Array]:
+        right = jnp.where(logits(unpack(point), block.X) >= 0, block.y, 1 - block.y)
+        return sum_rows(block.weight * right), sum_rows(block.weight)
+
+    right, total = sum_blocks(rows, summand)
+    return right / total
+
+
+def loss_and_gradient_sums(rows: Rows, point: Array) -> tuple[Array, Array]:
+    params = unpack(point)
+
+    def summand(block: Block) -> tuple[Array, tuple[Array, Array]]:
+        z = logits(params, block.X)
+        return loss_sum(z, block), gradient_sum(z, block)
+
+    summed, slopes = sum_blocks(rows, summand)
+    return summed, pack(slopes)  # type: ignore[arg-type]
+
+
+def loss_and_diagonal_sums(rows: Rows, point: Array, columns: Columns) -> tuple[Array, Array]:
+    """The loss, and the Hessian's diagonal with outliers clipped.
+
+    A well-fitted outlier has huge curvature that vanishes a step further on. Counting it
+    would make a coefficient look settled while the ordinary rows still pull at it.
+    """
+    params, ceiling = unpack(point), (_OUTLIER * columns.typical) ** 2
+
+    def summand(block: Block) -> tuple[Array, Array, Array]:
+        z = logits(params, block.X)
+        bend = block.weight * curvature(z)
+        return loss_sum(z, block), contract(bend, jnp.minimum(block.X**2, ceiling)), sum_rows(bend)
+
+    summed, diagonal, corner = sum_blocks(rows, summand)
+    return summed, jnp.append(diagonal, corner)
+
+
+def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -> Array:
+    """The Hessian of the mean log loss, from one row in every `stride`."""
+    params = unpack(point)
+    size = min(block_rows(rows.lanes * rows.columns // 8 + 1, rows.columns) * 2, 2048)
+    size = min(size if rows.lanes > 1 else 2048, rows.capacity)
+
+    def term(i: Array) -> tuple[Array, Array, Array]:
+        block = rows.take(spread_index(i * size + jnp.arange(size, dtype=jnp.int32), stride))
+        hessian = hessian_sum(logits(params, block.X), block)
+        return hessian, contract(block.weight, block.X**2), sum_rows(block.weight)
+
+    sums = accumulate(term, -(-rows.count // (size * stride)), -(-rows.capacity // size))
+    hessian, squares, weight = rows.across_devices(sums)
+    weight = jnp.where(weight > 0, weight, 1)
+    # Rare values that the sample missed count as if their rows had the mean curvature.
+    missed = jnp.maximum(columns.mean_square - 2 * squares / weight, 0) * hessian[-1, -1]
+    return (hessian + jnp.diag(jnp.append(missed, 0))) / weight
+
+
+def margin_extremes(rows: Rows, point: Array, step: Array) -> Array:
+    """Four maxima over the weighted rows; a margin is a logit signed towards the row's label.
+
+    They are: minus a margin, what `step` adds to a margin, what it takes from one, and what
+    it moves a logit as a share of 1 + |logit|.
+    """
+
+    def largest(block: Block) -> Array:
+        z, move = logits(unpack(point), block.X), logits(unpack(step), block.X)
+
+        def against(values: Array) -> Array:
+            # A label strictly between 0 and 1 is hurt by a move either way.
+            return jnp.where(block.y == 1, -values, jnp.where(block.y == 0, values, abs(values)))
+
+        each = jnp.stack([against(z), -against(move), against(move), abs(move) / (1 + abs(z))])
+        return jnp.where(block.weight > 0, each, -jnp.inf).max(1)
+
+    return max_blocks(rows, largest, jnp.full(4, -jnp.inf, point.dtype))
