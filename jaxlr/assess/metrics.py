@@ -92,7 +92,7 @@ class Confusion(NamedTuple):
     true_positive: float
 
     @classmethod
-    def count(cls, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> "Confusion":
+    def tally(cls, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> "Confusion":
         return cls(*np.bincount(2 * y + predicted, weights, minlength=4).tolist())
 
     def rates(self) -> dict[str, Any]:
@@ -159,7 +159,7 @@ def evaluate(
     """Every metric, with intervals, calibration, lift and curves."""
     y, logits, weights = scored_rows(y, logits, weights)
     ranking = rank(y, logits, weights)
-    confusion = Confusion.count(y, decide(logits, threshold), weights)
+    confusion = Confusion.tally(y, decide(logits, threshold), weights)
     rates = confusion.rates()
     total, hits = sum(confusion), confusion.true_positive
     positives = hits + confusion.false_negative

@@ -84,7 +84,7 @@ def threshold_table(
     y, logits, weights = scored_rows(y, logits, weights)
     table = []
     for threshold in (step / 20 for step in range(1, 20)):
-        counts = Confusion.count(y, decide(logits, threshold), weights)
+        counts = Confusion.tally(y, decide(logits, threshold), weights)
         flagged = (counts.true_positive + counts.false_positive) / sum(counts)
         table.append(
             {"threshold": threshold, "flagged": flagged} | counts.rates() | counts._asdict()

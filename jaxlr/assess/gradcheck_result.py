@@ -1,0 +1,73 @@
+"""The outcome of a gradient check, and the cuts between its verdicts."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+OK_UP_TO = 1e-6
+WRONG_ABOVE = 1e-2
+
+
+class PointCheck(NamedTuple):
+    """The largest relative error at one point against each reference; None if it was not used."""
+
+    point: str
+    l2: float
+    finite_difference_error: float
+    autodiff_error: float | None
+    directions: int | None  # how many random directions; None if every coordinate was moved
+
+
+class Coordinate(NamedTuple):
+    """One entry of the gradient, at the point where it is furthest from the reference."""
+
+    name: str
+    point: str
+    gradient: float
+    reference: float
+    error: float
+
+
+@dataclass(frozen=True, repr=False)
+class GradientCheck:
+    """Errors are relative, |a - b| / (|a| + |b|), and the largest over coordinates and points."""
+
+    points: tuple[PointCheck, ...]
+    worst: tuple[Coordinate, ...]  # worst first
+    hessian_error: float | None  # of jaxlr's own Hessian; None with your gradient or loss
+    likely_mistake: str | None
+    not_exercised: tuple[str, ...]
+
+    @property
+    def finite_difference_error(self) -> float:
+        return max(point.finite_difference_error for point in self.points)
+
+    @property
+    def autodiff_error(self) -> float | None:
+        errors = [point.autodiff_error for point in self.points]
+        return max((error for error in errors if error is not None), default=None)
+
+    @property
+    def verdict(self) -> Literal["ok", "suspicious", "wrong"]:
+        error = max(self.finite_difference_error, self.autodiff_error or 0, self.hessian_error or 0)
+        return "ok" if error <= OK_UP_TO else "suspicious" if error <= WRONG_ABOVE else "wrong"
+
+    def __repr__(self) -> str:
+        lines = [f"Gradient check: {self.verdict}"]
+        if self.likely_mistake:
+            lines.append(f"Likely mistake: {self.likely_mistake}")
+        lines += ["", f"{'point':<12}{'l2':>10}{'differences':>14}{'autodiff':>11}"]
+        for name, l2, differences, autodiff, directions in self.points:
+            second = "-" if autodiff is None else f"{autodiff:.1e}"
+            note = f"   ({directions} random directions)" if directions else ""
+            lines.append(f"{name:<12}{l2:>10.3g}{differences:>14.1e}{second:>11}{note}")
+        if self.hessian_error is not None:
+            lines.append(f"{'Hessian':<12}{'':>10}{'-':>14}{self.hessian_error:>11.1e}")
+        if offenders := [entry for entry in self.worst if entry.error > OK_UP_TO]:
+            lines += ["", f"{'worst':<12}{'point':>10}{'gradient':>14}{'reference':>14}    error"]
+            for name, point, gradient, reference, error in offenders:
+                lines.append(
+                    f"{name:<12}{point:>10}{gradient:>14.6g}{reference:>14.6g}{error:9.1e}"
+                )
+        if self.not_exercised:
+            lines += ["", "Not exercised: " + "; ".join(self.not_exercised)]
+        return "\n".join(lines)

@@ -1,0 +1,48 @@
+"""What a gradient would be under each common mistake, to be matched against a wrong one."""
+
+import numpy as np
+
+from jaxlr.assess.metrics import probabilities
+from jaxlr.assess.probes import Point, Problem, as_params
+from jaxlr.kernels import objective
+
+
+def mistaken_gradients(problem: Problem, point: Point, right: np.ndarray) -> dict[str, np.ndarray]:
+    """Each mistake in words, with the gradient that it gives where `right` is the true one."""
+    X, y, weights, total = problem.X, problem.y, problem.sample_weight, problem.total_weight
+    coef, intercept = point.theta[:-1], point.theta[-1]
+    is_intercept = np.arange(len(right)) == len(coef)
+    shrinkage = point.l2 * point.theta / total
+    penalty = shrinkage * ~is_intercept
+    data = right - penalty
+
+    def row_sum(row_weights: np.ndarray) -> np.ndarray:
+        """The data term with other weights, before it is divided by their total."""
+        mean = objective.gradient(as_params(point.theta), X, y, sample_weight=row_weights)
+        return np.append(*mean) * row_weights.sum()
+
+    ones = np.ones(len(y))
+    weights = ones if weights is None else weights
+    p = probabilities(X @ coef + intercept)
+    unweighted = row_sum(ones)
+    # The floor keeps the total weight above zero when every row is saturated.
+    extra_factor = row_sum(weights * np.maximum(p * (1 - p), 1e-100))
+    return {
+        "the sign is flipped": -right,
+        "the sign is flipped in the data term: it is p - y, not y - p": penalty - data,
+        "the 1/m is missing: divide by the total weight": right * total,
+        "the 1/m is missing from the data term": data * total + penalty,
+        "the 1/m is missing from the L2 term": data + penalty * total,
+        "it is divided by the number of rows, not by the total weight": right * total / len(y),
+        "the L2 term is missing": data,
+        "the L2 term is doubled": data + 2 * penalty,
+        "the L2 term is halved": data + penalty / 2,
+        "the L2 term has the wrong sign": data - penalty,
+        "the intercept is penalised": data + shrinkage,
+        "the intercept's gradient is missing": right * ~is_intercept,
+        "the row weights are ignored": (unweighted + penalty * total) / len(y),
+        "the row weights are ignored in the data term": unweighted / len(y) + penalty,
+        "the row weights are ignored in the sum over rows": unweighted / total + penalty,
+        "an extra p(1-p) factor: it cancels in the chain rule": extra_factor / total + penalty,
+        "the gradient equals jaxlr's, so look at the loss": row_sum(weights) / total + penalty,
+    }

@@ -1,0 +1,112 @@
+"""What a gradient is checked on: validated problems, built-in ones, and the points to probe."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxlr.assess.metrics import probabilities
+from jaxlr.errors import InputError
+from jaxlr.kernels.objective import Params
+
+MAX_SEEDED_LOGIT = 4.0  # beyond this a textbook log(1 - p) starts to lose digits
+
+
+class Problem(NamedTuple):
+    """The arguments of a loss or a gradient."""
+
+    params: Params
+    X: np.ndarray
+    y: np.ndarray
+    l2: float
+    sample_weight: np.ndarray | None
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.y) if self.sample_weight is None else float(self.sample_weight.sum())
+
+
+class Point(NamedTuple):
+    """Parameters as one vector, intercept last, with the penalty to use there."""
+
+    name: str
+    theta: np.ndarray
+    l2: float
+    scale: np.ndarray  # a move of 1 / scale[j] in theta[j] changes the loss by about 1
+
+
+def as_params(theta: Any) -> Params:
+    return Params(theta[:-1], theta[-1])
+
+
+def checked_problem(
+    params: Params, X: ArrayLike, y: ArrayLike, l2: float, sample_weight: ArrayLike | None
+) -> Problem:
+    """The caller's arguments in float64, or an InputError."""
+    try:
+        coef, intercept, X, y = (np.asarray(part, np.float64) for part in (*params, X, y))
+        weights = np.asarray(np.ones(y.shape) if sample_weight is None else sample_weight, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Give Params(coef, intercept), X and y as numbers: {error}.") from None
+    if X.ndim != 2 or not X.size or not y.shape == weights.shape == X.shape[:1]:
+        raise InputError(
+            f"X, y and sample_weight have shapes {X.shape}, {y.shape} and {weights.shape}. "
+            "Give X as (rows, columns), and one label and weight per row."
+        )
+    if coef.shape != X.shape[1:] or intercept.size != 1:
+        raise InputError(
+            f"coef and intercept have shapes {coef.shape} and {intercept.shape}. "
+            f"Give one coefficient for each of the {X.shape[1]} columns, and one intercept."
+        )
+    named = {"coef": coef, "intercept": intercept, "X": X, "sample_weight": weights}
+    for name, values in named.items():
+        if not np.isfinite(values).all():
+            raise InputError(f"{name} holds NaN or infinity. Fill or drop those values.")
+    if not np.isin(y, (0, 1)).all():
+        raise InputError("y must hold only 0 and 1. Pass `y == positive_label`.")
+    if weights.min() < 0 or not weights.any():
+        raise InputError("sample_weight is negative or all zero. Give weights of 0 or more.")
+    if not 0 <= l2 < np.inf:
+        raise InputError(f"l2 is {l2}. Give a finite penalty of 0 or more.")
+    params = as_params(np.append(coef, intercept))
+    return Problem(params, X, y, float(l2), None if sample_weight is None else weights)
+
+
+def probe_points(problem: Problem, seed: int) -> list[Point]:
+    """The given point, a seeded one for the data term, and one for the penalty if there is any."""
+    X, total = problem.X, problem.total_weight
+    mean_squares = np.einsum("ij,ij->j", X, X) / len(X)
+    rng = np.random.default_rng(seed)
+
+    def scale_at(l2: float) -> np.ndarray:
+        scale = np.sqrt(np.append(mean_squares + l2 / total, 1))
+        return np.where(scale > 0, scale, 1)
+
+    def seeded(name: str, l2: float) -> Point:
+        scale = scale_at(l2)
+        # No coordinate is near zero, where a penalty's gradient vanishes.
+        theta = rng.uniform(0.5, 1, len(scale)) * rng.choice([-1, 1], len(scale)) / scale
+        largest_logit = np.abs(X @ theta[:-1] + theta[-1]).max()
+        return Point(name, theta * MAX_SEEDED_LOGIT / max(largest_logit, 5), l2, scale)
+
+    given = Point("given", np.append(*problem.params), problem.l2, scale_at(problem.l2))
+    points = [given, seeded("seeded", 0.0)]
+    if problem.l2:
+        # On many rows or large columns, the caller's own penalty is lost in round-off.
+        points.append(seeded("strong l2", max(problem.l2, total * max(1, mean_squares.max()))))
+    return points
+
+
+def builtin_problems(seed: int = 0) -> dict[str, Problem]:
+    """Small problems, by name, that between them reach every term and the awkward ranges."""
+    rng = np.random.default_rng(seed)
+    X, theta, weights = rng.normal(size=(200, 5)), rng.normal(size=6), rng.uniform(0, 3, 200)
+    y = (rng.random(200) < probabilities(X @ theta[:-1] + theta[-1])).astype(float)
+    units = np.array([1e-6, 1e-3, 1, 1e3, 1e6, 1])
+    return {
+        "plain": Problem(as_params(theta), X, y, 0.0, None),
+        "penalised and weighted": Problem(as_params(theta), X, y, 2.0, weights),
+        "zero parameters": Problem(as_params(0 * theta), X, y, 2.0, weights),
+        "mixed units": Problem(as_params(theta / units), X * units[:-1], y, 2.0, weights),
+        "saturated logits": Problem(as_params(theta * 300), X, y, 0.0, weights),
+    }
