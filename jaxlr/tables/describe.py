@@ -1,0 +1,125 @@
+"""A first look at a table: its labels, its columns and what each says about the labels."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlr.tables.encoders import Target
+from jaxlr.tables.frames import as_frame, find_column
+from jaxlr.tables.labels import Labels
+from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.schema import MISSING_LEVEL, Column, Levels, Schema
+from jaxlr.tables.text import printable
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    name: str
+    kind: str
+    left_out: str
+    missing_rate: float
+    mean: float | None = None
+    deviation: float | None = None
+    levels: dict[str, int] | None = None  # Rows by level, commonest first.
+    auc: float | None = None  # Of this column alone; 0.5 is no signal.
+
+    @property
+    def detail(self) -> str:
+        if self.levels is not None:
+            commonest = ", ".join(name[:20] for name in list(self.levels)[:4])
+            return f"{len(self.levels):,} levels: {commonest}{', ...' * (len(self.levels) > 4)}"
+        if self.mean is not None:
+            return f"mean {self.mean:.4g}, deviation {self.deviation:.4g}"
+        return f"left out: {self.left_out}" if self.left_out else ""
+
+
+@dataclass(frozen=True)
+class Description:
+    rows: int
+    target: str
+    labels: Labels
+    positives: int
+    unlabelled: int
+    duplicate_rows: int  # Repeats of an earlier row, id columns aside.
+    columns: list[ColumnSummary]
+
+    def __str__(self) -> str:
+        labelled = self.rows - self.unlabelled
+        width = min(40, max(len("column"), *(len(column.name) for column in self.columns), 0))
+        lines = [
+            f"{self.rows:,} rows, {len(self.columns) + 1:,} columns, "
+            f"{self.duplicate_rows:,} duplicate rows",
+            f"{self.target}: {self.positives:,} {self.labels.positive!r} (positive, "
+            f"{self.positives / labelled:.1%}), {labelled - self.positives:,} "
+            f"{self.labels.negative!r}, {self.unlabelled:,} without a label",
+            "",
+            f"{'column':{width}}  {'kind':9}  missing    AUC  values",
+        ]
+        for column in self.columns:
+            auc = "" if column.auc is None else f"{column.auc:.3f}"
+            lines.append(
+                f"{column.name:{width}}  {column.kind:9}  {column.missing_rate:7.1%}  {auc:>5}  "
+                f"{column.detail}"
+            )
+        return "\n".join(map(printable, lines))
+
+
+def describe(
+    table: Any, target: str | int, positive: Any = None, options: ColumnOptions | None = None
+) -> Description:
+    """Summarise a pandas, Polars or Arrow table whose labels are in the column `target`."""
+    frame = as_frame(table)
+    target = find_column(frame, target)
+    labels, y, labelled = Labels.infer_and_encode(frame[target], positive)
+    features = frame.drop(columns=target)
+    schema = Schema.infer(features, options)
+    parsed = schema.parse(features).columns if schema.used else {}
+    summaries = [
+        _summarise(column, features[column.name], parsed.get(column.name), y, labelled)
+        for column in schema.columns
+    ]
+    compared = frame.drop(columns=schema.id_columns)
+    nested = {name: str for name, dtype in compared.dtypes.items() if dtype == np.object_}
+    duplicates = int(compared.astype(nested).duplicated().sum())
+    positives, unlabelled = int(y.sum()), int((~labelled).sum())
+    return Description(len(frame), target, labels, positives, unlabelled, duplicates, summaries)
+
+
+def _summarise(
+    column: Column,
+    cells: pd.Series,
+    values: np.ndarray | Levels | None,
+    y: np.ndarray,
+    labelled: np.ndarray,
+) -> ColumnSummary:
+    summary = ColumnSummary(column.name, column.kind, column.left_out, float(cells.isna().mean()))
+    if isinstance(values, Levels):
+        counts = np.bincount(values.codes, minlength=len(values.keys))
+        codes = [code for code in np.argsort(-counts) if values.keys[code] != MISSING_LEVEL]
+        # Cross-fitted, so that many levels earn no signal by memorising their rows.
+        effects = Target.cross_fit(values[labelled], y[labelled], np.ones(labelled.sum()), seed=0)
+        return replace(
+            summary,
+            missing_rate=float(1 - counts[codes].sum() / len(y)),
+            levels={values.names[code]: int(counts[code]) for code in codes},
+            auc=max(0.5, _auc(effects, y[labelled])),
+        )
+    if values is None or not (filled := ~np.isnan(values)).any():
+        return summary
+    auc = _auc(values[filled & labelled], y[filled & labelled])
+    return replace(
+        summary,
+        missing_rate=float(1 - filled.mean()),
+        mean=float(values[filled].mean()),
+        deviation=float(values[filled].std()),
+        auc=max(auc, 1 - auc),
+    )
+
+
+def _auc(scores: np.ndarray, y: np.ndarray) -> float:
+    if y.all() or not y.any():
+        return 0.5
+    ranks = pd.Series(scores).rank().to_numpy()
+    return float(0.5 + (ranks[y].mean() - ranks[~y].mean()) / len(y))

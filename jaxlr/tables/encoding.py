@@ -1,0 +1,182 @@
+"""From parsed columns to a design matrix, by what the training rows alone say."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.tables.dates import DATE_FORMATS
+from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target, fit_category, fit_number
+from jaxlr.tables.kinds import CATEGORY, DATE, NUMBER
+from jaxlr.tables.limits import check_bytes
+from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.records import from_record
+from jaxlr.tables.schema import Column, Levels, Origin, Parsed, Schema
+from jaxlr.tables.text import printable
+
+_ENCODERS: dict[str, type[Encoder]] = {"Filled": Filled, "OneHot": OneHot, "Target": Target}
+_BLOCK_CELLS = 2**18
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Cells scored as the training average, counted by column. Add them up over chunks."""
+
+    unseen: Counter[str]
+    unreadable: Counter[str]
+
+    def __add__(self, other: "Notes") -> "Notes":
+        return Notes(self.unseen + other.unseen, self.unreadable + other.unreadable)
+
+    def __bool__(self) -> bool:
+        return bool(self.unseen or self.unreadable)
+
+    def lines(self) -> list[str]:
+        causes = (
+            (self.unseen, "with a level that training never saw, scored as the average level"),
+            (self.unreadable, "unreadable, scored as missing"),
+        )
+        return [
+            printable(f"Column {name!r}: {count:,} cell{'s' * (count > 1)} {cause}")
+            for counts, cause in causes
+            for name, count in counts.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    schema: Schema
+    encoders: dict[str, Encoder]
+    seed: int = 0
+
+    @classmethod
+    def fit(
+        cls,
+        parsed: Parsed,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        reference_level: bool = False,
+        seed: int = 0,
+    ) -> "Encoding":
+        """Learn from the rows of positive weight. A weight of 2 counts as two rows."""
+        rows, y, weights = _training_rows(y, weights)
+        options = parsed.schema.options
+        encoders = {
+            name: fit_category(column[rows], y, weights, options, reference_level)
+            if isinstance(column, Levels)
+            else fit_number(column[rows], weights)
+            for name, column in parsed.columns.items()
+        }
+        return cls(parsed.schema, encoders, int(seed))
+
+    @property
+    def sources(self) -> list[str]:
+        return [name for name, encoder in self.encoders.items() for _ in encoder.suffixes]
+
+    @property
+    def feature_names(self) -> list[str]:
+        names: dict[str, None] = {}
+        for source, encoder in self.encoders.items():
+            for suffix in encoder.suffixes:
+                name = source + suffix
+                while name in names or (suffix and name in self.encoders):
+                    name += "'"
+                names[name] = None
+        return list(names)
+
+    def training_matrix(
+        self,
+        parsed: Parsed,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        dtype: Any = np.float64,
+    ) -> np.ndarray:
+        """The matrix in which no row's target encoding has seen that row's own label."""
+        rows, y, weights = _training_rows(y, weights)
+        inputs = self._inputs(parsed)
+        for name, encoder in self.encoders.items():
+            if isinstance(encoder, Target) and isinstance(levels := parsed.columns[name], Levels):
+                inputs[name][rows] = encoder.cross_fit(levels[rows], y, weights, self.seed)
+        return self._matrix(inputs, len(parsed), dtype)
+
+    def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
+        """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
+        parsed = frame if isinstance(frame, Parsed) else self.schema.parse(frame)
+        unseen = {
+            name: encoder.count_unseen(levels)
+            for name, encoder in self.encoders.items()
+            if not isinstance(encoder, Filled)
+            and isinstance(levels := parsed.columns[name], Levels)
+        }
+        notes = Notes(+Counter(unseen), Counter(parsed.unreadable))
+        return self._matrix(self._inputs(parsed), len(parsed), np.float64), notes
+
+    def _inputs(self, parsed: Parsed) -> dict[str, np.ndarray]:
+        return {
+            name: encoder.look_up(parsed.columns[name]) for name, encoder in self.encoders.items()
+        }
+
+    def _matrix(self, inputs: dict[str, np.ndarray], rows: int, dtype: Any) -> np.ndarray:
+        width = len(self.sources)
+        size = rows * width * np.dtype(dtype).itemsize
+        check_bytes(size, f"A matrix of {rows:,} rows and {width:,} features")
+        X = np.empty((rows, width), dtype)
+        # Columns are written side by side in a block that stays in cache, then transposed.
+        step = max(2048, _BLOCK_CELLS // max(width, 1))
+        for start in range(0, rows, step):
+            block = slice(start, start + step)
+            parts = [encoder.expand(inputs[name][block]) for name, encoder in self.encoders.items()]
+            X[block] = np.concatenate(parts).T
+        return X
+
+    def to_dict(self) -> dict[str, Any]:
+        options = self.schema.options
+        return {
+            "columns": [asdict(column) for column in self.schema.columns],
+            "origin": asdict(self.schema.origin),
+            "min_level_rows": options.min_level_rows,
+            "max_one_hot_levels": options.max_one_hot_levels,
+            "encoders": [{"type": type(e).__name__, **vars(e)} for e in self.encoders.values()],
+            "seed": self.seed,
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Any) -> "Encoding":
+        try:
+            schema = Schema(
+                tuple(from_record(Column, column) for column in saved["columns"]),
+                ColumnOptions((), (), (), saved["min_level_rows"], saved["max_one_hot_levels"]),
+                from_record(Origin, saved["origin"]),
+            )
+            encoders = {}
+            for column, record in zip(schema.used, saved["encoders"], strict=True):
+                fields = dict(record)
+                encoder = from_record(_ENCODERS[fields.pop("type")], fields)
+                if column.name in encoders or not _fits(column, encoder):
+                    raise ValueError(f"the rule for column {column.name!r} is impossible")
+                encoders[column.name] = encoder
+            return cls(schema, encoders, int(saved["seed"]))
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"The model's column encoding is damaged ({error}). Train the model again."
+            ) from error
+
+
+def _fits(column: Column, encoder: Encoder) -> bool:
+    if column.decimal not in (".", ","):
+        return False
+    if not isinstance(encoder, Filled):
+        return column.kind == CATEGORY
+    return column.kind == NUMBER or (column.kind == DATE and column.date_format in DATE_FORMATS)
+
+
+def _training_rows(y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """The indices, labels and weights of the rows of positive weight."""
+    weights = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
+    rows = np.flatnonzero(weights > 0)
+    if not len(rows):
+        raise InputError("No row has a positive weight, so there is nothing to learn from.")
+    return rows, np.asarray(y, dtype=bool)[rows], weights[rows]

@@ -1,0 +1,96 @@
+"""Tables in memory: one kind of frame, its columns found by name, its cells as text."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxlr.errors import InputError
+from jaxlr.tables.limits import check_columns
+from jaxlr.tables.text import canonical, listing
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    """A pandas, Polars or Arrow table as a pandas frame with unique text names."""
+    if not isinstance(table, pd.DataFrame):
+        if not hasattr(table, "to_pandas"):
+            kind = type(table).__name__
+            raise InputError(f"Expected a pandas, Polars or Arrow table, not a {kind}.")
+        table = table.to_pandas()
+    check_columns(table.shape[1])
+    names = pd.Index([str(name) for name in table.columns])
+    if names.has_duplicates:
+        repeated = listing(list(names[names.duplicated()]))
+        raise InputError(f"The column name {repeated} is repeated. Rename or remove the repeat.")
+    return table if names.equals(table.columns) else table.set_axis(names, axis=1)
+
+
+def name_key(name: str) -> str:
+    """What "TotalCharges", "total charges " and "TOTAL_CHARGES" share."""
+    return re.sub("[ _]", "", canonical(name))
+
+
+def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
+    """Pair each wanted name with itself or else its only other spelling; omit those not found."""
+    wanted, present = list(wanted), set(present)
+    spellings: dict[str, list[str]] = {}
+    for name in present.difference(wanted):
+        spellings.setdefault(name_key(name), []).append(name)
+    found = {
+        name: [name] if name in present else spellings.pop(name_key(name), []) for name in wanted
+    }
+    return {name: options[0] for name, options in found.items() if len(options) == 1}
+
+
+def find_column(frame: pd.DataFrame, name_or_position: str | int) -> str:
+    """The name of the column that a user means by a name or a position counted from 1."""
+    wanted, names = str(name_or_position), frame.columns
+    if wanted in names:
+        return wanted
+    if found := match_names([wanted], names):
+        return found[wanted]
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    by_key = {name_key(name): name for name in names}
+    close = difflib.get_close_matches(name_key(wanted), by_key, n=1)
+    hint = f"Did you mean {by_key[close[0]]!r}? " if close else ""
+    raise InputError(
+        f"There is no column {wanted!r}. {hint}The columns are {listing(list(names), 30)}."
+    )
+
+
+def cell_text(value: Any) -> str:
+    """A value as text. A true number is written so that it can be read in only one way."""
+    if not isinstance(value, float | Decimal):
+        return str(value)
+    text = str(value).removesuffix(".0")
+    return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text
+
+
+def as_cells(column: pd.Series) -> pa.Array:
+    """A column as trimmed Arrow text, with null for a blank."""
+    if isinstance(column.dtype, pd.StringDtype):
+        return trimmed(pa.chunked_array(pa.array(column, pa.large_string())).combine_chunks())
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError:  # Lists and dicts cannot be hashed.
+        codes, values = pd.factorize(column.map(str, na_action="ignore"))
+    texts = pa.array([cell_text(value) for value in values.tolist()], pa.large_string())
+    return trimmed(texts).take(pa.array(codes, mask=codes < 0))
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    cells = pc.utf8_trim(cells, " \t\r\n\0\xa0\u3000\ufeff")
+    blank = pc.equal(pc.binary_length(cells), 0)
+    return pc.if_else(blank, None, cells) if blank.true_count else cells
+
+
+def spread_sample(cells: pa.Array, size: int = 500) -> list[str]:
+    """Filled cells from all along a column."""
+    cells = cells.drop_null()
+    return cells[:: max(1, len(cells) // size)].to_pylist()

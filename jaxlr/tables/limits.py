@@ -1,0 +1,27 @@
+"""Sizes past which a table is refused before memory is spent on it."""
+
+import os
+
+from jaxlr.errors import InputError
+
+MAX_COLUMNS = 100_000
+MAX_LEVELS = 1_000_000
+MAX_LINE_CHARACTERS = 2**24
+_RAM = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 2**35
+MAX_BYTES = _RAM // 2
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {count:,} columns and the limit is {MAX_COLUMNS:,}. Keep fewer, and "
+            "check that each row is one case."
+        )
+
+
+def check_bytes(size: int, what: str) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{what} needs at least {size / 2**30:,.1f} GiB and the limit, half of this machine's "
+            f"memory, is {MAX_BYTES / 2**30:,.1f} GiB. Use a sample of the rows or fewer columns."
+        )

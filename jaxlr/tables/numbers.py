@@ -1,0 +1,178 @@
+"""Numbers as people write them: either decimal mark, thousands marks, signs and gaps."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxlr.errors import InputError
+from jaxlr.tables.frames import spread_sample
+from jaxlr.tables.text import MISSING_WORDS, canonical
+
+# Digits that name something: a number would lose the leading zero or the last places.
+CODE = r"^(0\d+|\d{16,})$"
+_SIGNS = r"\s*(R\$|US\$|USD|EUR|GBP|CHF|[$€£¥₹₽₩元%])\s*"
+_ROUGHLY_A_NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?\)?", re.IGNORECASE)
+_SURELY_A_POINT = r"\.(\d{0,2}|\d{4,}|.*[eE].*)$|^-?0?\."
+_MOST_MIXED_LEVELS = 12
+
+
+def is_number(text: str) -> bool:
+    """A quick test of one cell, for telling what kind of row or column it stands in."""
+    return bool(_ROUGHLY_A_NUMBER.fullmatch(re.sub(_SIGNS, "", text.strip())))
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(False)
+
+
+class Numbers:
+    """A text column read with a decimal point and with a decimal comma; NaN where that fails."""
+
+    def __init__(self, cells: pa.Array, decimal: str | None) -> None:
+        self.cells = cells
+        plain = None if decimal == "," else _cast(cells)
+        if plain is not None and (
+            (sure := decimal == "." or matches(cells[:1000], _SURELY_A_POINT).any())
+            or not pc.match_substring(cells, ".").true_count
+        ):
+            self.blank = np.isnan(plain)
+            plain = np.where(np.isinf(plain), np.nan, plain)
+            self.readings = {".": plain, ",": plain}
+            self.proven = {"."} if sure else set()
+        else:
+            self._read_both_ways()
+        point, comma = self.readings.values()
+        self.twofold = np.abs(point - comma) > 0
+        self.unreadable = np.isnan(point) & np.isnan(comma) & ~self.blank
+
+    def _read_both_ways(self) -> None:
+        encoded = self.cells.fill_null("").dictionary_encode()
+        rows = encoded.indices.to_numpy()
+        texts = pc.utf8_normalize(encoded.dictionary, "NFKC")
+        texts = pc.utf8_lower(pc.replace_substring_regex(texts, _SIGNS, ""))
+        self.blank = pc.is_in(texts, pa.array(MISSING_WORDS)).to_numpy(False)[rows]
+        for old, new in ((r"^\((.*)\)$|^−(.*)", r"-\1\2"), ("^true$", "1"), ("^false$", "0")):
+            texts = pc.replace_substring_regex(texts, old, new)
+        point, comma = _read(texts, ".", ","), _read(texts, ",", ".")
+        self.readings = {".": point[rows], ",": comma[rows]}
+        pairs = ((".", point, comma), (",", comma, point))
+        self.proven = {
+            mark for mark, own, other in pairs if (np.isnan(own) < np.isnan(other)).any()
+        }
+
+    def values(self, decimal: str) -> np.ndarray:
+        """Each cell by `decimal`, or by the other mark where only that makes a number of it."""
+        preferred = self.readings[decimal]
+        return np.where(np.isnan(preferred), self.readings[_other(decimal)], preferred)
+
+    def contradicts(self, decimal: str) -> bool:
+        """Whether some cells depend on the mark while others show that it is not `decimal`."""
+        return _other(decimal) in self.proven and bool(self.twofold.any())
+
+    def ambiguity(self, name: str, place: Callable[[int], str]) -> InputError:
+        row = int(self.twofold.argmax())
+        return InputError(
+            f"Column {name!r}, {place(row)}: {self.cells[row].as_py()!r} could be "
+            f"{self.readings['.'][row]:g} or {self.readings[','][row]:g}. Give the decimal mark "
+            "(--decimal . or --decimal ,) and use only that one in the column."
+        )
+
+    def likely_decimal(self, separator: str | None) -> str | None:
+        """The decimal mark when no cell of the table proves it, or None if it stays open."""
+        if not self.twofold.any():
+            return "."
+        mark = "." if "." in self.cells[int(self.twofold.argmax())].as_py() else ","
+        if mark == "." and separator in (",", None):
+            return "."
+        if not (np.abs(self.readings["."][~self.twofold]) > 0).any():
+            return "." if mark == "." and separator != ";" else None
+        # What writes 987 without decimals would not write the last zero of a fraction 1,230.
+        keeps_zeros = matches(self.cells.filter(self.twofold), r"0\D*$").any()
+        return _other(mark) if keeps_zeros or mark == separator else None
+
+
+def read_number_columns(
+    columns: Mapping[str, pa.Array],
+    *,
+    lenient: Collection[str],
+    place: Callable[[int], str],
+    decimal: str | None = None,
+    separator: str | None = None,
+) -> dict[str, tuple[np.ndarray, str]]:
+    """The values and decimal mark of each text column that holds numbers.
+
+    A stray word or an open mark is an error, except in `lenient` columns, which then stay text.
+    """
+    numeric = {name: Numbers(cells, decimal) for name, cells in columns.items() if _numeric(cells)}
+    proven = set().union(*(n.proven for n in numeric.values() if not n.unreadable.any()))
+    result = {}
+    for name, numbers in numeric.items():
+        evidence = numbers.proven or proven
+        mark = decimal or (
+            min(evidence) if len(evidence) == 1 else numbers.likely_decimal(separator)
+        )
+        if numbers.unreadable.any():
+            if name in lenient or _is_mixed_category(numbers):
+                continue
+            row = int(numbers.unreadable.argmax())
+            raise InputError(
+                f"Column {name!r}, {place(row)}: {numbers.cells[row].as_py()[:60]!r} is not a "
+                "finite number, unlike most of the column. Correct or blank the cell, delete the "
+                "row if it holds units, totals or a second header, or name the column under "
+                "--categorical or --drop."
+            )
+        if mark is None or numbers.contradicts(mark):
+            if name in lenient:
+                continue
+            raise numbers.ambiguity(name, place)
+        values = numbers.values(mark)
+        if (np.abs(values - np.rint(values)) > 0).any() or not matches(numbers.cells, CODE).any():
+            result[name] = values, mark
+    return result
+
+
+def _numeric(cells: pa.Array) -> bool:
+    """Whether numbers are most of a column's filled cells, or most of its distinct values."""
+    sample = spread_sample(cells)
+    verdicts = {
+        text: is_number(text) for text in set(sample) if canonical(text) not in MISSING_WORDS
+    }
+    if not verdicts and sample:  # The few numbers among many "NA" may have escaped the sample.
+        sample = [text for text in spread_sample(cells.unique()) if any(map(str.isdigit, text))]
+        return bool(sample) and all(map(is_number, sample))
+    by_row = [verdicts[text] for text in sample if text in verdicts]
+    return 2 * sum(by_row) > len(by_row) or 2 * sum(verdicts.values()) > len(verdicts)
+
+
+def _is_mixed_category(numbers: Numbers) -> bool:
+    """Levels such as 0, 1, 2 and "3+": a few values, of which the words are regular members."""
+    words = numbers.cells.filter(numbers.unreadable)
+    return (
+        len(numbers.cells.unique()) <= _MOST_MIXED_LEVELS
+        and len(words) >= max(3, 0.02 * len(numbers.cells))
+        and not matches(words, r"(?i)^[-+]?inf|^#").any()
+    )
+
+
+def _other(decimal: str) -> str:
+    return "," if decimal == "." else "."
+
+
+def _cast(cells: pa.Array) -> np.ndarray | None:
+    try:
+        return cells.cast(pa.float64()).to_numpy(False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _read(texts: pa.Array, decimal: str, thousands: str) -> np.ndarray:
+    gap = f"[{thousands} '’]"
+    plain = rf"(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?"
+    grouped = rf"[1-9](\d{{0,2}}({gap}\d{{3}})+|\d?({gap}\d\d)+{gap}\d{{3}})([{decimal}]\d*)?"
+    valid = pc.if_else(matches(texts, f"^[-+]?({plain}|{grouped})$"), texts, None)
+    bare = pc.replace_substring(pc.replace_substring_regex(valid, gap, ""), ",", ".")
+    values = bare.cast(pa.float64()).to_numpy(False)
+    return np.where(np.isinf(values), np.nan, values)

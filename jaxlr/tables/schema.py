@@ -1,0 +1,236 @@
+"""The rules by which a table's columns become numbers and level codes."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxlr.errors import InputError
+from jaxlr.tables import kinds, limits
+from jaxlr.tables.dates import date_format, to_days
+from jaxlr.tables.frames import as_cells, as_frame, cell_text, find_column, match_names
+from jaxlr.tables.kinds import CATEGORY, DATE, ID, NUMBER
+from jaxlr.tables.numbers import CODE, Numbers, matches, read_number_columns
+from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.text import canonical, listing, printable
+
+MISSING_LEVEL = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str
+    left_out: str = ""  # Why it is not a feature.
+    decimal: str = "."
+    date_format: str = ""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file that a table came from. `read_table` leaves it in `frame.attrs["origin"]`."""
+
+    columns: list[str] = field(default_factory=list)
+    has_header: bool = True
+    separator: str | None = None
+    encoding: str | None = None
+    decimal_commas: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A category column. `keys` identify the levels and are sorted; `names` display them."""
+
+    codes: np.ndarray
+    keys: list[str]
+    names: list[str]
+
+    def __getitem__(self, rows: Any) -> "Levels":
+        return replace(self, codes=self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """The feature columns, as float64 with NaN for a gap or as `Levels`."""
+
+    schema: "Schema"
+    rows: int
+    columns: dict[str, np.ndarray | Levels]
+    unreadable: dict[str, int]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def take(self, rows: Any) -> "Parsed":
+        """The rows at these indices, or under this mask."""
+        rows = np.arange(self.rows)[rows]
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, rows=len(rows), columns=columns)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all are numbers without gaps, so that any rows give the same encoding."""
+        return not any(isinstance(c, Levels) or np.isnan(c).any() for c in self.columns.values())
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    options: ColumnOptions = field(default_factory=ColumnOptions)
+    origin: Origin = field(default_factory=Origin)
+
+    @classmethod
+    def infer(cls, frame: Any, options: ColumnOptions | None = None) -> "Schema":
+        """Judge every column of `frame`, which must not include the labels."""
+        frame, options = as_frame(frame), options or ColumnOptions()
+        origin = Origin(**json.loads(frame.attrs.get("origin", "{}")))
+        categorical, unused, wanted = chosen_columns(frame, options)
+        series = dict(frame.items())
+        texts = {name: as_cells(c) for name, c in series.items() if c.dtype.kind not in "biufM"}
+        declared = {name for name in texts if isinstance(series[name].dtype, pd.CategoricalDtype)}
+        numbers = read_number_columns(
+            {name: cells for name, cells in texts.items() if name not in declared},
+            lenient=categorical | unused | set(filter(kinds.is_named_as_id, texts)),
+            place=_row,
+        )
+        decimals = dict.fromkeys(origin.decimal_commas, ",") | {
+            name: n[1] for name, n in numbers.items()
+        }
+        columns = []
+        for name, column in series.items():
+            is_numeric = name in numbers or column.dtype.kind in "biuf"
+            if is_numeric:
+                values = numbers[name][0] if name in numbers else _floats(column)
+                if np.isinf(values).any() and name not in unused:
+                    place = _row(int(np.isinf(values).argmax()))
+                    raise InputError(f"Column {name!r}, {place} is infinite. Correct or blank it.")
+                leads = not origin.has_header and name == "1"
+                kind, reason = kinds.kind_of_numbers(name, values, leads)
+            else:
+                cells = texts[name] if name in texts else as_cells(column.dropna()[:1000])
+                kind, reason = kinds.kind_of_text(name, cells)
+            if name in unused:
+                reason = "as asked"
+            elif name in categorical:
+                kind, reason = CATEGORY, ""
+            elif name in wanted and reason:
+                kind, reason = DATE if kind == DATE else NUMBER if is_numeric else CATEGORY, ""
+            form = date_format(column) if kind == DATE and not reason else ""
+            columns.append(Column(name, kind, reason, decimals.get(name, "."), form))
+        return cls(tuple(columns), options, origin)
+
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if not column.left_out]
+
+    @property
+    def id_columns(self) -> list[str]:
+        return [column.name for column in self.columns if column.kind == ID]
+
+    def notes(self) -> list[str]:
+        """Short lines on how the columns were read, and why any was left out."""
+        groups: dict[str, list[str]] = {}
+        for column in sorted(self.columns, key=lambda column: bool(column.left_out)):
+            title = f"Read as {column.kind}"
+            if column.left_out:
+                title = f"Left out, {column.kind} ({column.left_out})"
+            elif column.kind == NUMBER and column.decimal == ",":
+                title += " with a decimal comma"
+            groups.setdefault(title, []).append(column.name)
+        return [printable(f"{title}: {listing(names, 20)}") for title, names in groups.items()]
+
+    def match(self, names: Sequence[str]) -> dict[str, str]:
+        """Each known column's spelling among `names`. A missing feature is an error."""
+        found = match_names((column.name for column in self.columns), names)
+        if missing := [column.name for column in self.used if column.name not in found]:
+            raise InputError(
+                f"The table has no column {listing(missing)}, which the model needs. "
+                f"Its columns are {listing(names, 30)}."
+            )
+        return found
+
+    def parse(self, frame: Any) -> Parsed:
+        """Read the feature columns by these rules alone, counting the cells that fit none."""
+        frame = as_frame(frame)
+        if not self.used:
+            raise InputError(
+                f"No column is left to learn from. {'. '.join(self.notes())}. "
+                "Name the columns to use under --features."
+            )
+        found, series = self.match(list(frame.columns)), dict(frame.items())
+        columns: dict[str, np.ndarray | Levels] = {}
+        unreadable = {}
+        for rule in self.used:
+            column, decimal = series[found[rule.name]], frame.attrs.get("decimal", rule.decimal)
+            if rule.kind == CATEGORY:
+                columns[rule.name] = _levels(rule.name, as_cells(column), decimal)
+                continue
+            columns[rule.name], failed = _numbers(rule, column, decimal)
+            if failed.any():
+                unreadable[rule.name] = int(failed.sum())
+        return Parsed(self, len(frame), columns, unreadable)
+
+
+def chosen_columns(frame: pd.DataFrame, options: ColumnOptions) -> tuple[set[str], ...]:
+    """The columns that the options make categorical, leave unused and ask for."""
+    categorical, unused, wanted = (
+        {find_column(frame, name) for name in ([names] if isinstance(names, str) else names)}
+        for names in (options.categorical, options.drop, options.features)
+    )
+    return categorical, unused | (set(frame.columns) - wanted if wanted else set()), wanted
+
+
+def _row(index: int) -> str:
+    return f"row {index + 1:,}"
+
+
+def _floats(column: pd.Series) -> np.ndarray:
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def _numbers(rule: Column, column: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and a mask of the unreadable cells."""
+    if rule.kind == DATE:
+        days = to_days(column, rule.date_format)
+        return days, np.isnan(days) & column.notna().to_numpy()
+    if column.dtype.kind in "biuf":
+        infinite = np.isinf(values := _floats(column))
+        return np.where(infinite, np.nan, values), infinite
+    numbers = Numbers(as_cells(column), decimal)
+    if numbers.contradicts(decimal):
+        raise numbers.ambiguity(rule.name, lambda row: "where other cells use another decimal mark")
+    return numbers.values(decimal), numbers.unreadable
+
+
+def _levels(name: str, cells: pa.Array, decimal: str) -> Levels:
+    encoded = cells.fill_null(MISSING_LEVEL).dictionary_encode()
+    spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
+    if len(spellings) > limits.MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(spellings):,} levels and the limit is "
+            f"{limits.MAX_LEVELS:,}. Merge levels, or name the column under --drop."
+        )
+    # A level that is a number is known by its value, so that 12 and 12.0 are one level.
+    values = Numbers(pc.if_else(matches(spellings, CODE), None, spellings), decimal).values(decimal)
+    texts = spellings.to_pylist()
+    places = [
+        (0, value, cell_text(value)) if value == value else (1 + (not text), 0, _level_key(text))
+        for text, value in zip(texts, values.tolist(), strict=True)
+    ]
+    rarest_first = np.argsort(np.bincount(codes, minlength=len(texts)), kind="stable").tolist()
+    names = {places[index]: texts[index] for index in rarest_first}
+    code_of = {place: code for code, place in enumerate(sorted(names))}
+    return Levels(
+        np.array([code_of[place] for place in places], dtype=np.int32)[codes],
+        [place[2] for place in code_of],
+        [names[place] or "(missing)" for place in code_of],
+    )
+
+
+def _level_key(text: str) -> str:
+    return canonical(text).rstrip(".") or text

@@ -1,0 +1,55 @@
+"""Generated tables for the demo and the experiments."""
+
+import numpy as np
+import pandas as pd
+
+
+def churn_table(rows: int = 50_000, seed: int = 0) -> pd.DataFrame:
+    """An id, eight features and a yes/no `churn` label. The best possible AUC is about 0.85."""
+    rng = np.random.default_rng(seed)
+    contract = rng.choice(3, rows, p=[0.55, 0.25, 0.2])
+    tenure = np.ceil(rng.gamma(1.5 + contract, 12).clip(max=120)).astype(int)
+    products = 1 + rng.binomial(4, 0.3, rows)
+    charge = (20 + 14 * products + rng.gamma(3, 6, rows)).round(2)
+    calls = rng.poisson(1.3, rows)
+    idle_days = rng.lognormal(2, 0.8, rows).round().astype(int)
+    age = rng.normal(44, 13, rows).clip(18, 90).round()
+    satisfaction = (rng.normal(7.5, 1.7, rows) - 0.4 * calls).clip(1, 10).round()
+    logit = (
+        0.6
+        - 0.85 * contract
+        - 0.025 * tenure
+        - 0.45 * products
+        + 0.027 * charge
+        + 0.33 * calls
+        + 0.03 * idle_days
+        - 0.012 * age
+        - 0.27 * satisfaction
+    )
+    return pd.DataFrame(
+        {
+            "customer_id": [f"C{number:07}" for number in range(1, rows + 1)],
+            "contract": np.array(["monthly", "one year", "two years"])[contract],
+            "tenure_months": tenure,
+            "products": products,
+            "monthly_charge": charge,
+            "support_calls": calls,
+            "days_since_login": idle_days,
+            "age": np.where(rng.random(rows) < 0.02, np.nan, age),
+            "satisfaction": np.where(rng.random(rows) < 0.05, np.nan, satisfaction),
+            "churn": np.where(rng.logistic(size=rows) < logit, "yes", "no"),
+        }
+    )
+
+
+def exam_scores(seed: int = 0) -> pd.DataFrame:
+    """100 applicants' two scores and a 0/1 `admitted`, which no line separates."""
+    rng = np.random.default_rng(seed)
+    scores = rng.uniform(30, 100, (100, 2))
+    admitted = rng.logistic(size=100) < 0.2 * scores.sum(axis=1) - 25
+    # Two crossing pairs near the boundary, one of each class, rule out a separating line.
+    scores[:4] = np.array([[55, 70], [70, 55], [60, 60], [66, 66]]) + rng.uniform(-0.5, 0.5, (4, 2))
+    admitted[:4] = True, True, False, False
+    return pd.DataFrame(
+        {"exam_1": scores[:, 0], "exam_2": scores[:, 1], "admitted": admitted.astype(int)}
+    )
