@@ -36,6 +36,7 @@ class Point(NamedTuple):
 
 
 def as_params(theta: Any) -> Params:
+    """Unlike `unpack`, this gives a NumPy vector's intercept as a scalar, as callbacks expect."""
     return Params(theta[:-1], theta[-1])
 
 

@@ -1,0 +1,259 @@
+"""What is wrong with the training rows, judged before any fit."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlr.assess.findings import Finding, distinct, listed
+from jaxlr.assess.gram import (
+    MAX_COLUMNS,
+    linked_groups,
+    null_groups,
+    row_blocks,
+    split_spectrum,
+    weighted_gram,
+)
+from jaxlr.assess.intervals import roc_auc_interval
+from jaxlr.assess.ranking import rank
+
+LEAKING_AUC_OF_VALUES, LEAKING_AUC_OF_LEVELS = 0.98, 0.95
+LEAKING_AUC_LOWER_BOUND = 0.85  # of the 95% interval, so that a few rows prove nothing
+LEAKAGE_ROWS_PER_CLASS = 4000
+CORRELATED = 0.95
+RARE_LEVEL_ROWS = 10  # rarer levels coincide by chance
+CHANCE = 1e-3  # of a false alarm from one rule, over all the features
+IMBALANCED_BELOW = 0.1
+MISSING_FROM = 0.25
+
+
+@dataclass(frozen=True)
+class _Table:
+    """The design matrix, with what one pass over it shows. Rows of weight zero do not count."""
+
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    names: Sequence[str]
+    sources: Sequence[str]
+    class_rows: tuple[np.ndarray, np.ndarray]  # row numbers of the negatives, and of the positives
+    lows: np.ndarray  # (class, feature)
+    highs: np.ndarray
+    is_flag: np.ndarray  # holds only 0 and 1: a level, or a missing indicator
+    ones: np.ndarray  # rows where a flag is 1
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.class_rows))
+
+    def features_by_source(self) -> dict[str, np.ndarray]:
+        features: dict[str, list[int]] = {}
+        for j, source in enumerate(self.sources):
+            features.setdefault(source, []).append(j)
+        return {source: np.array(members) for source, members in features.items()}
+
+
+def _scan(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, names: Sequence[str], sources: Sequence[str]
+) -> _Table:
+    n = X.shape[1]
+    lows, highs = np.full((2, n), np.inf), np.full((2, n), -np.inf)
+    is_flag, ones = np.ones(n, bool), np.zeros(n)
+    in_class = ~y & (weights > 0), y & (weights > 0)
+    for rows in row_blocks(X):
+        for label in (0, 1):
+            block = X[rows][in_class[label][rows]]
+            lows[label] = np.minimum(lows[label], block.min(axis=0, initial=np.inf))
+            highs[label] = np.maximum(highs[label], block.max(axis=0, initial=-np.inf))
+            flags = block[:, is_flag]
+            ones[is_flag] += flags.sum(axis=0)
+            is_flag[np.flatnonzero(is_flag)] = ((flags == 0) | (flags == 1)).all(axis=0)
+    class_rows = np.flatnonzero(in_class[0]), np.flatnonzero(in_class[1])
+    return _Table(X, y, weights, names, sources, class_rows, lows, highs, is_flag, ones)
+
+
+class _PureGroup(NamedTuple):
+    """The rows beyond some value of a feature, when all of them have one class."""
+
+    feature: int
+    description: str
+    by_chance: bool
+    is_complete: bool  # they are the whole class, so the feature alone parts the two
+    is_telling: bool  # they are most of the rarer class, and not a handful
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
+
+
+def _pure_groups(table: _Table) -> list[_PureGroup]:
+    """For each feature whose classes overlap in one value at most, its least likely pure side."""
+    lows, highs, groups = table.lows, table.highs, []
+    is_parted = (highs[0] <= lows[1]) | (highs[1] <= lows[0])
+    for j in np.flatnonzero(is_parted & (lows.min(axis=0) < highs.max(axis=0))).tolist():
+        sides = []
+        for label, rows in enumerate(table.class_rows):
+            above = lows[label, j] >= highs[1 - label, j]
+            edge = (highs if above else lows)[1 - label, j]
+            count = int((table.X[rows, j] > edge if above else table.X[rows, j] < edge).sum())
+            log_chance = _log_choose(len(rows), count) - _log_choose(table.rows, count)
+            where = f"is {int(above)}" if table.is_flag[j] else f"{'<>'[int(above)]} {edge:.6g}"
+            group = _PureGroup(
+                j,
+                f"all {count:,} rows where {table.names[j]} {where} are "
+                + ("positive" if label else "negative"),
+                by_chance=log_chance > math.log(CHANCE / (2 * len(table.names))),
+                is_complete=count == len(rows),
+                is_telling=count >= max(20, len(rows) / 2) and len(rows) < table.rows / 2,
+            )
+            sides.append((log_chance, group))
+        groups.append(min(sides)[1])
+    return groups
+
+
+def _held_out_level_rates(levels: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's level's rate in the other half of the rows, lest small levels memorise labels."""
+    halves = np.arange(len(y)) % 2
+    cells, size = 2 * levels + halves, 2 * levels.max() + 2
+    positives = np.bincount(cells, weights * y, size) + np.average(y, weights=weights)
+    return (positives / (np.bincount(cells, weights, size) + 1))[cells ^ 1]
+
+
+def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
+    # An AUC does not depend on the balance of the classes, so each is sampled on its own.
+    rng = np.random.default_rng(0)
+    rows = np.concatenate([rng.permutation(r)[:LEAKAGE_ROWS_PER_CLASS] for r in table.class_rows])
+    y, weights = table.y[rows], table.weights[rows] / table.weights[rows].mean()
+
+    def evidence(scores: np.ndarray, cut: float, subject: str) -> list[str]:
+        ranking = rank(y, scores, weights)
+        auc = max(ranking.roc_auc(), 1 - ranking.roc_auc())
+        ends = roc_auc_interval(ranking) if auc >= cut else None
+        if ends and max(ends[0], 1 - ends[1]) >= LEAKING_AUC_LOWER_BOUND:
+            return [f"by {subject} alone, the AUC is {auc:.3f}"]
+        return []
+
+    telling = {group.feature: group.description for group in pure_groups if group.is_telling}
+    findings = []
+    for source, features in table.features_by_source().items():
+        flags, numbers = features[table.is_flag[features]], features[~table.is_flag[features]]
+        found = []
+        if len(flags):
+            levels = (table.X[np.ix_(rows, flags)] @ np.arange(1, len(flags) + 1)).astype(int)
+            subject = "where it is missing" if len(numbers) else "its levels"
+            found += evidence(
+                _held_out_level_rates(levels, y, weights), LEAKING_AUC_OF_LEVELS, subject
+            )
+        for j in numbers:
+            found += evidence(table.X[rows, j], LEAKING_AUC_OF_VALUES, "its values")
+        if found := found + [telling[j] for j in features if j in telling]:
+            message = (
+                f"{source} gives the label away: {found[0]}. If it is recorded only once the "
+                "outcome is known, drop it: until then the scores are too good to be true."
+            )
+            findings.append(Finding("leakage", (source,), message))
+    return findings
+
+
+def _separation(table: _Table, groups: list[_PureGroup], is_complete: bool) -> list[Finding]:
+    groups = [g for g in groups if not g.by_chance or (is_complete and g.is_complete)]
+    if not groups and not is_complete:
+        return []
+    is_complete = is_complete or any(group.is_complete for group in groups)
+    how = listed([group.description for group in groups], "; ", most=4)
+    message = (
+        f"The classes are {'completely' if is_complete else 'partly'} separated: "
+        f"{how or 'a combination of columns parts them without error'}. Without a penalty no "
+        "finite fit exists. Keep a penalty or use Firth's method, and check for leakage."
+    )
+    return [Finding("separation", distinct(table.sources[g.feature] for g in groups), message)]
+
+
+def _collinear(table: _Table, skipped: set[str]) -> list[Finding]:
+    if len(table.names) > MAX_COLUMNS:
+        return []
+    correlations, deviations = weighted_gram(table.X, table.weights).correlations()
+    sources = np.array(table.sources, dtype=object)
+    is_rare = table.is_flag & (np.minimum(table.ones, table.rows - table.ones) < RARE_LEVEL_ROWS)
+    usable = (deviations > 0) & ~is_rare & np.array([name not in skipped for name in sources], bool)
+    between_sources = (sources[:, None] != sources) & np.outer(usable, usable)
+
+    # The levels of one column sum to one by design, so the commonest stands aside.
+    for features in table.features_by_source().values():
+        if table.is_flag[features].all() and table.ones[features].sum() == table.rows:
+            usable[features[table.ones[features].argmax()]] = False
+    kept, exact = np.flatnonzero(usable), []
+    if len(kept) < table.rows - 1:  # wider than that, any columns are dependent
+        spectrum = split_spectrum(correlations[np.ix_(kept, kept)])
+        exact = [distinct(sources[kept[group]]) for group in null_groups(*spectrum)]
+    exact = [group for group in exact if len(group) > 1]
+    for group in exact:
+        members = np.array([name in group for name in sources])
+        between_sources[np.ix_(members, members)] = False
+
+    # Among few rows, some pair correlates by chance: bound the tail of Fisher's z.
+    z = math.sqrt(2 * math.log(max(between_sources.sum(), 1) / CHANCE))
+    cut = max(CORRELATED, math.tanh(z / math.sqrt(max(table.rows - 3, 1))))
+    linked = linked_groups(between_sources & (np.abs(correlations) >= cut))
+    close = [distinct(sources[group]) for group in linked]
+
+    findings = []
+    for groups, relation in [
+        (exact, "repeat one another exactly, in whole or in some level"),
+        (close, f"are correlated at {CORRELATED} or more"),
+    ]:
+        if groups:
+            named = listed([listed(group) for group in dict.fromkeys(groups)], "; also ")
+            message = (
+                f"These columns {relation}: {named}. Predictions are unharmed, but their "
+                "coefficients cannot be read one by one. Keep one of each group, or a penalty."
+            )
+            columns = distinct(name for group in groups for name in group)
+            findings.append(Finding("collinear", columns, message))
+    return findings
+
+
+def data_findings(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    feature_names: Sequence[str],
+    sources: Sequence[str] | None = None,
+    missing_rates: Mapping[str, float] | None = None,
+    *,
+    completely_separated: bool = False,
+) -> list[Finding]:
+    """Leakage, separation, collinearity, imbalance and missing cells.
+
+    X is the encoded matrix, not standardised, with rows of both classes. Feature j came from the
+    table's column `sources[j]`. A leaking column is reported once, and for nothing else.
+    """
+    y = np.asarray(y, bool)
+    weights = np.ones(len(y)) if weights is None else np.asarray(weights, np.float64)
+    table = _scan(X, y, weights, feature_names, feature_names if sources is None else sources)
+    pure_groups = _pure_groups(table)
+    findings = _leakage(table, pure_groups)
+    leaking = {finding.columns[0] for finding in findings}
+    pure_groups = [group for group in pure_groups if table.sources[group.feature] not in leaking]
+    findings += _separation(table, pure_groups, completely_separated and not leaking)
+    findings += _collinear(table, leaking)
+
+    positive_rate = float(np.average(y, weights=weights))
+    if (rarer := min(positive_rate, 1 - positive_rate)) < IMBALANCED_BELOW:
+        message = (
+            f"Only {rarer:.2%} of rows are {'positive' if positive_rate < 0.5 else 'negative'}, "
+            f"so always guessing the other class is {1 - rarer:.2%} accurate. Judge by precision, "
+            "recall and lift, and choose the threshold for your costs."
+        )
+        findings.append(Finding("imbalance", (), message))
+    rates = missing_rates or {}
+    if sparse := [name for name in rates if rates[name] >= MISSING_FROM and name not in leaking]:
+        shares = listed([f"{name} ({rates[name]:.0%})" for name in sparse])
+        message = (
+            f"Many cells are missing in {shares}, so the model leans on filled-in values. Find "
+            "out why, or drop such a column."
+        )
+        findings.append(Finding("missing", tuple(sparse), message))
+    return findings

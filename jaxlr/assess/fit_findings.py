@@ -1,0 +1,157 @@
+"""What is wrong with a fit, judged by its held-out scores, its coefficients and its loss curve."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from jaxlr.assess.findings import Finding, distinct, listed
+from jaxlr.assess.intervals import Z_95, roc_auc_interval
+from jaxlr.assess.metrics import row_log_losses, scored_rows
+from jaxlr.assess.ranking import rank
+
+CLEAR_AUC = 0.6  # an interval wholly above this shows signal, however poor the probabilities
+OVERFITTING_GAP = 0.25  # held-out minus training loss, as a share of the base rate's loss
+HUGE_COEFFICIENT = 10.0  # per standard deviation: odds of 22,000 to 1
+SWINGING_COEFFICIENT = 0.5  # reached with both signs
+SWINGING_AUC = 0.05  # standard deviation between splits
+VALIDATION_RISE = 0.1  # above the validation loss's own minimum
+SETTLED = 0.01  # a change in a loss below this share of it does not matter
+
+CURVE_MESSAGES = {
+    "converged": "The loss has settled.",
+    "still_falling": "The loss was still falling when training stopped. Train for longer, or "
+    "raise the learning rate.",
+    "flat": "The loss has stalled far from its minimum. Raise the learning rate, or standardise "
+    "the columns.",
+    "oscillating": "The loss jumps about instead of settling. Lower the learning rate, or use "
+    "larger batches.",
+    "diverged": "The loss blew up. Lower the learning rate, or standardise the columns.",
+    "overfitting": "The validation loss rose while the training loss fell. Raise the penalty, or "
+    "stop earlier.",
+}
+
+
+def _mean_and_margin(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """A weighted mean, and half the width of its 95% interval."""
+    shares = weights / weights.sum()
+    mean = float(shares @ values)
+    return mean, Z_95 * float(np.linalg.norm(shares * (values - mean)))
+
+
+def score_findings(
+    y: np.ndarray,
+    logits: np.ndarray,
+    weights: np.ndarray | None = None,
+    training_loss: float | None = None,
+) -> list[Finding]:
+    """`no_signal` or `overfitting`, from held-out logits and the training rows' plain log loss."""
+    y, logits, weights = scored_rows(y, logits, weights)
+    ranking = rank(y, logits, weights / weights[weights > 0].mean())
+    if (auc_interval := roc_auc_interval(ranking)) is None:
+        return []
+    losses = row_log_losses(y, logits)
+    base_losses = row_log_losses(y, np.log((weights @ y) / (weights @ ~y)))
+    held_out, margin = _mean_and_margin(losses, weights)
+    gain, gain_margin = _mean_and_margin(base_losses - losses, weights)
+    base = held_out + gain
+    if gain <= gain_margin and auc_interval[0] < CLEAR_AUC:
+        message = (
+            f"On held-out rows the model is not clearly better than the base rate: log loss "
+            f"{held_out:.3f} against {base:.3f}, AUC {ranking.roc_auc():.2f}. Check that the "
+            "labels line up with the rows; then look for more rows or more telling columns."
+        )
+        return [Finding("no_signal", (), message)]
+    if training_loss is not None and held_out - training_loss > max(OVERFITTING_GAP * base, margin):
+        message = (
+            f"The log loss is {training_loss:.3f} on training rows but {held_out:.3f} on held-out "
+            "ones. Use a stronger penalty, fewer columns or more rows."
+        )
+        return [Finding("overfitting", (), message)]
+    return []
+
+
+def model_findings(
+    coef: np.ndarray,
+    names: Sequence[str],
+    *,
+    split_coefs: np.ndarray | None = None,
+    split_aucs: np.ndarray | None = None,
+    rarer_rows: float = 10,
+) -> list[Finding]:
+    """`huge_coefficients` and `unstable`.
+
+    `coef` (n,) and `split_coefs` (splits, n) are standardised; `names` gives each one's column.
+    `rarer_rows`, the size of the rarer class in a split's held-out rows, says how far
+    `split_aucs` would swing by chance.
+    """
+    findings, swings = [], []
+    if huge := distinct(compress(names, np.abs(coef) > HUGE_COEFFICIENT)):
+        message = (
+            f"Coefficients reach {np.abs(coef).max():.3g} per standard deviation ({listed(huge)}), "
+            "so predictions are all but certain. Use a stronger penalty, and check for leakage."
+        )
+        findings.append(Finding("huge_coefficients", huge, message))
+
+    flipping: tuple[str, ...] = ()
+    if split_coefs is not None:
+        both_ways = np.minimum(np.max(split_coefs, axis=0), -np.min(split_coefs, axis=0))
+        flipping = distinct(compress(names, both_ways > SWINGING_COEFFICIENT))
+    if flipping:
+        swings.append(f"the effect of {listed(flipping)} changes sign")
+    aucs = np.array([] if split_aucs is None else split_aucs, float)
+    if len(aucs := aucs[np.isfinite(aucs)]) > 1:
+        # An AUC's variance is at most that of a proportion of the rarer class.
+        by_chance = np.sqrt(aucs.mean() * (1 - aucs.mean()) / rarer_rows)
+        if aucs.std(ddof=1) > max(SWINGING_AUC, 2 * by_chance):
+            swings.append(f"the AUC runs from {aucs.min():.2f} to {aucs.max():.2f}")
+    if swings:
+        message = (
+            f"Results swing between splits: {' and '.join(swings)}. Use more rows or a stronger "
+            "penalty, and look for groups or periods that differ from the rest."
+        )
+        findings.append(Finding("unstable", flipping, message))
+    return findings
+
+
+def _recorded(history: np.ndarray) -> np.ndarray:
+    history = np.asarray(history, np.float64)
+    return history[: np.flatnonzero(~np.isnan(history)).max(initial=0) + 1]
+
+
+def _curve_code(losses: np.ndarray, optimum: float | None, validation: np.ndarray | None) -> str:
+    first, last, half = losses[0], losses[-1], losses[(len(losses) - 1) // 2 :]
+    if not np.isfinite(losses).all():
+        return "diverged"
+    changes = np.diff(half)
+    if last > first * (1 + SETTLED):
+        return "diverged" if half[1:].min() > 10 * first or changes.min() > 0 else "oscillating"
+    if (changes > SETTLED * first).sum() > changes.size / 10:
+        return "oscillating"
+    if validation is not None and validation[-1] > validation.min() * (1 + VALIDATION_RISE):
+        return "overfitting"
+
+    fall, late_fall = first - last, half[0] - last
+    if optimum is not None:
+        gap = last - optimum
+        if gap <= SETTLED * optimum:
+            return "converged"
+        return "flat" if gap > 3 * fall or gap > 100 * late_fall else "still_falling"
+    # A converged curve made nearly all of its fall early, however small that fall was.
+    if fall < SETTLED * first:
+        return "flat" if late_fall >= fall / 10 else "converged"
+    return "still_falling" if late_fall > SETTLED * last else "converged"
+
+
+def diagnose_curve(
+    history: np.ndarray,
+    optimum_loss: float | None = None,
+    validation_history: np.ndarray | None = None,
+) -> Finding:
+    """How training went, from a curve that starts at the initial loss and ends in NaN padding.
+
+    Without `optimum_loss`, a curve that stalls after an early fall looks converged.
+    """
+    validation = None if validation_history is None else _recorded(validation_history)
+    code = _curve_code(_recorded(history), optimum_loss, validation)
+    return Finding(code, (), CURVE_MESSAGES[code])

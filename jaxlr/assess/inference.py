@@ -1,0 +1,180 @@
+"""Wald standard errors, p-values and intervals of an unpenalised fit, or why there are none."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jaxlr.assess.findings import listed
+from jaxlr.assess.gram import (
+    MAX_COLUMNS,
+    dependent_columns,
+    null_groups,
+    split_spectrum,
+    unit_diagonal,
+    weighted_gram,
+)
+from jaxlr.assess.intervals import Z_95
+from jaxlr.assess.metrics import probabilities, row_log_losses, scored_rows
+
+Cause = Literal["penalty", "too_wide", "dependent", "separation", "not_converged"]
+MAX_DISTANCE = 0.1  # from the optimum, in standard errors
+MAX_NEWTON_STEPS = 30
+REASONS: dict[Cause, str] = {
+    "penalty": "A penalty biases the estimates. Fit with l2=0 and l1=0, or use the bootstrap.",
+    "too_wide": f"They are not computed for over {MAX_COLUMNS:,} columns. Use the bootstrap.",
+    "dependent": "Some columns are constant or determine one another exactly{}, so their "
+    "coefficients are not identified. Drop one column of each such group.",
+    "separation": "The classes are separated{}, so no finite optimum exists. Use firth=True, or "
+    "a penalty.",
+    "not_converged": "The fit stopped short of the optimum. Use the default solver in float64, "
+    "or a smaller tolerance.",
+}
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The lists hold a value per coefficient, then the intercept's if one was fitted.
+
+    When `cause` is set they are empty, `withheld` says why, and `columns` says where.
+    `Inference(**record.to_dict())` restores a record.
+    """
+
+    standard_errors: list[float] = field(default_factory=list)
+    z: list[float] = field(default_factory=list)
+    p_values: list[float] = field(default_factory=list)
+    lower: list[float] = field(default_factory=list)  # 95%
+    upper: list[float] = field(default_factory=list)
+    deviance: float | None = None
+    null_deviance: float | None = None
+    aic: float | None = None
+    cause: Cause | None = None
+    withheld: str | None = None
+    columns: list[int] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def withhold(cause: Cause, columns: Sequence[int] = (), names: Sequence[str] = ()) -> Inference:
+    where = [names[j] if len(names) else f"x{j}" for j in columns]
+    reason = REASONS[cause].format(f" ({listed(where)})" if where else "")
+    return Inference(cause=cause, withheld=reason, columns=list(columns))
+
+
+class _Newton(NamedTuple):
+    """The local quadratic model of the likelihood. Vectors hold the intercept last, if any."""
+
+    standard_errors: np.ndarray
+    step: np.ndarray
+    logit_step: np.ndarray
+    flat: list[int]  # columns with a direction of no curvature
+
+
+def _newton(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, logits: np.ndarray, fit_intercept: bool
+) -> _Newton:
+    signs, n = 2.0 * y - 1, X.shape[1]
+    # Clipped, so that the curvature of a saturated row does not underflow to nothing.
+    margins = np.clip(signs * logits, -200, 200)
+    misses = weights * probabilities(-margins)
+    gram = weighted_gram(
+        X, misses * probabilities(margins), centred=fit_intercept, target=signs * misses
+    )
+    fitted = slice(n + fit_intercept)
+    information, roots = unit_diagonal(gram.matrix[fitted, fitted])
+    root_inverse, null_space = split_spectrum(information)
+    flat = [j for group in null_groups(root_inverse, null_space) for j in group if j < n]
+    root_inverse /= np.where(roots > 0, roots, 1)[:, None]
+    whitened_step = gram.moments[fitted] @ root_inverse
+    if fit_intercept:
+        root_inverse[n] -= gram.centre @ root_inverse[:n]  # back from the centred columns
+    step = root_inverse @ whitened_step
+    return _Newton(np.linalg.norm(root_inverse, axis=1), step, X @ step[:n] + step[n:].sum(), flat)
+
+
+def _deviance(y: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> float:
+    return float(2 * weights @ row_log_losses(y, logits))
+
+
+def _separated_columns(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, logits: np.ndarray, newton: _Newton
+) -> list[int] | None:
+    """The columns along which the likelihood rises for ever; None if an optimum exists.
+
+    A Newton step that raises no row's margin by 1 leaves positive row weights under which the
+    classes balance exactly, which proves that no direction separates them (Stiemke's lemma).
+    """
+    signs, n = np.where(weights > 0, 2.0 * y - 1, 0), X.shape[1]
+    for _ in range(MAX_NEWTON_STEPS):
+        gains = signs * newton.logit_step
+        if newton.flat:
+            return newton.flat
+        if gains.max() < 0.5:
+            return None
+        if gains.min() > -1e-8 or (signs * logits)[weights > 0].min() > 0:
+            break
+        step, before = newton.logit_step, _deviance(y, logits, weights)
+        while _deviance(y, logits + step, weights) > before * (1 + 1e-12):
+            step = step / 2
+        logits = logits + step
+        newton = _newton(X, y, weights, logits, fit_intercept=len(newton.step) > n)
+    moves = np.abs(newton.step[:n]) * np.ptp(X, axis=0)
+    return np.flatnonzero(moves > 1e-3 * moves.max(initial=0)).tolist()
+
+
+def infer(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    coef: np.ndarray,
+    intercept: float,
+    fit_intercept: bool = True,
+    *,
+    feature_names: Sequence[str] = (),
+    penalised: bool = False,
+    firth: bool = False,
+) -> Inference:
+    """Inference at the given estimates, for about the cost of one Gram matrix.
+
+    A weight counts as that many rows. With `firth`, the estimates are taken to be Firth's, which
+    exist under separation and are not meant to maximise the plain likelihood.
+    """
+    if penalised:
+        return withhold("penalty")
+    if X.shape[1] > MAX_COLUMNS:
+        return withhold("too_wide")
+    coef = np.asarray(coef, np.float64)
+    y, logits, weights = scored_rows(y, X @ coef + intercept, weights)
+    newton = _newton(X, y, weights, logits, fit_intercept)
+    if newton.flat and (groups := dependent_columns(X, weights, fit_intercept)):
+        return withhold("dependent", [j for group in groups for j in group], feature_names)
+
+    deviance, odds = _deviance(y, logits, weights), (weights @ y) / (weights @ ~y)
+    null_deviance = _deviance(y, np.full(len(y), np.log(odds) if fit_intercept else 0), weights)
+    if firth and newton.flat:
+        return withhold("separation", newton.flat, feature_names)
+    if not firth:
+        # A fit that diverged is saturated too, and must not pass for a separated one.
+        if deviance > null_deviance * 1.001:
+            return withhold("not_converged")
+        if (columns := _separated_columns(X, y, weights, logits, newton)) is not None:
+            return withhold("separation", columns, feature_names)
+        if (np.abs(newton.step) > MAX_DISTANCE * newton.standard_errors).any():
+            return withhold("not_converged")
+
+    estimates = np.append(coef, intercept) if fit_intercept else coef
+    errors = newton.standard_errors
+    z = (estimates / errors).tolist()
+    return Inference(
+        standard_errors=errors.tolist(),
+        z=z,
+        p_values=[math.erfc(abs(score) / math.sqrt(2)) for score in z],
+        lower=(estimates - Z_95 * errors).tolist(),
+        upper=(estimates + Z_95 * errors).tolist(),
+        deviance=deviance,
+        null_deviance=null_deviance,
+        aic=deviance + 2 * len(estimates),
+    )
