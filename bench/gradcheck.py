@@ -1,13 +1,16 @@
 """Time `check_gradient` against a NumPy loop over the coordinates: python bench/gradcheck.py"""
 
 import argparse
-import time
+import timeit
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
+from jaxlr.assess.differences import Evaluator
 from jaxlr.assess.gradcheck import check_gradient
-from jaxlr.kernels.objective import Params
+from jaxlr.assess.probes import Problem, as_params, probe_points
+from jaxlr.kernels.objective import gradient, loss
 
 L2, STEP = 1.0, 1e-6
 
@@ -15,18 +18,16 @@ L2, STEP = 1.0, 1e-6
 def numpy_differences(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The textbook check: two losses per coordinate, at one point."""
 
-    def loss(at: np.ndarray) -> float:
+    def cost(at: np.ndarray) -> float:
         z = X @ at[:-1] + at[-1]
         return (np.sum(np.logaddexp(0, z) - y * z) + L2 / 2 * at[:-1] @ at[:-1]) / len(y)
 
     moves = STEP * np.eye(len(theta))
-    return np.array([loss(theta + move) - loss(theta - move) for move in moves]) / (2 * STEP)
+    return np.array([cost(theta + move) - cost(theta - move) for move in moves]) / (2 * STEP)
 
 
-def seconds(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+def seconds(run: Callable[[], object], repeats: int) -> float:
+    return float(np.median(timeit.repeat(run, number=1, repeat=repeats)))
 
 
 def main() -> None:
@@ -38,17 +39,21 @@ def main() -> None:
     X, y = rng.normal(size=(args.rows, args.columns)), rng.integers(0, 2, args.rows).astype(float)
     theta = rng.normal(size=args.columns + 1) / np.sqrt(args.columns)
 
+    problem = Problem(as_params(theta), X, y, L2, None)
+
     def check() -> None:
-        result = check_gradient(Params(theta[:-1], theta[-1]), X, y, l2=L2)
-        if result.verdict != "ok":
+        if (result := check_gradient(**problem._asdict())).verdict != "ok":
             raise SystemExit(str(result))
 
-    first, warm = seconds(check), float(np.median([seconds(check) for _ in range(5)]))
-    loop = min(seconds(lambda: numpy_differences(theta, X, y)) for _ in range(2))
-    print(f"{args.rows:,} x {args.columns:,}")
-    print(f"NumPy loop, one point        {loop:6.2f} s")
-    print(f"check_gradient, first call   {first:6.2f} s  {loop / first:5.1f}x")
-    print(f"check_gradient, later calls  {warm:6.2f} s  {loop / warm:5.1f}x")
+    times = {"whole check, first call": seconds(check, 1), "whole check": seconds(check, 5)}
+    with jax.enable_x64(True):
+        evaluator, point = Evaluator(problem, gradient, loss), probe_points(problem, 0)[0]
+        times["differences, one point"] = seconds(
+            lambda: evaluator.coordinate_slopes(point, STEP), 5
+        )
+    times["NumPy loop, one point"] = loop = seconds(lambda: numpy_differences(theta, X, y), 3)
+    for name, taken in times.items():
+        print(f"{name:<25}{taken:6.2f} s {loop / taken:6.1f}x")
 
 
 if __name__ == "__main__":

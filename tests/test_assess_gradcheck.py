@@ -197,6 +197,7 @@ def test_gradients_may_need_jax_arrays_or_return_float32():
         ({"params": Params(np.zeros(2), 0.0)}, "each of the 5 columns"),
         ({"l2": -1}, "l2 is -1"),
         ({"step": 1}, "step is 1"),
+        ({"gradient": lambda params, X, y: params}, "must take"),
         ({"gradient": lambda *args, **kwargs: np.zeros(6)}, "must return Params"),
         ({"loss": lambda *args, **kwargs: np.float32(numpy_loss(*args, **kwargs))}, "float32"),
     ],

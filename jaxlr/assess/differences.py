@@ -1,5 +1,6 @@
 """Central differences of a loss, in batches. Call these under `jax.enable_x64(True)`."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -27,12 +28,25 @@ def value_at(function: Callback, theta: Any, X: Any, y: Any, sample_weight: Any)
 _values_at = jax.jit(jax.vmap(value_at, in_axes=(None, 0, None, None, None)))
 
 
+def _check_signature(name: str, function: Callback) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(0, 0, 0, l2=0, sample_weight=0)
+    except TypeError as error:
+        raise InputError(
+            f"The {name} must take (params, X, y, *, l2, sample_weight): {error}."
+        ) from None
+    except ValueError:  # a compiled function may show no signature
+        pass
+
+
 class Evaluator:
     """Calls a loss and a gradient, written in JAX or in NumPy, on one problem's rows."""
 
     def __init__(
         self, problem: Problem, gradient: Callback, loss: Callback, dtype: DTypeLike = np.float64
     ) -> None:
+        _check_signature("gradient", gradient)
+        _check_signature("loss", loss)
         self.problem, self.gradient, self.loss, self.dtype = problem, gradient, loss, dtype
         rows = (problem.X, problem.y, problem.sample_weight)
         self.host_rows = jax.tree.map(lambda part: np.asarray(part, dtype), rows)
