@@ -29,7 +29,7 @@ class Columns(NamedTuple):
 
 def _sample(rows: Rows) -> Array:
     """A few spread-out rows, the same ones however the rows are divided among devices."""
-    count = rows.across_devices(rows.count)
+    count = rows.real_count
     slots = jnp.arange(_SAMPLE_ROWS, dtype=count.dtype)
     index = spread_index(slots, jnp.maximum(count // _SAMPLE_ROWS, 1)) % count - rows.first
     held = (index >= 0) & (index < rows.count)
@@ -40,7 +40,8 @@ def _typical_size(sample: Array) -> Array:
     """The geometric mean of each column's non-zero sizes; NaN where there are none."""
     used = sample != 0
     logs = jnp.log(jnp.where(used, jnp.abs(sample), 1))
-    return jnp.exp(logs.sum(0) / used.sum(0).astype(sample.dtype))
+    size = jnp.exp(logs.sum(0) / used.sum(0).astype(sample.dtype))
+    return jnp.maximum(size, 1e-9 * jnp.abs(sample).max(0))  # or squares could overflow
 
 
 def condition(rows: Rows, centred: bool) -> Rows:

@@ -59,6 +59,15 @@ class Rows:
     def columns(self) -> int:
         return self.X.shape[1]
 
+    @property
+    def shards(self) -> int:
+        return 1 if self.axis is None else lax.axis_size(self.axis)
+
+    @property
+    def real_count(self) -> Array:
+        """The number of real rows on all devices."""
+        return self.across_devices(self.count)
+
     def with_column_major_copy(self) -> "Rows":
         """Add a transposed X. It nearly halves a pass of few lanes, so long runs repay the copy."""
         return replace(self, by_column=self.X.T)

@@ -1,0 +1,240 @@
+"""How a `Descent` lane moves: updates, evaluations on all rows, and stop rules.
+
+Its points are in the frame that the user asked for: standardised columns, or raw ones.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxlr.errors import InputError
+from jaxlr.kernels.objective import Block, Params, contract, gradient_sum, logits, pack, unpack
+from jaxlr.kernels.passes import mean_loss
+from jaxlr.kernels.rows import block_rows
+from jaxlr.solvers.descent import Descent, Timetable
+from jaxlr.solvers.lanes import Lanes, select
+from jaxlr.solvers.loop import Progress, Run, advance, at, begin, first_status
+from jaxlr.solvers.optimality import least_subgradient
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.proximal import soft_threshold
+from jaxlr.solvers.shuffle import shuffled
+from jaxlr.solvers.solution import Status
+
+_DIVERGED = 100  # times the starting loss
+_FLAT = 1e-3  # the share of the loss that is certainly still to be gained
+
+
+class _Memory(NamedTuple):
+    gradient: Array  # on all rows, in the solvers' units
+    optimizer: Any
+    ceiling: Array
+    epoch_loss: Array
+    best: Progress | None
+    epochs_since_best: Array
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One lane of descent."""
+
+    problem: Problem
+    solver: Descent
+    timetable: Timetable
+    lanes: Lanes
+
+    def __post_init__(self) -> None:
+        if self.solver.patience is not None and self.problem.validation is None:
+            raise InputError("patience watches the validation loss: give validation rows or folds.")
+        if self.problem.l1 is not None and self.solver.optimizer is not optax.sgd:
+            raise InputError(
+                "With l1, Descent takes only its plain optimizer: thresholding after Adam or "
+                "momentum does not minimise the objective. Leave optimizer out, or use QuasiNewton."
+            )
+
+    @property
+    def _origin(self) -> Array:
+        """Where this frame's zero lies among the conditioned columns."""
+        problem = self.problem
+        if problem.standardize and problem.fit_intercept:
+            return problem.columns.mean
+        return -problem.rows.centre * problem.rows.gain  # type: ignore[operator]
+
+    @property
+    def _moves(self) -> Array:
+        """A raw constant column moves like any other; a standardised one is all zeros."""
+        return self.problem.free[:-1] | (not self.problem.standardize)
+
+    def conditioned(self, point: Array) -> Array:
+        coef = point[:-1] / self.problem.scale
+        return jnp.append(coef, point[-1] - jnp.sum(coef * self._origin))
+
+    def _own(self, conditioned: Array) -> Array:
+        coef, intercept = unpack(conditioned)
+        return jnp.append(coef * self.problem.scale, intercept + contract(coef, self._origin))
+
+    def _own_gradient(self, gradient: Array) -> Array:
+        problem = self.problem
+        coef, intercept = unpack(gradient)
+        gradient = jnp.append((coef - intercept * self._origin) / problem.scale, intercept)
+        return jnp.where(jnp.append(self._moves, problem.fit_intercept), gradient, 0)
+
+    def _norm(self, point: Array, gradient: Array) -> Array:
+        return jnp.sqrt(jnp.sum(least_subgradient(point, gradient, self._own_lasso) ** 2))
+
+    @property
+    def _own_lasso(self) -> Array | None:
+        problem = self.problem
+        return None if problem.lasso is None else problem.lasso / jnp.append(problem.scale, 1)
+
+    def _update(self, params: Params, slope: Params, state: Any, clock: Array) -> tuple[Params, Any]:
+        rate = self.solver.learning_rate
+        updates, state = self.solver.optimizer(rate).update(slope, state, params)
+        params = optax.apply_updates(params, updates)
+        if self._own_lasso is not None:
+            now = jnp.asarray(rate(clock) if callable(rate) else rate, params.coef.dtype)
+            params = params._replace(coef=soft_threshold(params.coef, now * self._own_lasso[:-1]))
+        return params, state
+
+    def _measure(self, point: Array) -> tuple[Array, Array, Array | None]:
+        """The loss and gradient on all rows, and the validation loss."""
+        problem, conditioned = self.problem, self.conditioned(point)
+        loss, gradient = problem.evaluate(conditioned)
+        solver = self.solver
+        if self._in_batches and solver.grad_tol is None and solver.loss_tol is None:
+            gradient = jnp.zeros_like(gradient)  # unused, so not computed
+        held_out = problem.validation
+        return loss, gradient, None if held_out is None else mean_loss(held_out, conditioned)
+
+    @property
+    def _in_batches(self) -> bool:
+        return self.timetable.per_epoch > 1
+
+    def _gathered(self, first: Array, batches: int) -> Block:
+        """The batches from update `first` on, in this frame, weighted to give a mean gradient."""
+        problem, (count, batch, per_epoch, _, _) = self.problem, self.timetable
+        starts = (first % per_epoch + jnp.arange(batches, dtype=jnp.int32))[:, None] * batch
+        positions = (starts + jnp.arange(batch, dtype=jnp.int32)).ravel()
+        order = shuffled(positions, count, self.solver.seed, first // per_epoch)
+        X, y, weight = problem.rows.take(order - problem.rows.first)
+        X = (X - self._origin) * jnp.where(self._moves, 1 / problem.scale, 0)
+        length = jnp.clip(count - starts, 1, batch).astype(X.dtype)
+        weight = weight.reshape(batches, batch) * (count / problem.columns.total / length)
+        return Block(X.reshape(batches, batch, -1), y.reshape(batches, batch), weight)
+
+    def _batches(self, progress: Progress, state: Any, clock: Array, stop: Array) -> Any:
+        """Update up to `stop`, within one epoch: (point, state, steps, whether grad_tol held)."""
+        problem, solver, timetable = self.problem, self.solver, self.timetable
+        decay = problem.l2 / problem.columns.total
+        # Gathering many batches at once leaves each update only its own arithmetic.
+        together = max(block_rows(1, 8 * problem.rows.columns) // timetable.batch, 1)
+        together = min(together, timetable.per_epoch, timetable.record_every)
+
+        def stretch(index: Array, carry: Any) -> Any:
+            first = clock + index * together
+            blocks = self._gathered(first, together)
+
+            def update(place: Array, carry: Any) -> Any:
+                params, state, *judged = carry
+                block = jax.tree.map(lambda part: at(part, place), blocks)
+                slope = problem.rows.across_devices(gradient_sum(logits(params, block.X), block))
+                slope = Params(
+                    slope.coef + decay * params.coef, slope.intercept * problem.fit_intercept
+                )
+                moved = self._update(params, slope, state, first + place)
+                if not judged:
+                    return moved
+                small = self._norm(pack(params), pack(slope)) < solver.grad_tol
+                return select(judged[1], carry, (*moved, judged[0] + 1, small))
+
+            return lax.fori_loop(jnp.int32(0), jnp.minimum(together, stop - first), update, carry)
+
+        judging = (clock, jnp.bool_(False)) if solver.judge == "batch" else ()
+        params, state, *judged = lax.fori_loop(
+            jnp.int32(0),
+            -((clock - stop) // together),
+            stretch,
+            (unpack(progress.point), state, *judging),
+        )
+        return pack(params), state, *(judged or (stop, jnp.bool_(False)))
+
+    def _is_flat(self, point: Array, loss: Array, gradient: Array) -> Array:
+        """Whether moving one standardised coefficient is sure to gain a share of the loss."""
+        problem, columns = self.problem, self.problem.columns
+        coef, intercept = unpack(gradient)
+        mean = columns.mean * problem.fit_intercept
+        centred = jnp.append(coef - intercept * mean, intercept)
+        slope = jnp.where(problem.free, least_subgradient(point, centred, problem.lasso), 0)
+        bend = jnp.append(columns.mean_square - mean**2, 1) / 4 + problem.ridge
+        return jnp.any(slope**2 > 2 * _FLAT * loss * abs(bend))
+
+    def _step(self, old: Progress, memory: _Memory, clock: Array) -> tuple[Progress, Any, Array]:
+        """One update on all rows, or the batches up to the next record or the epoch's end."""
+        solver, (_, _, per_epoch, limit, every) = self.solver, self.timetable
+        small_gradient = small_change = patience_over = flat = jnp.bool_(False)
+        if self._in_batches:
+            stop = jnp.minimum((clock // every + 1) * every, (clock // per_epoch + 1) * per_epoch)
+            stop = jnp.minimum(stop, limit)
+            point, state, steps, small_gradient = self._batches(old, memory.optimizer, clock, stop)
+            loss, gradient, validation_loss = self._measure(point)
+            judged = point, self._own_gradient(gradient)
+        else:
+            steps = stop = clock + 1
+            judged = old.point, self._own_gradient(memory.gradient)
+            params, state = self._update(unpack(old.point), unpack(judged[1]), memory.optimizer, clock)
+            point = pack(params)
+            loss, gradient, validation_loss = self._measure(point)
+
+        epoch_ends = stop % per_epoch == 0
+        if solver.grad_tol is not None and not (self._in_batches and solver.judge == "batch"):
+            small_gradient = epoch_ends & (self._norm(*judged) < solver.grad_tol)
+        if solver.loss_tol is not None:
+            small_change = epoch_ends & (abs(loss - memory.epoch_loss) < solver.loss_tol)
+            flat = small_change & self._is_flat(point, loss, gradient)
+
+        new = Progress(point, loss, steps, old.status, validation_loss)
+        best, waited = memory.best, memory.epochs_since_best
+        if best is not None:
+            improved = old.running & epoch_ends & (validation_loss < best.validation_loss)
+            best, waited = select(improved, (new, 0 * waited), (best, waited + epoch_ends))
+            patience_over = waited >= solver.patience
+        status = first_status(
+            (~(loss <= memory.ceiling), Status.DIVERGED),
+            (small_gradient, Status.GRAD_TOL),
+            (flat, Status.FLAT),
+            (small_change, Status.LOSS_TOL),
+            (patience_over, Status.EARLY_STOPPED),
+            (stop >= limit, Status.STEP_LIMIT),
+        )
+        epoch_loss = jnp.where(epoch_ends, loss, memory.epoch_loss)
+        memory = _Memory(gradient, state, memory.ceiling, epoch_loss, best, waited)
+        return new._replace(status=status), memory, stop
+
+    def begin(self, start: Array) -> Run:
+        """Start from a conditioned point."""
+        point = self._own(start)
+        loss, gradient, validation_loss = self._measure(point)
+        status = first_status((~jnp.isfinite(loss), Status.NON_FINITE))
+        progress = Progress(point, loss, jnp.int32(0), status, validation_loss)
+        state = self.solver.optimizer(self.solver.learning_rate).init(unpack(point))
+        best = None if self.solver.patience is None else progress
+        ceiling = _DIVERGED * jnp.maximum(loss, 0.7)
+        memory = _Memory(gradient, state, ceiling, loss, best, jnp.int32(0))
+        return begin(progress, memory, self.timetable.limit, self.timetable.record_every)
+
+    def advance(self, run: Run, until: Array | None = None) -> Run:
+        lane = self
+        if not self._in_batches and self.lanes.count <= 8 and self.timetable.limit >= 20:
+            rows = self.problem.rows.with_column_major_copy()
+            lane = replace(self, problem=replace(self.problem, rows=rows))
+        return advance(lane._step, run, self.lanes, until)
+
+    def result(self, run: Run) -> Progress:
+        """Where the run ended, as a conditioned point: its best epoch if it watched for one."""
+        progress, best = run.progress, run.memory.best
+        if best is not None:
+            progress = progress._replace(point=best.point, loss=best.loss)
+        return progress._replace(point=self.conditioned(progress.point))

@@ -1,0 +1,76 @@
+"""The evidence that a lane is at the optimum, or that there is none."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlr.kernels.passes import loss_and_diagonal_sums, margin_extremes
+from jaxlr.solvers.curvature import Curvature, is_wide
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.proximal import soft_threshold
+
+
+def round_off(loss: Array) -> Array:
+    """How much two computed losses may differ and still be equal."""
+    return (4 * jnp.finfo(loss.dtype).eps + 1e-13) * loss
+
+
+def least_subgradient(point: Array, gradient: Array, lasso: Array | None) -> Array:
+    """The optimality condition: this is zero at the optimum, with or without an L1 penalty."""
+    if lasso is None:
+        return gradient
+    at_zero = soft_threshold(gradient, lasso)
+    return jnp.where(point == 0, at_zero, gradient + lasso * jnp.sign(point))
+
+
+def remaining_gap(problem: Problem, point: Array, gradient: Array, direction: Array) -> Array:
+    """An estimate of how far the objective is above its minimum."""
+    gap = abs(problem.slope(point, gradient, direction)) / 2
+    if not is_wide(problem.rows):
+        return gap
+    # A diagonal preconditioner overlooks flat valleys, but none is flatter than the penalty.
+    slope = least_subgradient(point, gradient, problem.lasso)[:-1]
+    bound = jnp.sum(jnp.where(slope == 0, 0, slope**2 / problem.ridge[:-1])) / 2
+    return jnp.clip(bound, gap, 100 * gap)
+
+
+def audit(
+    problem: Problem,
+    curvature: Curvature,
+    point: Array,
+    loss: Array,
+    gradient: Array,
+    direction: Array,
+    tol: Array,
+) -> tuple[Array, Array, Array]:
+    """Check a claim of convergence against all rows, after the last step.
+
+    The claim rests on a sampled or borrowed Hessian. A column that nearly separates its rows
+    can have far less curvature than that says, and so much further to go.
+
+    Returns whether the claim stands, the objective after the step, and what to add to the
+    inverse Hessian's diagonal if it does not.
+    """
+    final, total = point + direction, problem.columns.total
+    summed, diagonal = loss_and_diagonal_sums(problem.rows, final, problem.columns)
+    final_loss = summed / total + problem.penalty(final)
+    diagonal = diagonal / total + problem.ridge
+
+    squared = least_subgradient(point, gradient, problem.lasso) ** 2
+    noise = (4 * jnp.finfo(loss.dtype).eps) ** 2 * curvature.diagonal
+    unsettled = squared > 4 * tol * loss * diagonal + noise
+    stands = ~unsettled.any() & (final_loss <= loss * (1 + tol) + round_off(loss))
+    collapsed = problem.free & (diagonal > 0) & (4 * diagonal < curvature.diagonal)
+    return stands, final_loss, jnp.where(collapsed, 1 / diagonal, 0)
+
+
+def probe_separation(problem: Problem, point: Array, direction: Array) -> tuple[Array, Array]:
+    """Whether an unpenalised lane has no optimum, and whether its logits have settled.
+
+    There is none if the point classifies every row rightly, or if the Newton `direction`
+    helps some rows and hurts none: either can then be followed for ever.
+    """
+    wrongest, help_, harm, movement = margin_extremes(problem.rows, point, direction)
+    # An outlier alone can gain a lot from a step that is too small for other rows to feel.
+    ordinary = jnp.max(abs(direction) * jnp.append(problem.columns.typical, 1))
+    harmless = harm <= jnp.sqrt(jnp.finfo(point.dtype).eps) * jnp.minimum(help_, ordinary)
+    return (wrongest < 0) | (harmless & (help_ > 0)), movement < 2e-3

@@ -1,0 +1,210 @@
+"""`QuasiNewton`: preconditioned BFGS steps to the optimum, for one lane or many."""
+
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlr.kernels.passes import sampled_hessian
+from jaxlr.solvers import lbfgs, proximal
+from jaxlr.solvers.curvature import Curvature, dense_curvature, is_wide, wide_curvature
+from jaxlr.solvers.lanes import Lanes, select
+from jaxlr.solvers.loop import Progress, Run, advance, begin, first_status
+from jaxlr.solvers.optimality import audit, probe_separation, remaining_gap, round_off
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.settings import check_count, check_number, solver_pytree
+from jaxlr.solvers.solution import Status
+
+_IDLE_STEPS = 25  # without progress in the loss or the gap, a lane has stalled
+_BACKTRACKS = 40
+
+
+@solver_pytree(traced=("tol",))
+@dataclass(frozen=True)
+class QuasiNewton:
+    """Go to the optimum.
+
+    `tol` bounds the estimated distance of the objective from its minimum, relative to the
+    objective. The default is 2e-7 in float32 and 1e-16 in float64.
+    """
+
+    tol: float | None = None
+    max_steps: int = 1000
+
+    def __post_init__(self) -> None:
+        check_number("tol", self.tol)
+        check_count("max_steps", self.max_steps)
+
+
+class _Refresh(NamedTuple):
+    """A lane's own curvature, which it samples anew, from more rows, when progress is slow."""
+
+    curvature: Curvature
+    stride: Array
+    age: Array
+    due: Array
+
+
+class _Memory(NamedTuple):
+    gradient: Array
+    direction: Array
+    pairs: Any
+    boost: Array
+    gap: Array
+    least_gap: Array
+    idle: Array
+    refresh: _Refresh | None
+
+
+def directions(problem: Problem) -> ModuleType:
+    return lbfgs if problem.l1 is None else proximal
+
+
+def _line_search(
+    problem: Problem, lanes: Lanes, progress: Progress, memory: _Memory
+) -> tuple[Array, Array, Array, Array]:
+    """Shorten the step until it lowers the objective: (point, loss, gradient, whether it did)."""
+    start, loss, direction = progress.point, progress.loss, memory.direction
+    unevaluated = jnp.isinf(loss)
+
+    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        tries, length, *_ = carry
+        point = start + length * direction
+        new_loss, gradient = problem.evaluate(point)
+        change = new_loss - loss
+        expected = problem.slope(start, memory.gradient, length * direction)
+        # Where round-off hides the change in the loss, the slopes at both ends still show it.
+        trapezoid = problem.slope(start, (memory.gradient + gradient) / 2, length * direction)
+        hidden = (trapezoid < 0) & (change < 200 * round_off(loss))
+        done = (change <= 1e-4 * expected + round_off(loss)) | hidden
+        done = done | unevaluated | ~progress.running
+        parabola = jnp.nan_to_num(expected / (2 * (expected - change)))
+        length = jnp.where(done, length, length * jnp.clip(parabola, 0.1, 0.5))
+        return tries + 1, length, point, new_loss, gradient, done
+
+    _, _, *trial, done = lax.while_loop(
+        lambda carry: lanes.any(~carry[-1]) & (carry[0] < _BACKTRACKS),
+        attempt,
+        (jnp.int32(0), jnp.ones_like(loss), start, loss, memory.gradient, jnp.bool_(False)),
+    )
+    point, loss, gradient = select(done, trial, [start, loss, memory.gradient])
+    return point, loss, gradient, done
+
+
+def _refreshed(problem: Problem, lanes: Lanes, old: _Refresh, point: Array) -> _Refresh:
+    def sample() -> Curvature:
+        stride = -lanes.most(jnp.where(old.due, -old.stride, -(2**30)))
+        hessian = sampled_hessian(problem.rows, point, problem.columns, stride)
+        return directions(problem).prepare(dense_curvature(problem, hessian), lanes)
+
+    curvature = lanes.when(old.due, sample, old.curvature)
+    return old._replace(curvature=curvature, age=jnp.where(old.due, 0, old.age + 1))
+
+
+def _step(
+    problem: Problem,
+    tol: Array,
+    limit: int,
+    lanes: Lanes,
+    fixed: Curvature | None,
+    progress: Progress,
+    memory: _Memory,
+    clock: Array,
+) -> tuple[Progress, _Memory, Array]:
+    clock, method, running = clock + 1, directions(problem), progress.running
+    point, loss, gradient, moved = _line_search(problem, lanes, progress, memory)
+    gradient = jnp.where(problem.free, gradient, 0)
+
+    refresh, pairs, boost = memory.refresh, memory.pairs, memory.boost
+    taken, exact = point - progress.point, jnp.bool_(True)
+    if refresh is not None:
+        refresh = _refreshed(problem, lanes, refresh, point)
+        curvature, exact = refresh.curvature, refresh.due & (refresh.stride == 1)
+        pairs, taken = select(refresh.due, (method.blank(point), 0 * taken), (pairs, taken))
+    else:
+        curvature = wide_curvature(problem, loss) if fixed is None else fixed
+    pairs = method.remember(pairs, curvature, taken, gradient - memory.gradient, clock)
+    direction = method.propose(problem, curvature, pairs, boost, point, gradient, clock, lanes)
+    gap = remaining_gap(problem, point, gradient, direction)
+    near, slow = gap <= tol * loss, gap > 0.05 * memory.gap
+
+    # Without a penalty the loss also flattens on the way to infinity.
+    suspect = problem.unpenalised & (near | (slow & (gap <= 1e-6 * loss)))
+    separated = settled = jnp.bool_(False)
+    if fixed is None:
+        fitted = problem.unpenalised & (loss * problem.rows.real_count < 0.5)
+        separated, settled = lanes.when(
+            running & ((suspect & exact) | fitted),
+            lambda: probe_separation(problem, point, direction),
+            (separated, settled),
+        )
+    claims = running & near & (~problem.unpenalised | (settled & exact))
+    # One audit serves all lanes, so those that are ready wait a little for the rest.
+    audited = claims & (~lanes.any(running & ~claims) | (clock % 8 == 7) | (clock >= limit))
+    converged, final_loss, boost = lanes.when(
+        audited,
+        lambda: audit(problem, curvature, point, loss, gradient, direction, tol),
+        (jnp.bool_(False), loss, boost),
+    )
+
+    improved = (loss < progress.loss - round_off(loss)) | (gap < 0.9 * memory.least_gap)
+    idle = jnp.where(improved, 0, memory.idle + 1)
+    status = first_status(
+        (~jnp.isfinite(loss) | ~jnp.isfinite(gradient).all(), Status.NON_FINITE),
+        (separated | problem.has_one_class, Status.SEPARATED),
+        (converged, Status.CONVERGED),
+        (~moved | (idle >= _IDLE_STEPS), Status.STALLED),
+        (clock >= limit, Status.STEP_LIMIT),
+    )
+    # A start that is worse than zero can be so saturated that its curvature says nothing.
+    restart = (clock == 0) & (loss > 0.7)
+    if refresh is not None:
+        urgent = suspect | audited
+        wait = min(problem.rows.columns // 40, 5)
+        due = (status == Status.RUNNING.value) & (urgent | restart | (slow & (refresh.age >= wait)))
+        stride = jnp.where(refresh.due, -(-refresh.stride // 3), refresh.stride)
+        refresh = refresh._replace(due=due, stride=jnp.where(urgent, 1, stride))
+        boost = memory.boost  # the exact Hessian takes its place
+
+    point, loss = select(converged, (point + direction, final_loss), (point, loss))
+    direction = jnp.where(restart, -point, direction)
+    direction = jnp.where(status == Status.RUNNING.value, direction, 0)
+    least_gap = jnp.where(audited, gap, jnp.minimum(gap, memory.least_gap))
+    memory = _Memory(gradient, direction, pairs, boost, gap, least_gap, idle, refresh)
+    return Progress(point, loss, clock, status), memory, clock
+
+
+def sample_stride(problem: Problem, rows: int) -> Array:
+    return jnp.maximum(problem.rows.real_count // rows, 1).astype(jnp.int32)
+
+
+def minimise(
+    problem: Problem,
+    solver: QuasiNewton,
+    start: Array,
+    lanes: Lanes,
+    shared: Curvature | None = None,
+) -> Run:
+    """Run one lane from `start`. With a `shared` curvature it forms no Hessian of its own.
+
+    Such a lane cannot tell whether an optimum exists, so it stops at once if it has no penalty.
+    """
+    start = jnp.where(problem.free, start, 0)
+    zero, infinite = jnp.zeros_like(start), jnp.asarray(jnp.inf, start.dtype)
+    refresh = None
+    if shared is None and not is_wide(problem.rows):
+        unformed = Curvature(zero, jnp.zeros((len(start),) * 2, start.dtype))
+        stride = sample_stride(problem, max(2000, 6 * len(start)))
+        refresh = _Refresh(unformed, stride, jnp.int32(0), jnp.bool_(True))
+    pairs = directions(problem).blank(start)
+    memory = _Memory(zero, zero, pairs, zero, infinite, infinite, jnp.int32(0), refresh)
+
+    status = first_status((problem.unpenalised & (shared is not None), Status.STALLED))
+    run = begin(Progress(start, infinite, jnp.int32(0), status), memory, solver.max_steps, clock=-1)
+    default = 2e-7 if start.dtype == jnp.float32 else 1e-16
+    tol = jax.lax.convert_element_type(default if solver.tol is None else solver.tol, start.dtype)
+    return advance(partial(_step, problem, tol, solver.max_steps, lanes, shared), run, lanes)

@@ -1,0 +1,53 @@
+"""Solver settings: pytrees whose numbers are traced and whose counts are static."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from math import isfinite
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import jax
+
+from jaxlr.errors import InputError
+
+Settings = TypeVar("Settings")
+
+
+def with_values(settings: Settings, **values: Any) -> Settings:
+    """A copy with other `values`, unchecked: they may be tracers or `vmap` axes."""
+    copy = object.__new__(type(settings))
+    vars(copy).update(vars(settings), **values)
+    return copy
+
+
+def solver_pytree(traced: tuple[str, ...]) -> Callable[[type[Settings]], type[Settings]]:
+    """Register a dataclass. A `traced` field that holds a function, such as a schedule, is static."""
+
+    def register(cls: Any) -> Any:
+        def flatten(settings: Any) -> tuple[list[Any], Any]:
+            values = {field.name: getattr(settings, field.name) for field in fields(cls)}
+            names = tuple(name for name in traced if not callable(values[name]))
+            return [values.pop(name) for name in names], (names, tuple(values.items()))
+
+        def unflatten(layout: Any, leaves: Any) -> Any:
+            names, static = layout
+            values = dict(static) | dict(zip(names, leaves, strict=True))
+            return with_values(object.__new__(cls), **values)
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+        return cls
+
+    return register
+
+
+def check_number(name: str, value: Any) -> None:
+    """Arrays pass, since they may be traced; a solver reports a bad one as a status."""
+    if value is None or (hasattr(value, "shape") and not isinstance(value, Real)):
+        return
+    if not (isinstance(value, Real) and isfinite(value) and value > 0):  # type: ignore[operator]
+        raise InputError(f"{name} must be a positive number; got {value!r}.")
+
+
+def check_count(name: str, value: Any, most: int = 2**30) -> None:
+    if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")
