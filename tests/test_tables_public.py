@@ -99,7 +99,8 @@ def test_only_ids_are_left_out_and_scoring_the_file_repeats_training(data_file, 
     encoding, X, _ = encoded(read_table(data_file(name)), TARGETS[name])
     left_out = [column.name for column in encoding.schema.columns if column.left_out]
     assert left_out == encoding.schema.id_columns == IDS.get(name, [])
-    (chunk,) = read_chunks(data_file(name), encoding)
-    again, notes = encoding.transform(chunk)
-    assert np.array_equal(again, X)
-    assert not notes
+    parts, notes = zip(
+        *map(encoding.transform, read_chunks(data_file(name), encoding)), strict=True
+    )
+    assert np.array_equal(np.vstack(parts), X)
+    assert not any(notes)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,8 @@ import pyarrow.compute as pc
 from jaxlr.errors import InputError
 from jaxlr.tables.limits import check_columns
 from jaxlr.tables.text import canonical, listing
+
+_PADDING = " \t\r\n\0"
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -84,8 +87,17 @@ def as_cells(column: pd.Series) -> pa.Array:
     return trimmed(texts).take(pa.array(codes, mask=codes < 0))
 
 
+def text_bytes(cells: pa.Array) -> np.ndarray:
+    """The bytes behind the cells, negative where they are not ASCII."""
+    return np.frombuffer(cells.buffers()[2] or b"", np.int8)
+
+
 def trimmed(cells: pa.Array) -> pa.Array:
-    cells = pc.utf8_trim(cells, " \t\r\n\0\xa0\u3000\ufeff")
+    lowest = text_bytes(cells).min(initial=127)
+    if lowest < 0:
+        cells = pc.utf8_trim(cells, _PADDING + "\xa0\u3000\ufeff")
+    elif lowest <= ord(" "):
+        cells = pc.ascii_trim(cells, _PADDING)
     blank = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(blank, None, cells) if blank.true_count else cells
 
@@ -93,4 +105,4 @@ def trimmed(cells: pa.Array) -> pa.Array:
 def spread_sample(cells: pa.Array, size: int = 500) -> list[str]:
     """Filled cells from all along a column."""
     cells = cells.drop_null()
-    return cells[:: max(1, len(cells) // size)].to_pylist()
+    return cells.take(np.arange(0, len(cells), max(1, len(cells) // size))).to_pylist()

@@ -21,6 +21,7 @@ _ENTITY_ID = re.compile(
     r"|unnamed:0|indexlevel0|(客户|用户)(id|号)|.*编号|序号"
 )
 _ANY_ID = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[^A-Z]I[dD]$")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]* [^\d\s]{1,8}")
 _FEW_LEVELS = 50
 # In a shorter table, distinct whole numbers in a narrow range are as likely a measurement.
 _ROWS_TO_TELL = 30
@@ -62,7 +63,10 @@ def kind_of_text(name: str, cells: pa.Array) -> tuple[str, str]:
         return DATE, "dates do not recur; name it under --features to use it as a number"
     if levels > _FEW_LEVELS and re.fullmatch(_ENTITY, name_key(name)):
         return ID, "its name says so"
-    words = np.mean([len(text.split()) for text in spread_sample(cells)])
+    sample = spread_sample(cells)
+    if levels > _FEW_LEVELS and all(map(_WITH_UNIT.fullmatch, sample)):
+        return TEXT, "its numbers carry units; remove these to use it"
+    words = np.mean([len(text.split()) for text in sample])
     if filled >= 10 and words >= 4 and levels > filled / 2:
         return TEXT, "few of its sentences repeat"
     if filled >= 10 and levels > 0.9 * filled:

@@ -102,7 +102,9 @@ def find_header(
                 f"Line {line}, column {header.index(name, header.index(name) + 1) + 1} repeats the "
                 f"column name {name!r}. Rename it or, if this is not the header, give --header-row."
             )
-    return header, True, line
+    below = next((row for row in rows if row[0] > line), (line, []))
+    is_rule = len(below[1]) > 1 and not "".join(below[1]).strip("-=: ")
+    return header, True, below[0] if is_rule else line
 
 
 def _usual_width(rows: list[Row]) -> int:

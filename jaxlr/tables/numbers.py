@@ -13,15 +13,16 @@ from jaxlr.tables.text import MISSING_WORDS, canonical
 
 # Digits that name something: a number would lose the leading zero or the last places.
 CODE = r"^(0\d+|\d{16,})$"
-_SIGNS = r"\s*(R\$|US\$|USD|EUR|GBP|CHF|[$€£¥₹₽₩元%])\s*"
-_ROUGHLY_A_NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?\)?", re.IGNORECASE)
+_SIGNS = r"\s*(r\$|us\$|usd|eur|gbp|chf|[$€£¥₹₽₩元%])\s*"
+_ROUGHLY_A_NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?\)?")
 _SURELY_A_POINT = r"\.(\d{0,2}|\d{4,}|.*[eE].*)$|^-?0?\."
 _MOST_MIXED_LEVELS = 12
+_CODE_SHARE = 0.05
 
 
 def is_number(text: str) -> bool:
     """A quick test of one cell, for telling what kind of row or column it stands in."""
-    return bool(_ROUGHLY_A_NUMBER.fullmatch(re.sub(_SIGNS, "", text.strip())))
+    return bool(_ROUGHLY_A_NUMBER.fullmatch(re.sub(_SIGNS, "", canonical(text))))
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
@@ -51,9 +52,10 @@ class Numbers:
     def _read_both_ways(self) -> None:
         encoded = self.cells.fill_null("").dictionary_encode()
         rows = encoded.indices.to_numpy()
-        texts = pc.utf8_normalize(encoded.dictionary, "NFKC")
-        texts = pc.utf8_lower(pc.replace_substring_regex(texts, _SIGNS, ""))
-        self.blank = pc.is_in(texts, pa.array(MISSING_WORDS)).to_numpy(False)[rows]
+        texts = pc.utf8_lower(pc.utf8_normalize(encoded.dictionary, "NFKC"))
+        gaps = pc.is_in(texts, pa.array(MISSING_WORDS))
+        texts = pc.replace_substring_regex(texts, _SIGNS, "")
+        self.blank = gaps.to_numpy(False)[rows]
         for old, new in ((r"^\((.*)\)$|^−(.*)", r"-\1\2"), ("^true$", "1"), ("^false$", "0")):
             texts = pc.replace_substring_regex(texts, old, new)
         point, comma = _read(texts, ".", ","), _read(texts, ",", ".")
@@ -101,13 +103,19 @@ def read_number_columns(
     place: Callable[[int], str],
     decimal: str | None = None,
     separator: str | None = None,
+    proven: Collection[str] = (),
 ) -> dict[str, tuple[np.ndarray, str]]:
     """The values and decimal mark of each text column that holds numbers.
 
     A stray word or an open mark is an error, except in `lenient` columns, which then stay text.
+    `proven` holds the decimal marks that the table's other columns show.
     """
-    numeric = {name: Numbers(cells, decimal) for name, cells in columns.items() if _numeric(cells)}
-    proven = set().union(*(n.proven for n in numeric.values() if not n.unreadable.any()))
+    numeric = {
+        name: Numbers(cells, decimal)
+        for name, cells in columns.items()
+        if _numeric(cells) and not _are_codes(cells)
+    }
+    proven = set(proven).union(*(n.proven for n in numeric.values() if not n.unreadable.any()))
     result = {}
     for name, numbers in numeric.items():
         evidence = numbers.proven or proven
@@ -128,15 +136,36 @@ def read_number_columns(
             if name in lenient:
                 continue
             raise numbers.ambiguity(name, place)
-        values = numbers.values(mark)
-        if (np.abs(values - np.rint(values)) > 0).any() or not matches(numbers.cells, CODE).any():
-            result[name] = values, mark
+        result[name] = numbers.values(mark), mark
     return result
+
+
+def may_be_codes(head: pa.Array) -> bool:
+    """Whether the first rows leave it open that the column's digits are codes."""
+    return _are_codes(head) or _has_one_length(head)
+
+
+def _are_codes(cells: pa.Array) -> bool:
+    """Postcodes and "007", as against a measurement once typed as "07"."""
+    head = cells.drop_null()[:500]
+    if matches(head, r"\d[.,]\d").any():
+        return False
+    if matches(head, CODE).mean() >= _CODE_SHARE:
+        return True
+    return (
+        _has_one_length(head)
+        and matches(cells.filter(pc.starts_with(cells, "0")), CODE).any().item()
+    )
+
+
+def _has_one_length(head: pa.Array) -> bool:
+    lengths = pc.binary_length(head[:500]).unique().to_pylist()
+    return len(lengths) == 1 and lengths[0] >= 3 and pc.ascii_is_decimal(head[0]).as_py()
 
 
 def _numeric(cells: pa.Array) -> bool:
     """Whether numbers are most of a column's filled cells, or most of its distinct values."""
-    sample = spread_sample(cells)
+    sample = spread_sample(cells, 200)
     verdicts = {
         text: is_number(text) for text in set(sample) if canonical(text) not in MISSING_WORDS
     }

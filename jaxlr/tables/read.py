@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
 from jaxlr.errors import InputError
+from jaxlr.tables.clean import read_clean
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import as_frame
 from jaxlr.tables.kinds import is_named_as_id
@@ -44,40 +47,31 @@ def read_table(
             with _parquet(path) as file:
                 check_bytes(8 * file.metadata.num_rows * file.metadata.num_columns, "The table")
                 return as_frame(file.read().to_pandas(ignore_metadata=True))
-        origin, stream = _blocks(path, settings, None)
-        blocks, size = [], 0
-        for block in stream:
-            size += sum(column.nbytes for column in block.columns)
-            check_bytes(size, "The table")
-            blocks.append(block)
-        lines = np.concatenate([block.lines for block in blocks])
-        cells = {
-            name: pa.concat_arrays([block.columns[index] for block in blocks])
-            for index, name in enumerate(origin.columns)
-        }
-        del blocks
+        origin, blocks = _blocks(path, settings, None)
+        head = next(blocks)
+        found = None if settings.decimal == "," else read_clean(path, origin, head)
+        table = dict(zip(origin.columns, found or _joined(chain([head], blocks)), strict=True))
+        cells = {name: column for name, column in table.items() if isinstance(column, pa.Array)}
         # A separator at the end of each row leaves an empty column without a name.
-        for name in origin.columns[:: -1 if origin.has_header else -len(cells)]:
+        for name in origin.columns if origin.has_header else origin.columns[-1:]:
             is_nameless = name.startswith("Unnamed: ") or not origin.has_header
-            if is_nameless and cells[name].null_count == len(lines):
-                del cells[name]
-        header = pd.DataFrame(columns=list(cells))
+            if is_nameless and name in cells and cells[name].null_count == len(cells[name]):
+                del cells[name], table[name]
+        header = pd.DataFrame(columns=list(table))
         categorical, unused, _ = chosen_columns(header, columns or ColumnOptions())
         numbers = read_number_columns(
             cells,
             lenient=categorical | unused | set(filter(is_named_as_id, cells)),
-            place=lambda row: f"line {lines[row]:,}",
+            place=partial(_line_of_row, path, settings),
             decimal=settings.decimal,
             separator=origin.separator,
+            proven={"."} if any(_is_fractional(column) for column in table.values()) else set(),
         )
-    typed = {
-        name: _narrowed(numbers[name][0]) if name in numbers else column.to_pandas()
-        for name, column in cells.items()
-    }
-    frame = pd.DataFrame(typed)
+    table |= {name: values for name, (values, _) in numbers.items()}
+    frame = pd.DataFrame({name: _for_pandas(column) for name, column in table.items()}, copy=False)
     commas = [name for name, (_, decimal) in numbers.items() if decimal == ","]
     # One string, since pandas deep-copies attrs for every column it hands out.
-    facts = asdict(origin) | {"columns": list(cells), "decimal_commas": commas}
+    facts = asdict(origin) | {"columns": list(table), "decimal_commas": commas}
     frame.attrs["origin"] = json.dumps(facts)
     return frame
 
@@ -153,9 +147,32 @@ def _parquet(path: Path) -> pq.ParquetFile:
     return file
 
 
-def _narrowed(values: np.ndarray) -> np.ndarray:
-    is_whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**53
-    return values.astype(np.int64) if is_whole else values
+def _joined(blocks: Iterator[Block]) -> list[pa.Array]:
+    parts, size = [], 0
+    for block in blocks:
+        size += sum(column.nbytes for column in block.columns)
+        check_bytes(size, "The table")
+        parts.append(block.columns)
+    return [pa.concat_arrays(pieces) for pieces in zip(*parts, strict=True)]
+
+
+def _line_of_row(path: Path, options: ReadOptions, row: int) -> str:
+    """Only a message needs this, so the file is walked again rather than every line kept."""
+    lines = chain.from_iterable(block.lines for block in _blocks(path, options, None)[1])
+    return f"line {next(islice(lines, row, None)):,}"
+
+
+def _is_fractional(column: np.ndarray | pa.Array) -> bool:
+    return isinstance(column, np.ndarray) and bool((column[:1000] % 1 > 0).any())
+
+
+def _for_pandas(column: np.ndarray | pa.Array) -> np.ndarray | pd.Series:
+    if isinstance(column, pa.Array):
+        return column.to_pandas()
+    if column.dtype.kind == "f" and not (column[:1000] % 1).any():
+        is_whole = (column == np.rint(column)).all() and np.abs(column).max() < 2**53
+        column = column.astype(np.int64) if is_whole else column
+    return np.require(column, requirements="W")
 
 
 @contextmanager

@@ -56,9 +56,9 @@ def text_blocks(
     saved = schema.origin if schema else Origin()
     encoding = options.encoding or _encoding(path, saved.encoding)
     with _open_text(path, encoding) as stream:
-        head = _read_block(stream, 2**21).split("\n")[: _HEAD_ROWS + (options.header_row or 0)]
-    head[0] = head[0].lstrip("\ufeff")
-    head = [line + "\n" for line in head]
+        head = [_read_block(stream, 0).lstrip("\ufeff")]
+        while len(head) < _HEAD_ROWS + (options.header_row or 0) and sum(map(len, head)) < 2**21:
+            head.append(_read_block(stream, 0))
     separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
     if separator is None:
         widths = (len(saved.columns), len(schema.columns)) if schema else ()
@@ -74,9 +74,10 @@ def excel_blocks(
     path: Path, options: ReadOptions, schema: Schema | None
 ) -> tuple[Origin, Iterator[Block]]:
     with path.open("rb") as file:
-        sheet = _sheet(CalamineWorkbook.from_filelike(file, load_merged_cells=False), options.sheet)
+        sheet = _sheet(CalamineWorkbook.from_filelike(file), options.sheet)
     limits.check_bytes(_BYTES_PER_EXCEL_CELL * sheet.height * sheet.width, "The sheet")
-    top, values = sheet.start[0] if sheet.start else 0, sheet.to_python()
+    top = sheet.start[0] if sheet.start else 0
+    values: Any = sheet.to_python(preserve_errors=True)
     rows = [(line, list(map(cell_text, row))) for line, row in enumerate(values, top + 1)]
     columns, has_header, above = _header(
         rows[: _HEAD_ROWS + (options.header_row or 0)], options, schema
@@ -93,8 +94,9 @@ def _sheet(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
         known |= {canonical(name): name for name in names}
         if (name := known.get(canonical(str(wanted)))) is None:
             raise InputError(f"There is no sheet {wanted!r}, only {listing(names)}.")
-        return book.get_sheet_by_name(name)
-    tallest, *others = sorted(map(book.get_sheet_by_name, names), key=lambda sheet: -sheet.height)
+        names = [name]
+    sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    tallest, *others = sorted(sheets, key=lambda sheet: -sheet.height)
     if rivals := [s.name for s in others if s.height > min(_NOTES_ROWS, tallest.height / 2)]:
         listed = listing([tallest.name, *rivals])
         raise InputError(f"The sheets {listed} all hold data. Choose one with --sheet.")
@@ -114,10 +116,17 @@ def _header(
     return layout.find_header(rows, options.header_row, _known_names(schema), expected)
 
 
-def _open_bytes(path: Path) -> Any:
+def is_zipped(path: Path) -> bool:
     with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if zipped else path.open("rb")
+        return file.read(2) == b"\x1f\x8b"
+
+
+def is_total(text: str) -> bool:
+    return bool(_TOTALS.fullmatch(canonical(text)))
+
+
+def _open_bytes(path: Path) -> Any:
+    return gzip.open(path) if is_zipped(path) else path.open("rb")
 
 
 def _open_text(path: Path, encoding: str) -> IO[str]:
@@ -136,10 +145,11 @@ def _encoding(path: Path, saved: str | None) -> str:
         if len(sample) % 2 and file.peek(1)[:1] == b"\0":  # Half a UTF-16 line end.
             sample += b"\0"
     candidates = _ENCODINGS if saved in (None, *_ENCODINGS[:2]) else [*_ENCODINGS[:2], str(saved)]
-    match = charset_normalizer.from_bytes(sample, cp_isolation=candidates).best()
-    if match is None:
+    # Rows of digits and punctuation look like noise to the detector, so none is refused as such.
+    ranked = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=10)
+    if not (names := [match.encoding for match in ranked]):
         raise InputError("The file is not text in a common encoding. Name one with --encoding.")
-    return match.encoding
+    return "utf_8" if "utf_8" in names else names[0]
 
 
 def _read_block(stream: IO[str], size: int) -> str:
@@ -156,8 +166,8 @@ def _split_text(
     with _open_text(path, encoding) as stream:
         for _ in range(above):
             stream.readline()
-        done = above
-        while text := _read_block(stream, BLOCK_CHARACTERS).lstrip("\ufeff"):
+        done, size = above, BLOCK_CHARACTERS // 128  # The first blocks may serve only as a sample.
+        while text := _read_block(stream, size).lstrip("\ufeff"):
             last = done + text.count("\n") + (not text.endswith("\n"))
             open_quote = '"' in text and text.count('"') % 2 == 1
             table = None if open_quote else _split_regular(text, separator, width)
@@ -172,7 +182,7 @@ def _split_text(
                     if row[0] >= last:
                         break
                 block, last = _block_of_rows(rows, width), rows[-1][0]
-            done = last
+            done, size = last, min(2 * size + 1, BLOCK_CHARACTERS)
             yield block
 
 
@@ -220,7 +230,7 @@ def _without_totals(blocks: Iterable[Block]) -> Iterator[Block]:
         last = block
     first = next(column for column in last.columns if column[-1].is_valid)
     is_alone = len(first) > 2 and pc.equal(first, first[-1]).true_count == 1
-    if is_alone and _TOTALS.fullmatch(canonical(first[-1].as_py())):
+    if is_alone and is_total(first[-1].as_py()):
         message = f"Line {last.lines[-1]:,} is a totals row and is left out."
         warnings.warn(message, JaxlrWarning, stacklevel=2)
         last = last.where(last.lines < last.lines[-1])

@@ -16,15 +16,15 @@ def churn_table(rows: int = 50_000, seed: int = 0) -> pd.DataFrame:
     age = rng.normal(44, 13, rows).clip(18, 90).round()
     satisfaction = (rng.normal(7.5, 1.7, rows) - 0.4 * calls).clip(1, 10).round()
     logit = (
-        0.6
-        - 0.85 * contract
-        - 0.025 * tenure
-        - 0.45 * products
-        + 0.027 * charge
-        + 0.33 * calls
-        + 0.03 * idle_days
-        - 0.012 * age
-        - 0.27 * satisfaction
+        1.3
+        - 1.2 * contract
+        - 0.036 * tenure
+        - 0.65 * products
+        + 0.039 * charge
+        + 0.48 * calls
+        + 0.043 * idle_days
+        - 0.017 * age
+        - 0.39 * satisfaction
     )
     return pd.DataFrame(
         {
