@@ -48,6 +48,14 @@ class Block(NamedTuple):
     weight: Array
 
 
+class ColumnMajorBlock(Block):
+    """A block whose X is (n, rows), for the loss and the gradient."""
+
+
+def _row_axis(block: Block) -> int:
+    return int(isinstance(block, ColumnMajorBlock))
+
+
 def contract(vector: Array, other: Array, axis: int = 0) -> Array:
     """Sum a lane's `vector` against one axis of `other`.
 
@@ -58,12 +66,14 @@ def contract(vector: Array, other: Array, axis: int = 0) -> Array:
 
 
 def sum_rows(values: Array) -> Array:
-    # Over many lanes a product with ones is several times faster than XLA's reduction.
-    return contract(values, jnp.ones_like(values))
+    """A sum, as a matrix-vector product where it is long: XLA's reduction is far slower."""
+    if len(values) % 128 or len(values) < 1024:
+        return contract(values, jnp.ones_like(values))
+    return matmul(values.reshape(-1, 128), jnp.ones(128, values.dtype)).sum()
 
 
-def logits(params: Params, X: Array) -> Array:
-    return contract(params.coef, X, axis=1) + params.intercept
+def logits(params: Params, block: Block) -> Array:
+    return contract(params.coef, block.X, 1 - _row_axis(block)) + params.intercept
 
 
 def sigmoid(z: ArrayLike) -> Array:
@@ -104,7 +114,7 @@ def gradient_sum(z: Array, block: Block) -> Params:
     """X.T @ (s * (p - y)) and sum(s * (p - y)), with p - y accurate where p rounds to y."""
     q = _lesser_probability(z)
     residual = block.weight * (_rounded_error(z, block.y) + jnp.where(z >= 0, -q, q))
-    return Params(contract(residual, block.X), sum_rows(residual))
+    return Params(contract(residual, block.X, _row_axis(block)), sum_rows(residual))
 
 
 def curvature(z: Array) -> Array:
@@ -152,7 +162,7 @@ def _evaluate(
 ) -> tuple[Params, Block, Array]:
     block = as_block(X, y, weight, params)
     params = as_params(params, block.X)
-    return params, block, logits(params, block.X)
+    return params, block, logits(params, block)
 
 
 @jax.jit
@@ -166,8 +176,9 @@ def loss(
 ) -> Array:
     """The objective J. It shares no formula with `gradient`, so autodiff of it checks that."""
     params, block, z = _evaluate(params, X, y, sample_weight)
-    rows = block.y * jnp.logaddexp(0, -z) + (1 - block.y) * jnp.logaddexp(0, z)
-    return (jnp.sum(block.weight * rows) + l2 * jnp.sum(params.coef**2) / 2) / block.weight.sum()
+    against_label = jnp.where(block.y >= 0.5, -z, z)
+    rows = jnp.logaddexp(0, against_label) - jnp.minimum(block.y, 1 - block.y) * against_label
+    return (contract(rows, block.weight) + l2 * jnp.sum(params.coef**2) / 2) / block.weight.sum()
 
 
 @jax.jit

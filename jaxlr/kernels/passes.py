@@ -25,7 +25,7 @@ def mean_loss(rows: Rows, point: Array) -> Array:
     """The weighted mean log loss, without a penalty."""
     params = unpack(point)
     summed, total = sum_blocks(
-        rows, lambda block: (loss_sum(logits(params, block.X), block), sum_rows(block.weight))
+        rows, lambda block: (loss_sum(logits(params, block), block), sum_rows(block.weight))
     )
     return summed / total
 
@@ -34,7 +34,7 @@ def accuracy(rows: Rows, point: Array) -> Array:
     """The weighted share of rows on the right side of a probability of one half."""
 
     def summand(block: Block) -> tuple[Array, Array]:
-        right = jnp.where(logits(unpack(point), block.X) >= 0, block.y, 1 - block.y)
+        right = jnp.where(logits(unpack(point), block) >= 0, block.y, 1 - block.y)
         return sum_rows(block.weight * right), sum_rows(block.weight)
 
     right, total = sum_blocks(rows, summand)
@@ -45,7 +45,7 @@ def loss_and_gradient_sums(rows: Rows, point: Array) -> tuple[Array, Array]:
     params = unpack(point)
 
     def summand(block: Block) -> tuple[Array, tuple[Array, Array]]:
-        z = logits(params, block.X)
+        z = logits(params, block)
         return loss_sum(z, block), gradient_sum(z, block)
 
     summed, slopes = sum_blocks(rows, summand)
@@ -61,7 +61,7 @@ def loss_and_diagonal_sums(rows: Rows, point: Array, columns: Columns) -> tuple[
     params, ceiling = unpack(point), (_OUTLIER * columns.typical) ** 2
 
     def summand(block: Block) -> tuple[Array, Array, Array]:
-        z = logits(params, block.X)
+        z = logits(params, block)
         bend = block.weight * curvature(z)
         return loss_sum(z, block), contract(bend, jnp.minimum(block.X**2, ceiling)), sum_rows(bend)
 
@@ -77,7 +77,7 @@ def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -
 
     def term(i: Array) -> tuple[Array, Array, Array]:
         block = rows.take(spread_index(i * size + jnp.arange(size, dtype=jnp.int32), stride))
-        hessian = hessian_sum(logits(params, block.X), block)
+        hessian = hessian_sum(logits(params, block), block)
         return hessian, contract(block.weight, block.X**2), sum_rows(block.weight)
 
     sums = accumulate(term, -(-rows.count // (size * stride)), -(-rows.capacity // size))
@@ -96,7 +96,7 @@ def margin_extremes(rows: Rows, point: Array, step: Array) -> Array:
     """
 
     def largest(block: Block) -> Array:
-        z, move = logits(unpack(point), block.X), logits(unpack(step), block.X)
+        z, move = logits(unpack(point), block), logits(unpack(step), block)
 
         def against(values: Array) -> Array:
             # A label strictly between 0 and 1 is hurt by a move either way.

@@ -5,13 +5,15 @@ X is never copied: a block is centred, scaled and masked as it is read.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from math import gcd
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlr.kernels.objective import Block
+from jaxlr.kernels.objective import Block, ColumnMajorBlock
 
 Sums = TypeVar("Sums")
 _STATIC = {"static": True}
@@ -25,14 +27,17 @@ def on_cpu() -> bool:
 def block_rows(lanes: int, columns: int) -> int:
     """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch."""
     if on_cpu():
-        return min(max(2**18 // lanes, 256), max(2**20 // max(columns, 1), 128), 2**14)
-    return max(2**26 // max(lanes, columns), 256)
+        rows = min(max(2**18 // lanes, 256), max(2**20 // max(columns, 1), 128), 2**14)
+    else:
+        rows = max(2**26 // max(lanes, columns), 256)
+    return 1 << (rows.bit_length() - 1)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rows:
-    """The first `count` rows of X are real; any others pad it to a size already compiled for.
+    """The first `count` rows of X are real; any others have weight zero, and pad it to a
+    size that is already compiled for.
 
     Solvers see the columns as (X - centre) * gain. A row's weight is `weight * uses`, where
     `uses` counts how often one fold or resample takes the row. Across devices, each holds
@@ -69,47 +74,77 @@ class Rows:
         return self.across_devices(self.count)
 
     def with_column_major_copy(self) -> "Rows":
-        """Add a transposed X. It nearly halves a pass of few lanes, so long runs repay the copy."""
-        return replace(self, by_column=self.X.T)
+        """Add a conditioned, transposed X. Short rows vectorise badly, so a pass gains a third."""
+        size, blocks = _blocks(self)
+
+        def padded(values: Array) -> Array:
+            return jnp.pad(values, [(0, size * blocks - len(values))] + [(0, 0)] * (values.ndim - 1))
+
+        X, y, weight, uses = jax.tree.map(padded, (self.X, self.y, self.weight, self.uses))
+        by_column = self._conditioned(X).reshape(blocks, size, -1).transpose(0, 2, 1)
+        return replace(self, X=X, y=y, weight=weight, uses=uses, by_column=by_column)
 
     def across_devices(self, sums: Sums, combine: Callable[..., Any] = lax.psum) -> Sums:
         return sums if self.axis is None else combine(sums, self.axis)
 
-    def _block(self, X: Array, pick: Callable[[Array], Array], live: Array) -> Block:
-        if self.centre is not None:
-            X = X - self.centre
-        if self.gain is not None:
-            X = X * self.gain
-        weight = jnp.where(live, pick(self.weight), 0)
+    def _conditioned(self, X: Array) -> Array:
+        return X if self.centre is None or self.gain is None else (X - self.centre) * self.gain
+
+    def _block(self, X: Array, pick: Callable[[Array], Array], live: Array | None) -> Block:
+        weight = pick(self.weight)
         if self.uses is not None:
             weight = weight * pick(self.uses).astype(weight.dtype)
-        return Block(X, pick(self.y), weight)
+        return Block(X, pick(self.y), weight if live is None else jnp.where(live, weight, 0))
 
-    def window(self, begin: Array | int, size: int) -> Block:
-        """`size` rows from `begin`. A window past the end slides back, and masks the overlap."""
-        start = jnp.minimum(begin, self.capacity - size)
+    def block(self, number: Array, size: int) -> Block:
+        """A last block that would overhang slides back, and masks the rows already seen."""
+        start, live = number * size, None
+        if self.capacity % size:
+            seen = jnp.maximum(start + size - self.capacity, 0)
+            start, live = start - seen, jnp.arange(size, dtype=seen.dtype) >= seen
 
-        def pick(values: Array, axis: int = 0) -> Array:
-            return lax.dynamic_slice_in_dim(values, start, size, axis, allow_negative_indices=False)
-
-        index = start + jnp.arange(size, dtype=start.dtype)
-        X = pick(self.X) if self.by_column is None else pick(self.by_column, 1).T
-        return self._block(X, pick, (index >= begin) & (index < self.count))
+        pick = partial(window, start=start, size=size)
+        block = self._block(self._conditioned(pick(self.X)), pick, live)
+        if self.by_column is None:
+            return block
+        return ColumnMajorBlock(at(self.by_column, number), block.y, block.weight)
 
     def take(self, index: Array) -> Block:
-        """The rows at `index`; an index outside the real rows gets weight zero."""
-        inside = jnp.clip(index, 0, self.capacity - 1)
+        """The rows at `index`; an index outside X gets weight zero."""
+        pick = partial(gather, index=index)
+        inside = (index >= 0) & (index < self.capacity)
+        return self._block(self._conditioned(pick(self.X)), pick, inside)
 
-        def pick(values: Array) -> Array:
-            return values.at[inside].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-        return self._block(pick(self.X), pick, (index >= 0) & (index < self.count))
+def gather(values: Array, index: Array) -> Array:
+    return values.at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def window(values: Array, start: Array, size: int) -> Array:
+    return lax.dynamic_slice_in_dim(values, start, size, allow_negative_indices=False)
+
+
+def at(values: Array, index: Array) -> Array:
+    """values[index], without the operations that allow for a negative index."""
+    return lax.dynamic_index_in_dim(values, index, keepdims=False, allow_negative_indices=False)
+
+
+def put(values: Array, value: Array, index: Array) -> Array:
+    """values.at[index].set(value), likewise."""
+    return lax.dynamic_update_index_in_dim(values, value, index, 0, allow_negative_indices=False)
 
 
 def _blocks(rows: Rows) -> tuple[int, int]:
-    """The size and the greatest number of evenly sized blocks."""
-    most = -(-rows.capacity // block_rows(rows.lanes, rows.columns))
-    return min(-(-rows.capacity // (16 * most)) * 16, rows.capacity), most
+    """The size and the greatest number of blocks: ones that divide the rows evenly, if any do."""
+    capacity, wanted = rows.capacity, block_rows(rows.lanes, rows.columns)
+    if rows.by_column is not None:
+        return rows.by_column.shape[2], rows.by_column.shape[0]
+    if capacity <= wanted:
+        return capacity, 1
+    size = gcd(capacity, wanted)
+    if size < wanted // 2:
+        size = -(-capacity // (-(-capacity // wanted) * 128)) * 128
+    return size, -(-capacity // size)
 
 
 def accumulate(term: Callable[[Any], Sums], count: Array, most: int) -> Sums:
@@ -132,7 +167,7 @@ def accumulate(term: Callable[[Any], Sums], count: Array, most: int) -> Sums:
 def sum_blocks(rows: Rows, summand: Callable[[Block], Sums]) -> Sums:
     """One pass over the rows: the sum of `summand` over all blocks on all devices."""
     size, most = _blocks(rows)
-    sums = accumulate(lambda i: summand(rows.window(i * size, size)), -(-rows.count // size), most)
+    sums = accumulate(lambda i: summand(rows.block(i, size)), -(-rows.count // size), most)
     return rows.across_devices(sums)
 
 
@@ -141,7 +176,7 @@ def max_blocks(rows: Rows, largest: Callable[[Block], Array], floor: Array) -> A
     size, _ = _blocks(rows)
 
     def grow(i: Array, so_far: Array) -> Array:
-        return jnp.maximum(so_far, largest(rows.window(i * size, size)))
+        return jnp.maximum(so_far, largest(rows.block(i, size)))
 
     return rows.across_devices(lax.fori_loop(0, -(-rows.count // size), grow, floor), lax.pmax)
 

@@ -4,9 +4,9 @@ Its points are in the frame that the user asked for: standardised columns, or ra
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
@@ -14,10 +14,10 @@ from jax import Array, lax
 from jaxlr.errors import InputError
 from jaxlr.kernels.objective import Block, Params, contract, gradient_sum, logits, pack, unpack
 from jaxlr.kernels.passes import mean_loss
-from jaxlr.kernels.rows import block_rows
+from jaxlr.kernels.rows import block_rows, gather, on_cpu, window
 from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes, select
-from jaxlr.solvers.loop import Progress, Run, advance, at, begin, first_status
+from jaxlr.solvers.loop import Progress, Run, advance, begin, first_status
 from jaxlr.solvers.optimality import least_subgradient
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.proximal import soft_threshold
@@ -113,34 +113,33 @@ class Lane:
     def _in_batches(self) -> bool:
         return self.timetable.per_epoch > 1
 
-    def _gathered(self, first: Array, batches: int) -> Block:
-        """The batches from update `first` on, in this frame, weighted to give a mean gradient."""
-        problem, (count, batch, per_epoch, _, _) = self.problem, self.timetable
-        starts = (first % per_epoch + jnp.arange(batches, dtype=jnp.int32))[:, None] * batch
-        positions = (starts + jnp.arange(batch, dtype=jnp.int32)).ravel()
-        order = shuffled(positions, count, self.solver.seed, first // per_epoch)
-        X, y, weight = problem.rows.take(order - problem.rows.first)
-        X = (X - self._origin) * jnp.where(self._moves, 1 / problem.scale, 0)
-        length = jnp.clip(count - starts, 1, batch).astype(X.dtype)
-        weight = weight.reshape(batches, batch) * (count / problem.columns.total / length)
-        return Block(X.reshape(batches, batch, -1), y.reshape(batches, batch), weight)
-
     def _batches(self, progress: Progress, state: Any, clock: Array, stop: Array) -> Any:
         """Update up to `stop`, within one epoch: (point, state, steps, whether grad_tol held)."""
-        problem, solver, timetable = self.problem, self.solver, self.timetable
-        decay = problem.l2 / problem.columns.total
+        problem, solver, rows = self.problem, self.solver, self.problem.rows
+        count, batch, per_epoch, _, every = self.timetable
         # Gathering many batches at once leaves each update only its own arithmetic.
-        together = max(block_rows(1, 8 * problem.rows.columns) // timetable.batch, 1)
-        together = min(together, timetable.per_epoch, timetable.record_every)
+        together = min(max(block_rows(1, 8 * rows.columns) // batch, 1), per_epoch, every)
+        positions = jnp.arange((per_epoch + together) * batch, dtype=jnp.int32)
+        order = shuffled(positions, count, solver.seed, clock // per_epoch) - rows.first
+        _, labels, weights = rows.take(order)
+        length = jnp.where(positions < count - count % batch, batch, max(count % batch, 1))
+        weights = weights * (count / problem.columns.total) / length.astype(weights.dtype)
+        decay = problem.l2 / problem.columns.total
+        offset = self._origin / rows.gain
+        gain = jnp.where(self._moves, rows.gain / problem.scale, 0)
 
         def stretch(index: Array, carry: Any) -> Any:
             first = clock + index * together
-            blocks = self._gathered(first, together)
+            take = partial(window, start=first % per_epoch * batch, size=together * batch)
+            gathered = Block(gather(rows.X, take(order)), take(labels), take(weights))
 
             def update(place: Array, carry: Any) -> Any:
                 params, state, *judged = carry
-                block = jax.tree.map(lambda part: at(part, place), blocks)
-                slope = problem.rows.across_devices(gradient_sum(logits(params, block.X), block))
+                X, y, weight = (window(part, place * batch, batch) for part in gathered)
+                if problem.standardize:
+                    X = (X - rows.centre - offset) * gain
+                block = Block(X, y, weight)
+                slope = problem.rows.across_devices(gradient_sum(logits(params, block), block))
                 slope = Params(
                     slope.coef + decay * params.coef, slope.intercept * problem.fit_intercept
                 )
@@ -227,7 +226,7 @@ class Lane:
 
     def advance(self, run: Run, until: Array | None = None) -> Run:
         lane = self
-        if not self._in_batches and self.lanes.count <= 8 and self.timetable.limit >= 20:
+        if not self._in_batches and on_cpu() and self.problem.rows.columns <= 32:
             rows = self.problem.rows.with_column_major_copy()
             lane = replace(self, problem=replace(self.problem, rows=rows))
         return advance(lane._step, run, self.lanes, until)

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxlr.solvers.curvature import Curvature
 from jaxlr.solvers.lanes import Lanes
-from jaxlr.solvers.loop import at, put
+from jaxlr.kernels.rows import at, put
 from jaxlr.solvers.problem import Problem
 
 _PAIRS = 8

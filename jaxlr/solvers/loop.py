@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlr.kernels.rows import at, put
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.solution import History, Status
 
@@ -35,16 +36,6 @@ class Run(NamedTuple):
 
 
 Step = Callable[[Progress, Any, Array], tuple[Progress, Any, Array]]
-
-
-def at(values: Array, index: Array) -> Array:
-    """values[index], without the operations that allow for a negative index."""
-    return lax.dynamic_index_in_dim(values, index, keepdims=False, allow_negative_indices=False)
-
-
-def put(values: Array, value: Array, index: Array) -> Array:
-    """values.at[index].set(value), likewise."""
-    return lax.dynamic_update_index_in_dim(values, value, index, 0, allow_negative_indices=False)
 
 
 def first_status(*rules: tuple[Array | bool, Status]) -> Array:
