@@ -235,6 +235,8 @@ def test_one_row_scores_as_it_does_among_all(save):
     shuffled = "extra\t SIZE\tCode\n?\t1,234\t007\n"
     assert np.array_equal(scored(save(shuffled), encoding), X[:1])
     assert np.array_equal(scored(save("007;1,234"), encoding, header_row=0), X[:1])
+    with pytest.raises(InputError, match="--header-row 0"):
+        scored(save("007;1,234"), encoding)
     with pytest.raises(InputError, match="no column 'size'"):
         scored(save("code;y\n7;1\n"), encoding)
 

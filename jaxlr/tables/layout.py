@@ -71,7 +71,7 @@ def find_separator(
 
 
 def find_header(
-    rows: list[Row], header_row: int | None, names: Collection[str], expected: bool | None
+    rows: list[Row], header_row: int | None, names: Collection[str], expected: bool
 ) -> tuple[list[str], bool, int]:
     """The column names, whether the file gave them, and the number of lines above the data.
 
@@ -83,9 +83,9 @@ def find_header(
         if row[0] != header_row:
             raise InputError(f"Line {header_row} holds no column names. Check --header-row.")
     elif header_row == 0 or not known:
-        index, is_header = (0, False) if header_row == 0 else _first_row(rows)
+        index, is_header = (0, False) if header_row == 0 else _first_row(rows, expected)
         row = rows[index]
-        if not is_header or (expected is False and len(rows) < 10):
+        if not is_header:
             width = _usual_width(rows[index:])
             check_columns(width)
             above = rows[index - 1][0] if index else 0
@@ -119,7 +119,7 @@ def _best_known_row(rows: list[Row], names: Collection[str]) -> tuple[int, Row]:
     return max(hits), rows[hits.index(max(hits))]
 
 
-def _first_row(rows: list[Row]) -> tuple[int, bool]:
+def _first_row(rows: list[Row], expected: bool) -> tuple[int, bool]:
     """Where the table starts, below any titles, and whether that row is a header."""
     width = _usual_width(rows)
     table = [cells for _, cells in rows]
@@ -127,7 +127,7 @@ def _first_row(rows: list[Row]) -> tuple[int, bool]:
     full = (i for i, cells in enumerate(table) if len(cells) == width and 2 * filled[i] > width)
     index = next(full, 0)
     body = [cells[:_JUDGED_COLUMNS] for cells in table[index + 1 :] if len(cells) == width]
-    while not _is_header(table[index], body):
+    while not _is_header(table[index], body, expected):
         # A sparse or ragged row just above the data belongs to the table, unlike a title.
         if not index or (filled[index - 1] < 2 and not any(map(is_number, table[index - 1]))):
             return index, False
@@ -135,7 +135,7 @@ def _first_row(rows: list[Row]) -> tuple[int, bool]:
     return index, True
 
 
-def _is_header(cells: Sequence[str], body: list[list[str]]) -> bool:
+def _is_header(cells: Sequence[str], body: list[list[str]], on_a_tie: bool) -> bool:
     """Whether a row's cells differ in kind from the columns below them more often than not."""
     unlike = alike = 0
     for cell, column in zip(
@@ -155,6 +155,6 @@ def _is_header(cells: Sequence[str], body: list[list[str]]) -> bool:
     # Years, or pandas' 0, 1, 2, are names although they look like data.
     counted = [int(cell) for cell in cells if cell.strip().isdecimal() and len(cell) < 9]
     counts_up = len(counted) > 1 and all(b == a + 1 for a, b in pairwise(counted))
-    return unlike >= alike or (
+    return unlike + on_a_tie > alike or (
         unlike > 0 and counts_up and len(counted) == sum(map(is_number, cells))
     )

@@ -14,15 +14,27 @@ from jaxlr.tables.text import MISSING_WORDS, canonical
 # Digits that name something: a number would lose the leading zero or the last places.
 CODE = r"^(0\d+|\d{16,})$"
 _SIGNS = r"\s*(r\$|us\$|usd|eur|gbp|chf|[$€£¥₹₽₩元%])\s*"
-_ROUGHLY_A_NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?\)?")
 _SURELY_A_POINT = r"\.(\d{0,2}|\d{4,}|.*[eE].*)$|^-?0?\."
 _MOST_MIXED_LEVELS = 12
 _CODE_SHARE = 0.05
 
 
+def _unsigned(decimal: str, thousands: str) -> str:
+    """The pattern of a plain number, or of one grouped in threes or the Indian way."""
+    gap = f"[{thousands} '’]"
+    plain = rf"(\d+([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?"
+    grouped = rf"[1-9](\d{{0,2}}({gap}\d{{3}})+|\d?({gap}\d\d)+{gap}\d{{3}})([{decimal}]\d*)?"
+    return f"({plain}|{grouped})"
+
+
+_ANY_NUMBER = re.compile(rf"[-+−(]?({_unsigned('.', ',')}|{_unsigned(',', '.')})\)?")
+
+
 def is_number(text: str) -> bool:
     """A quick test of one cell, for telling what kind of row or column it stands in."""
-    return bool(_ROUGHLY_A_NUMBER.fullmatch(re.sub(_SIGNS, "", canonical(text))))
+    return bool(
+        _ANY_NUMBER.fullmatch(text) or _ANY_NUMBER.fullmatch(re.sub(_SIGNS, "", canonical(text)))
+    )
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
@@ -198,10 +210,9 @@ def _cast(cells: pa.Array) -> np.ndarray | None:
 
 
 def _read(texts: pa.Array, decimal: str, thousands: str) -> np.ndarray:
-    gap = f"[{thousands} '’]"
-    plain = rf"(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?"
-    grouped = rf"[1-9](\d{{0,2}}({gap}\d{{3}})+|\d?({gap}\d\d)+{gap}\d{{3}})([{decimal}]\d*)?"
-    valid = pc.if_else(matches(texts, f"^[-+]?({plain}|{grouped})$"), texts, None)
-    bare = pc.replace_substring(pc.replace_substring_regex(valid, gap, ""), ",", ".")
+    valid = pc.if_else(matches(texts, f"^[-+]?{_unsigned(decimal, thousands)}$"), texts, None)
+    bare = pc.replace_substring(
+        pc.replace_substring_regex(valid, f"[{thousands} '’]", ""), ",", "."
+    )
     values = bare.cast(pa.float64()).to_numpy(False)
     return np.where(np.isinf(values), np.nan, values)

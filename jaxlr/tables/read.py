@@ -27,6 +27,7 @@ from jaxlr.tables.numbers import read_number_columns
 from jaxlr.tables.options import ColumnOptions, ReadOptions
 from jaxlr.tables.schema import Origin, Schema, chosen_columns
 from jaxlr.tables.sources import Block, excel_blocks, text_blocks
+from jaxlr.tables.text import listing
 
 _PARQUET, _EXCEL = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PARQUET_CHUNK_CELLS = 2**20
@@ -102,12 +103,14 @@ def _raw_frames(path: Path, options: ReadOptions, schema: Schema) -> Iterator[pd
         return
     origin, blocks = _blocks(path, options, schema)
     names = list(origin.columns)
-    by_position = not origin.has_header and (
-        options.header_row == 0 or not schema.origin.has_header
-    )
-    for block in blocks:
-        if by_position:
-            names, by_position = _names_by_position(block, schema), False
+    if schema.origin.has_header and not origin.has_header and options.header_row != 0:
+        raise InputError(
+            f"No header names the columns {listing([column.name for column in schema.used])}. "
+            "If the file has none, and its columns are in training order, give --header-row 0."
+        )
+    for index, block in enumerate(blocks):
+        if index == 0 and not origin.has_header:
+            names = _names_by_position(block, schema)
         yield pa.table(block.columns[: len(names)], names).to_pandas()
 
 

@@ -20,6 +20,7 @@ from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.text import canonical, listing, printable
 
 MISSING_LEVEL = ""
+_NUMERIC = "biufm"  # NumPy kinds: flags, whole numbers, floats and durations.
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,9 @@ class Schema:
         origin = Origin(**json.loads(frame.attrs.get("origin", "{}")))
         categorical, unused, wanted = chosen_columns(frame, options)
         series = dict(frame.items())
-        texts = {name: as_cells(c) for name, c in series.items() if c.dtype.kind not in "biufM"}
+        texts = {
+            name: as_cells(c) for name, c in series.items() if c.dtype.kind not in _NUMERIC + "M"
+        }
         declared = {name for name in texts if isinstance(series[name].dtype, pd.CategoricalDtype)}
         numbers = read_number_columns(
             {name: cells for name, cells in texts.items() if name not in declared},
@@ -103,7 +106,7 @@ class Schema:
         }
         columns = []
         for name, column in series.items():
-            is_numeric = name in numbers or column.dtype.kind in "biuf"
+            is_numeric = name in numbers or column.dtype.kind in _NUMERIC
             if is_numeric:
                 values = numbers[name][0] if name in numbers else _floats(column)
                 if np.isinf(values).any() and name not in unused:
@@ -190,6 +193,7 @@ def _row(index: int) -> str:
 
 
 def _floats(column: pd.Series) -> np.ndarray:
+    column = column.dt.total_seconds() if column.dtype.kind == "m" else column
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
@@ -198,7 +202,7 @@ def _numbers(rule: Column, column: pd.Series, decimal: str) -> tuple[np.ndarray,
     if rule.kind == DATE:
         days = to_days(column, rule.date_format)
         return days, np.isnan(days) & column.notna().to_numpy()
-    if column.dtype.kind in "biuf":
+    if column.dtype.kind in _NUMERIC:
         infinite = np.isinf(values := _floats(column))
         return np.where(infinite, np.nan, values), infinite
     numbers = Numbers(as_cells(column), decimal)

@@ -112,7 +112,7 @@ def _header(
 ) -> tuple[list[str], bool, int]:
     if not (rows := layout.filled_rows(head)):
         raise InputError("The file is empty: it has no header and no rows.")
-    expected = schema.origin.has_header if schema else None
+    expected = schema.origin.has_header if schema else True
     return layout.find_header(rows, options.header_row, _known_names(schema), expected)
 
 
