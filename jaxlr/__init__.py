@@ -1,0 +1,59 @@
+"""Binary logistic regression in JAX.
+
+Names load on first use, so that `jaxlr --help` needs no JAX and work on arrays needs no pandas.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxlr.version import __version__
+
+if TYPE_CHECKING:
+    from jaxlr.assess.differences import step_size_study
+    from jaxlr.assess.gradcheck import check_gradient
+    from jaxlr.assess.gradcheck_result import GradientCheck
+    from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
+    from jaxlr.fitting import fit
+    from jaxlr.kernels.objective import Params, gradient, hessian, loss, sigmoid
+    from jaxlr.model import Model, load
+    from jaxlr.rate_search import search_learning_rate
+    from jaxlr.solvers.descent import Descent
+    from jaxlr.solvers.quasi_newton import QuasiNewton
+    from jaxlr.solvers.solution import Solution, Status
+    from jaxlr.solvers.solve import solve
+    from jaxlr.sweeping import Sweep, sweep
+    from jaxlr.tables.describe import describe
+    from jaxlr.tables.options import ColumnOptions
+    from jaxlr.tables.read import read_table
+
+_EXPORTS = {
+    "assess.differences": "step_size_study",
+    "assess.gradcheck": "check_gradient",
+    "assess.gradcheck_result": "GradientCheck",
+    "errors": "ConvergenceWarning InputError JaxlrWarning",
+    "fitting": "fit",
+    "kernels.objective": "Params gradient hessian loss sigmoid",
+    "model": "Model load",
+    "rate_search": "search_learning_rate",
+    "solvers.descent": "Descent",
+    "solvers.quasi_newton": "QuasiNewton",
+    "solvers.solution": "Solution Status",
+    "solvers.solve": "solve",
+    "sweeping": "Sweep sweep",
+    "tables.describe": "describe",
+    "tables.options": "ColumnOptions",
+    "tables.read": "read_table",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = ["__version__", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxlr' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"jaxlr.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

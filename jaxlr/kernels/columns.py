@@ -1,12 +1,12 @@
 """What the solvers need to know about the columns: origins, units and moments."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlr.kernels.objective import Block, contract, sum_rows
+from jaxlr.kernels.objective import Block, Params, contract, sum_rows
 from jaxlr.kernels.rows import Rows, spread_index, sum_blocks
 
 _SAMPLE_ROWS = 31
@@ -25,6 +25,21 @@ class Columns(NamedTuple):
     @property
     def mean_square(self) -> Array:
         return self.variance + self.mean**2
+
+
+class Units(NamedTuple):
+    """The map between the columns of X and the conditioned ones, for NumPy and JAX arrays."""
+
+    centre: Any
+    gain: Any
+
+    def to_params(self, conditioned: Params) -> Params:
+        coef = conditioned.coef * self.gain
+        return Params(coef, conditioned.intercept - (coef * self.centre).sum(-1))
+
+    def from_params(self, params: Params) -> Params:
+        shift = (params.coef * self.centre).sum(-1)
+        return Params(params.coef / self.gain, params.intercept + shift)
 
 
 def _sample(rows: Rows) -> Array:

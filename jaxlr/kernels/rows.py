@@ -78,7 +78,9 @@ class Rows:
         size, blocks = _blocks(self)
 
         def padded(values: Array) -> Array:
-            return jnp.pad(values, [(0, size * blocks - len(values))] + [(0, 0)] * (values.ndim - 1))
+            return jnp.pad(
+                values, [(0, size * blocks - len(values))] + [(0, 0)] * (values.ndim - 1)
+            )
 
         X, y, weight, uses = jax.tree.map(padded, (self.X, self.y, self.weight, self.uses))
         by_column = self._conditioned(X).reshape(blocks, size, -1).transpose(0, 2, 1)

@@ -90,7 +90,9 @@ class Lane:
         problem = self.problem
         return None if problem.lasso is None else problem.lasso / jnp.append(problem.scale, 1)
 
-    def _update(self, params: Params, slope: Params, state: Any, clock: Array) -> tuple[Params, Any]:
+    def _update(
+        self, params: Params, slope: Params, state: Any, clock: Array
+    ) -> tuple[Params, Any]:
         rate = self.solver.learning_rate
         updates, state = self.solver.optimizer(rate).update(slope, state, params)
         params = optax.apply_updates(params, updates)
@@ -183,7 +185,9 @@ class Lane:
         else:
             steps = stop = clock + 1
             judged = old.point, self._own_gradient(memory.gradient)
-            params, state = self._update(unpack(old.point), unpack(judged[1]), memory.optimizer, clock)
+            params, state = self._update(
+                unpack(old.point), unpack(judged[1]), memory.optimizer, clock
+            )
             point = pack(params)
             loss, gradient, validation_loss = self._measure(point)
 

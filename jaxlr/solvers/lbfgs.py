@@ -35,9 +35,7 @@ def remember(pairs: Pairs, curvature: Curvature, step: Array, change: Array, clo
     usable = bend > jnp.finfo(bend.dtype).tiny ** 0.75
     newest = Pairs(step, change, jnp.where(usable, 1 / bend, 0))
     slot = lax.rem(clock, jnp.int32(_PAIRS))
-    return Pairs(
-        *(put(ring, value, slot) for ring, value in zip(pairs, newest, strict=True))
-    )
+    return Pairs(*(put(ring, value, slot) for ring, value in zip(pairs, newest, strict=True)))
 
 
 def propose(

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlr.kernels.columns import Columns
-from jaxlr.kernels.objective import Params, contract, pack, unpack
 from jaxlr.kernels.passes import loss_and_gradient_sums
 from jaxlr.kernels.rows import Rows
 
@@ -85,15 +84,3 @@ class Problem:
         summed, slopes = loss_and_gradient_sums(self.rows, point)
         total = self.columns.total
         return summed / total + self.penalty(point), slopes / total + self.ridge * point
-
-    def to_params(self, point: Array) -> Params:
-        """A point in the units of X."""
-        assert self.rows.centre is not None and self.rows.gain is not None
-        coef, intercept = unpack(point)
-        coef = coef * self.rows.gain
-        return Params(coef, intercept - contract(coef, self.rows.centre))
-
-    def to_point(self, params: Params) -> Array:
-        assert self.rows.centre is not None and self.rows.gain is not None
-        intercept = params.intercept + contract(params.coef, self.rows.centre)
-        return pack(Params(params.coef / self.rows.gain, intercept))

@@ -5,11 +5,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlr.kernels.passes import sampled_hessian
+from jaxlr.kernels.rows import Rows
 from jaxlr.solvers import lbfgs, proximal
 from jaxlr.solvers.curvature import Curvature, dense_curvature, is_wide, wide_curvature
 from jaxlr.solvers.lanes import Lanes, select
@@ -178,8 +178,12 @@ def _step(
     return Progress(point, loss, clock, status), memory, clock
 
 
-def sample_stride(problem: Problem, rows: int) -> Array:
-    return jnp.maximum(problem.rows.real_count // rows, 1).astype(jnp.int32)
+def sample_stride(rows: Rows, wanted: int) -> Array:
+    return jnp.maximum(rows.real_count // wanted, 1).astype(jnp.int32)
+
+
+def tolerance(solver: QuasiNewton, dtype: Any) -> Any:
+    return (2e-7 if dtype == jnp.float32 else 1e-16) if solver.tol is None else solver.tol
 
 
 def minimise(
@@ -198,13 +202,12 @@ def minimise(
     refresh = None
     if shared is None and not is_wide(problem.rows):
         unformed = Curvature(zero, jnp.zeros((len(start),) * 2, start.dtype))
-        stride = sample_stride(problem, max(2000, 6 * len(start)))
+        stride = sample_stride(problem.rows, max(2000, 6 * len(start)))
         refresh = _Refresh(unformed, stride, jnp.int32(0), jnp.bool_(True))
     pairs = directions(problem).blank(start)
     memory = _Memory(zero, zero, pairs, zero, infinite, infinite, jnp.int32(0), refresh)
 
     status = first_status((problem.unpenalised & (shared is not None), Status.STALLED))
     run = begin(Progress(start, infinite, jnp.int32(0), status), memory, solver.max_steps, clock=-1)
-    default = 2e-7 if start.dtype == jnp.float32 else 1e-16
-    tol = jax.lax.convert_element_type(default if solver.tol is None else solver.tol, start.dtype)
+    tol = jnp.asarray(tolerance(solver, start.dtype), start.dtype)
     return advance(partial(_step, problem, tol, solver.max_steps, lanes, shared), run, lanes)

@@ -11,16 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlr.errors import InputError
-from jaxlr.kernels.columns import condition, survey
-from jaxlr.kernels.objective import Params, as_block, as_params
+from jaxlr.kernels.columns import Units, condition, survey
+from jaxlr.kernels.objective import Params, as_block, as_params, pack, unpack
 from jaxlr.kernels.rows import Rows
 from jaxlr.solvers.descending import Lane
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.lanes import Lanes, lane_aware
-from jaxlr.solvers.loop import Progress
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.quasi_newton import QuasiNewton, minimise
-from jaxlr.solvers.solution import History, Solution, Status, is_converged
+from jaxlr.solvers.solution import Solution, Status, is_converged
 
 Solver = QuasiNewton | Descent
 
@@ -30,11 +29,6 @@ def check_solver(solver: Solver, has_validation: bool) -> None:
         raise InputError(f"solver must be QuasiNewton() or Descent(); got {solver!r}.")
     if has_validation and isinstance(solver, QuasiNewton):
         raise InputError("QuasiNewton goes to the optimum, so validation rows need a Descent.")
-
-
-def as_solution(problem: Problem, progress: Progress, history: History) -> Solution:
-    point, loss, steps, status, _ = progress
-    return Solution(problem.to_params(point), loss, steps, status, is_converged(status), history)
 
 
 def _as_rows(X: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Rows:
@@ -57,7 +51,8 @@ def _solve_lane(
     if validation is not None:
         validation = replace(validation, centre=rows.centre, gain=rows.gain, lanes=lanes.count)
     problem = Problem(rows, survey(rows), l2, l1, validation, fit_intercept=fit_intercept)
-    start = jnp.zeros(rows.columns + 1, l2.dtype) if init is None else problem.to_point(init)
+    units = Units(rows.centre, rows.gain)
+    start = jnp.zeros(rows.columns + 1, l2.dtype) if init is None else pack(units.from_params(init))
     start = start.at[-1].multiply(fit_intercept)
 
     if isinstance(solver, Descent):
@@ -71,11 +66,16 @@ def _solve_lane(
     signed = rows.weight, rows.y, 1 - rows.y, l2, l1, solver
     negative = jnp.stack([jnp.any(leaf < 0) for leaf in jax.tree.leaves(signed)]).any()
     status = jnp.where(negative, jnp.int32(Status.INVALID_INPUT.value), progress.status)
-    return as_solution(problem, progress._replace(status=status), run.history)
+    params = units.to_params(unpack(progress.point))
+    return Solution(
+        params, progress.loss, progress.steps, status, is_converged(status), run.history
+    )
 
 
 @partial(jax.jit, static_argnames="fit_intercept")
-def _solve(data: Any, validation: Any, l2: Any, l1: Any, solver: Any, init: Any, fit_intercept: bool) -> Solution:
+def _solve(
+    data: Any, validation: Any, l2: Any, l1: Any, solver: Any, init: Any, fit_intercept: bool
+) -> Solution:
     rows = _as_rows(*data)
     dtype = rows.X.dtype
     if validation is not None:

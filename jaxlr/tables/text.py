@@ -1,7 +1,7 @@
 """Comparing and showing text that people typed."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # What stands for "no value" among numbers and labels, in `canonical` form.
 MISSING_WORDS = frozenset(
@@ -26,3 +26,26 @@ def listing(values: Sequence[object], most: int = 8) -> str:
     """Quote the first few values for a message."""
     shown = ", ".join(repr(value)[:60] for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.5g}"
+    return "" if cell is None else printable(str(cell))
+
+
+def _width(text: str) -> int:
+    """In a terminal's columns: Chinese characters take two."""
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+
+
+def aligned(lines: Iterable[Iterable[object]]) -> str:
+    """A table for a terminal. Columns that hold numbers are set to the right."""
+    columns = []
+    for cells in zip(*lines, strict=True):
+        texts = [_shown(cell) for cell in cells]
+        width = max(map(_width, texts))
+        right = any(isinstance(cell, int | float) for cell in cells)
+        gaps = [" " * (width - _width(text)) for text in texts]
+        columns.append([g + t if right else t + g for g, t in zip(gaps, texts, strict=True)])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))

@@ -1,0 +1,115 @@
+"""A fitted model: predictions from it, and what is known about it."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlr import model_file
+from jaxlr.assess.inference import Inference
+from jaxlr.assess.metrics import decide, probabilities
+from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.solvers.solution import History, Status, is_converged
+from jaxlr.summary import Summary
+from jaxlr.tables.labels import Label, Labels
+from jaxlr.training.dataset import as_matrix, is_table
+from jaxlr.training.design import linear_scores, refuse_non_finite
+
+if TYPE_CHECKING:
+    from jaxlr.tables.encoding import Encoding
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Coefficients are in the units of the input; `mean` and `scale` describe its columns.
+
+    `settings` says how it was fitted, and `training` what happened. `history` is not saved.
+    """
+
+    coef: np.ndarray
+    intercept: float
+    feature_names: list[str]
+    labels: Labels
+    mean: np.ndarray
+    scale: np.ndarray
+    settings: dict[str, Any]
+    training: dict[str, Any]
+    inference: Inference
+    threshold: float = 0.5
+    target: str | None = None
+    encoding: "Encoding | None" = None
+    bootstrap: dict[str, Any] | None = None
+    history: History | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.threshold <= 1:
+            raise InputError(f"threshold must be from 0 to 1; got {self.threshold!r}.")
+
+    @property
+    def classes(self) -> tuple[Label, Label]:
+        return self.labels.classes
+
+    @property
+    def positive(self) -> Label:
+        return self.labels.positive
+
+    @property
+    def status(self) -> Status:
+        return Status[self.training["status"].upper()]
+
+    @property
+    def converged(self) -> bool:
+        return bool(is_converged(self.status))
+
+    def _matrix(self, X: Any) -> Any:
+        encoding = self.encoding
+        if encoding is not None and is_table(X):
+            X, notes = encoding.transform(X)
+            if notes:
+                warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=4)
+            return X
+        if encoding is not None and self.feature_names != [c.name for c in encoding.schema.columns]:
+            raise InputError("This model encodes a table's columns by name, so pass a data frame.")
+        X = as_matrix(X)
+        if X.shape[1] != len(self.coef):
+            raise InputError(
+                f"The model takes {len(self.coef):,} columns, but X has {X.shape[1]:,}."
+            )
+        return X
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Each row's logit."""
+        X = self._matrix(X)
+        scores = linear_scores(X, self.coef, self.intercept)
+        if not np.isfinite(scores).all():
+            refuse_non_finite(X)
+            raise InputError("X holds values so large that their logits overflow.")
+        return scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each row's probability of the positive class."""
+        return probabilities(self.decision_function(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's label: the positive one where its probability reaches `threshold`."""
+        return self.labels.decode(decide(self.decision_function(X), self.threshold))
+
+    def summary(self) -> Summary:
+        """Features ranked by standardised effect, with inference where it is valid."""
+        return Summary.of(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        model_file.write(path, {k: v for k, v in vars(self).items() if k != "history"})
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model: {len(self.coef):,} features, positive class {self.positive!r}, "
+            f"loss {self.training['loss']:.6g}, {self.status.message}>"
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a file written by `Model.save`."""
+    return Model(**model_file.read(path))

@@ -1,0 +1,1 @@
+"""Between the pure solvers and `fit`: checked inputs, compiled programs and their drivers."""

@@ -1,0 +1,173 @@
+"""A user's X, y and weights, checked, with the labels encoded and the columns parsed."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.tables.labels import Labels
+from jaxlr.tables.limits import check_bytes, check_columns
+from jaxlr.tables.options import ColumnOptions
+
+if TYPE_CHECKING:
+    from jaxlr.tables.encoding import Encoding
+
+
+def is_table(X: Any) -> bool:
+    return hasattr(X, "columns")
+
+
+def feature_names(encoding: "Encoding | None", width: int) -> list[str]:
+    return [f"x{j}" for j in range(width)] if encoding is None else encoding.feature_names
+
+
+def as_matrix(X: Any) -> Any:
+    """A NumPy or JAX matrix of real numbers, not copied if it is one already."""
+    if hasattr(X, "toarray"):
+        check_bytes(8 * int(np.prod(X.shape)), "The dense form of this sparse matrix")
+        X = X.toarray()
+    if np.ma.is_masked(X):
+        raise InputError("X has masked cells. Fill them, or pass a data frame with blanks.")
+    try:
+        X = X if isinstance(X, jax.Array) else np.asarray(X)
+        if X.dtype.kind in "OV":
+            X = np.asarray(X, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"X must be a rectangle of numbers ({error}). For text or blanks, pass a data frame."
+        ) from None
+    if X.dtype.kind not in "biuf":
+        raise InputError(f"X holds {X.dtype} values. For text or dates, pass a data frame.")
+    if X.ndim != 2:
+        raise InputError(
+            f"X must be (rows, columns), but its shape is {X.shape}. Use X.reshape(-1, 1) for "
+            "one column, or X.reshape(1, -1) for one row."
+        )
+    return X
+
+
+def as_weights(weights: Any, rows: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(rows, np.float32)
+    try:
+        weights = np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The weights must be numbers ({error}).") from None
+    if weights.shape != (rows,):
+        raise InputError(f"There are {rows:,} rows, but the weights have shape {weights.shape}.")
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
+        raise InputError(
+            f"The weight in row {bad[0] + 1:,} is {weights[bad[0]]}. Each must be a finite "
+            "number, zero or more."
+        )
+    return weights  # type: ignore[no-any-return]
+
+
+def _precision(X: Any, dtype: Any) -> np.dtype:
+    if dtype is None:
+        return np.dtype(np.float32 if not is_table(X) and X.dtype == np.float32 else np.float64)
+    if dtype not in ("float32", "float64", np.float32, np.float64):
+        raise InputError(f'dtype must be "float32" or "float64"; got {dtype!r}.')
+    return np.dtype(dtype)
+
+
+def _check_aligned(X: Any, *columns: Any) -> None:
+    """pandas users expect rows to pair up by index, and we pair them by position."""
+    for column in columns:
+        if hasattr(X, "iloc") and hasattr(column, "iloc") and not X.index.equals(column.index):
+            if X.index.sort_values().equals(column.index.sort_values()):
+                raise InputError(
+                    "X and its labels or weights have the same index in different orders. "
+                    "Pass y.loc[X.index] to pair by index, or y.to_numpy() to pair by position."
+                )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The labelled rows. `features` is a matrix, or a table's `Parsed` columns."""
+
+    features: Any
+    y: np.ndarray
+    weights: np.ndarray
+    labels: Labels
+    labelled: np.ndarray  # a mask over the user's rows
+    dtype: np.dtype
+    target: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        positive: Any = None,
+        dtype: Any = None,
+        columns: ColumnOptions | None = None,
+        announce: bool = True,
+    ) -> "Dataset":
+        X = X if is_table(X) else as_matrix(X)
+        check_columns(X.shape[1])
+        labels, is_positive, labelled = Labels.infer_and_encode(y, positive)
+        if len(X) != len(labelled) or not X.shape[1]:
+            raise InputError(
+                f"X has shape {X.shape} and there are {len(labelled):,} labels. Give one label "
+                "for each row, and at least one column."
+            )
+        _check_aligned(X, y, sample_weight)
+        weights, precision = as_weights(sample_weight, len(X)), _precision(X, dtype)
+        name = getattr(y, "name", None)
+        notes = []
+        if is_table(X):
+            from jaxlr.tables.schema import Schema
+
+            schema = Schema.infer(X, columns)
+            X = schema.parse(X)
+            notes = [n for n in schema.notes() if n.startswith("Left out") and "as asked" not in n]
+        elif columns is not None:
+            raise InputError("columns names the columns of a data frame, but X is an array.")
+
+        target = name if isinstance(name, str) and name else None
+        data = cls(X, is_positive, weights, labels, labelled, precision, target)
+        if not labelled.all():
+            notes.append(f"Left out {np.count_nonzero(~labelled):,} rows without a label")
+            data = data.take(np.flatnonzero(labelled))
+        if sample_weight is not None and not data.has_both_classes(1):
+            raise InputError("All rows of one class have weight zero. Both classes are needed.")
+        if announce and notes:
+            warnings.warn(". ".join(notes) + ".", JaxlrWarning, stacklevel=3)
+        return data
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def is_table(self) -> bool:
+        return is_table(self.features)
+
+    def has_both_classes(self, uses: Any) -> Any:
+        """For each fold in `uses`, whether both classes have weight."""
+        present = np.logical_and(uses, self.weights > 0)
+        return (present & self.y).any(-1) & (present & ~self.y).any(-1)
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        features = self.features.take(rows) if self.is_table else self.features[rows]
+        return replace(self, features=features, y=self.y[rows], weights=self.weights[rows])
+
+    def encoding(self, uses: Any, reference_level: bool, seed: int) -> "Encoding | None":
+        """What a table's columns become, learned from the rows that `uses` takes."""
+        if not self.is_table:
+            return None
+        from jaxlr.tables.encoding import Encoding
+
+        weights = self.weights * uses
+        return Encoding.fit(
+            self.features, self.y, weights, reference_level=reference_level, seed=seed
+        )
+
+    def matrix(self, encoding: "Encoding | None", uses: Any = 1) -> Any:
+        if encoding is None:
+            return self.features
+        return encoding.training_matrix(self.features, self.y, self.weights * uses)

@@ -1,0 +1,132 @@
+"""A design matrix on its devices, and what the lanes that ran on it found."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.kernels.columns import Units
+from jaxlr.kernels.objective import Params, unpack
+from jaxlr.kernels.placement import Layout
+from jaxlr.kernels.rows import Rows
+from jaxlr.solvers.loop import Progress
+from jaxlr.solvers.solution import History
+from jaxlr.training.programs import Candidates, Static, Surveyed
+
+_BLOCK_CELLS = 2**16
+
+
+class Fits(NamedTuple):
+    """NumPy results in the units of X. Lanes lead: none for one fit, or (folds, candidates)."""
+
+    coef: Any
+    intercept: Any
+    loss: Any
+    steps: Any
+    status: Any
+    history: History
+    held_out_loss: Any = None
+
+
+class Moments(NamedTuple):
+    mean: np.ndarray
+    scale: np.ndarray  # the population standard deviation
+
+
+def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
+    """X @ coef.T + intercept in float64, without a float64 copy of X."""
+    X = np.asarray(X)
+    with np.errstate(all="ignore"):  # callers look for what is not finite
+        if X.dtype == np.float64 or X.size <= _BLOCK_CELLS:
+            return X @ coef.T + intercept  # type: ignore[no-any-return]
+        step = max(_BLOCK_CELLS // X.shape[1], 16)
+        parts = [X[start : start + step].astype(float) @ coef.T for start in range(0, len(X), step)]
+        return np.concatenate(parts) + intercept  # type: ignore[no-any-return]
+
+
+def refuse_non_finite(X: Any, name: str = "X") -> None:
+    """Name the first NaN or infinity in X, if it has one."""
+    X = np.asarray(X)
+    if len(bad := np.flatnonzero(~np.isfinite(X).all(axis=1))):
+        column = int(np.argmin(np.isfinite(X[bad[0]])))
+        raise InputError(
+            f"{name}[{bad[0]}, {column}] is {X[bad[0], column]}, and {len(bad):,} of its rows hold "
+            "a NaN or an infinity. Fill them, or train on a data frame, whose blanks are imputed."
+        )
+
+
+class Design:
+    """X, y and weights, placed once. Use it inside the precision scope that made it."""
+
+    def __init__(
+        self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: Any, static: Static, centre: bool
+    ) -> None:
+        self.X, self.weights, self.dtype, self.static = X, weights, np.dtype(dtype), static
+        # Rounding to float32 comes after this shift, or a timestamp would lose its last digits.
+        self._shift = None
+        if centre and self.dtype == np.float32 and X.dtype != self.dtype:
+            sample = np.sort(np.asarray(X[:: -(-len(X) // 63)], np.float64), axis=0)
+            self._shift = np.nan_to_num(sample[len(sample) // 2])
+        self.layout = Layout.of(X, dtype, static.mesh)
+        self.rows = self.layout.rows(X, y, weights, dtype, self._shift)
+
+    @property
+    def width(self) -> int:
+        return self.rows.columns
+
+    def folded(self, uses: np.ndarray) -> Rows:
+        return replace(self.rows, uses=self.layout.per_row(uses))
+
+    def reweighted(self, uses: np.ndarray) -> Rows:
+        return replace(self.rows, weight=self.layout.per_row(self.weights * uses, self.dtype))
+
+    def beside(self, X: Any, y: np.ndarray, weights: np.ndarray) -> Rows:
+        """Other rows, placed like these, as a single fold."""
+        layout = Layout.of(X, self.dtype, self.static.mesh)
+        rows = layout.rows(X, y, weights, self.dtype, self._shift)
+        return replace(rows, uses=layout.per_row(np.ones((1, len(y)), np.uint8)))
+
+    def cast(self, candidates: Candidates) -> Candidates:
+        return Candidates(*(v if v is None else np.asarray(v, self.dtype) for v in candidates))
+
+    def placed(self, params: Params | None) -> Params:
+        """`params` for the placed rows; zeros for None."""
+        coef, intercept = (np.zeros(self.width), 0.0) if params is None else params
+        if self._shift is not None:
+            intercept = intercept + np.asarray(coef) @ self._shift
+        intercept = intercept * self.static.fit_intercept
+        return Params(np.asarray(coef, self.dtype), np.asarray(intercept, self.dtype))  # type: ignore[arg-type]
+
+    def _units(self, surveyed: Surveyed) -> Units:
+        centre, gain = (np.asarray(part, np.float64) for part in surveyed.units)
+        return Units(centre if self._shift is None else centre + self._shift, gain)
+
+    def moments(self, surveyed: Surveyed) -> Moments:
+        (centre, gain), columns = self._units(surveyed), surveyed.columns
+        mean, variance = (
+            np.asarray(v, np.float64).ravel() for v in (columns.mean, columns.variance)
+        )
+        return Moments(centre + mean / gain, np.sqrt(variance) / gain)
+
+    def check(self, surveyed: Surveyed) -> None:
+        """The survey has summed every cell, so it doubles as the search for NaN."""
+        if not np.isfinite(np.asarray(surveyed.columns.variance)).all():
+            refuse_non_finite(self.X)
+            raise InputError(
+                f"X or the weights span more than {self.dtype} can square and sum. Remove the "
+                'absurdly large values, or pass dtype="float64".'
+            )
+
+    def fits(
+        self, surveyed: Surveyed, progress: Progress, history: History, held: Any = None
+    ) -> Fits:
+        self.check(surveyed)
+        point, loss, steps, status, _ = progress
+        with np.errstate(over="ignore", invalid="ignore"):  # a diverged lane
+            params = self._units(surveyed).to_params(unpack(np.asarray(point, np.float64)))  # type: ignore[arg-type]
+        fits = Fits(*params, loss, steps, status, history, held)
+        if point.ndim == 1:
+            return jax.tree.map(np.asarray, fits)  # type: ignore[no-any-return]
+        return jax.tree.map(lambda values: np.array(values).swapaxes(0, 1), fits)  # type: ignore[no-any-return]

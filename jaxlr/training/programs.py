@@ -1,0 +1,232 @@
+"""The compiled programs behind `fit` and `sweep`. Batched results are (candidates, folds, ...)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import Mesh
+
+from jaxlr.kernels.columns import Columns, Units, condition, survey
+from jaxlr.kernels.objective import Params, pack, unpack
+from jaxlr.kernels.passes import accuracy, mean_loss, sampled_hessian
+from jaxlr.kernels.placement import program
+from jaxlr.kernels.rows import Rows
+from jaxlr.solvers.curvature import dense_curvature, is_wide
+from jaxlr.solvers.descending import Lane
+from jaxlr.solvers.descent import Descent, Timetable
+from jaxlr.solvers.lanes import Lanes
+from jaxlr.solvers.loop import Progress, Run
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.quasi_newton import QuasiNewton, directions, minimise, sample_stride
+from jaxlr.solvers.settings import with_values
+from jaxlr.solvers.solution import History
+
+
+class Static(NamedTuple):
+    """What a program is compiled for, beside shapes."""
+
+    standardize: bool
+    fit_intercept: bool
+    mesh: Mesh | None
+    timetable: Timetable | None = None
+
+
+class Candidates(NamedTuple):
+    """An entry per candidate. A field is None where it plays no part."""
+
+    l2: Any
+    l1: Any = None
+    learning_rate: Any = None
+
+
+class Surveyed(NamedTuple):
+    units: Units
+    columns: Columns
+
+
+def _problem(static: Static, rows: Rows, columns: Columns, candidate: Candidates) -> Problem:
+    flags = static.standardize, static.fit_intercept
+    return Problem(rows, columns, candidate.l2, candidate.l1, None, *flags)
+
+
+def _survey(static: Static, rows: Rows) -> tuple[Rows, Surveyed]:
+    """Conditioned rows and their statistics: one set per fold, if there are folds."""
+    conditioned = condition(replace(rows, uses=None), static.fit_intercept)
+    units = Units(conditioned.centre, conditioned.gain)
+    if rows.uses is None:
+        return conditioned, Surveyed(units, survey(conditioned))
+    folded = replace(conditioned, lanes=len(rows.uses))
+    columns = jax.vmap(lambda uses: survey(replace(folded, uses=uses)))(rows.uses)
+    return replace(conditioned, uses=rows.uses), Surveyed(units, columns)
+
+
+def _start(static: Static, units: Units, columns: Columns, init: Params, warm: Array) -> Array:
+    """`init` if `warm`, or else the best fit without columns."""
+    prior = jnp.log(columns.positives / columns.negatives) * static.fit_intercept
+    cold = pack(Params(jnp.zeros_like(init.coef), prior))
+    return jnp.where(warm, pack(units.from_params(init)), cold)
+
+
+@program
+def optimum(
+    static: Static,
+    rows: Rows,
+    candidate: Candidates,
+    solver: QuasiNewton,
+    init: Params,
+    warm: Array,
+) -> tuple[Surveyed, Progress, History]:
+    """One lane of `QuasiNewton`."""
+    rows, surveyed = _survey(static, rows)
+    problem = _problem(static, rows, surveyed.columns, candidate)
+    run = minimise(problem, solver, _start(static, *surveyed, init, warm), Lanes())
+    return surveyed, run.progress, run.history
+
+
+def _lanes(rows: Rows, candidates: Candidates) -> Lanes:
+    assert rows.uses is not None
+    return Lanes(len(candidates.l2) * len(rows.uses), ("candidate", "fold"))
+
+
+@program
+def optima(
+    static: Static,
+    rows: Rows,
+    held_out: Rows | None,
+    candidates: Candidates,
+    solver: QuasiNewton,
+    anchor: Params,
+    whole: Columns,
+) -> tuple[Surveyed, Progress, History, Array | None]:
+    """Every candidate on every fold, guided by one Hessian at `anchor`, a fit to the `whole`."""
+    rows, surveyed = _survey(static, rows)
+    lanes, point = _lanes(rows, candidates), pack(surveyed.units.from_params(anchor))
+    unfolded, hessian = replace(rows, uses=None), None
+    if not is_wide(rows):
+        # As many rows as cost about one pass of all the lanes.
+        worthwhile = 2 * rows.capacity * rows.shards * lanes.count // len(point)
+        wanted = max(min(worthwhile, 400 * len(point)), 6 * len(point), 4000)
+        hessian = sampled_hessian(unfolded, point, whole, sample_stride(rows, wanted))
+
+    def for_candidate(candidate: Candidates) -> Any:
+        shared = None
+        if hessian is not None:
+            like_a_fold = whole._replace(total=surveyed.columns.total.mean())
+            overall = _problem(static, unfolded, like_a_fold, candidate)
+            shared = directions(overall).prepare(
+                dense_curvature(overall, hessian), Lanes(axes=("candidate",))
+            )
+
+        def for_fold(uses: Array, columns: Columns, held: Array | None) -> Any:
+            problem = _problem(
+                static, replace(rows, uses=uses, lanes=lanes.count), columns, candidate
+            )
+            start = jnp.where(problem.free, point, 0)
+            if shared is not None:
+                # A Newton step from the anchor needs a pass per fold only, not per lane.
+                gradient = problem.evaluate(point)[1] - problem.ridge * (point - start)
+                method, zero = directions(problem), jnp.zeros_like(point)
+                start += method.propose(
+                    problem, shared, method.blank(point), zero, start, gradient, jnp.int32(0), lanes
+                )
+            run = minimise(problem, solver, start, lanes, shared)
+            score = (
+                None
+                if held is None
+                else mean_loss(replace(problem.rows, uses=held), run.progress.point)
+            )
+            return run.progress, run.history, score
+
+        held = None if held_out is None else held_out.uses
+        return jax.vmap(for_fold, axis_name="fold")(rows.uses, surveyed.columns, held)
+
+    return surveyed, *jax.vmap(for_candidate, axis_name="candidate")(candidates)
+
+
+@program
+def zeroing_penalty(static: Static, rows: Rows) -> Array:
+    """The smallest l1 at which every coefficient is zero."""
+    rows, (units, columns) = _survey(static, rows)
+    zero = jnp.zeros_like(columns.mean)
+    problem = _problem(static, rows, columns, Candidates(0.0))
+    _, gradient = problem.evaluate(_start(static, units, columns, Params(zero, zero.sum()), False))
+    slopes = jnp.where(problem.free[:-1], abs(unpack(gradient).coef) / problem.scale, 0)
+    return slopes.max(initial=0) * columns.total
+
+
+class Descents(NamedTuple):
+    """Lanes of `Descent`. `rows.uses` holds the folds, and `held_out.uses` their other rows."""
+
+    rows: Rows
+    held_out: Rows | None
+    candidates: Candidates
+    solver: Descent
+
+
+def _each_descent(
+    static: Static, job: Descents, surveyed: Surveyed, act: Callable[..., Any], *states: Any
+) -> Any:
+    """`act(lane, held-out rows, *its states)` for every lane."""
+    lanes = _lanes(job.rows, job.candidates)
+    lone = lanes.count == 1  # `vmap` would turn its matrix-vector products into slower ones
+    lanes = Lanes() if lone else lanes
+
+    def conditioned(rows: Rows, uses: Array) -> Rows:
+        return replace(rows, uses=uses, lanes=lanes.count, **surveyed.units._asdict())
+
+    def each(function: Callable[..., Any], name: str, *args: Any) -> Any:
+        if not lone:
+            return jax.vmap(function, axis_name=name)(*args)
+        result = function(*jax.tree.map(lambda values: values[0], args))
+        return jax.tree.map(lambda value: value[None], result)
+
+    def for_candidate(candidate: Candidates, states: Any) -> Any:
+        solver = job.solver
+        if candidate.learning_rate is not None:
+            solver = with_values(solver, learning_rate=candidate.learning_rate)
+
+        def for_fold(uses: Array, columns: Columns, held: Array, states: Any) -> Any:
+            problem = _problem(static, conditioned(job.rows, uses), columns, candidate)
+            if job.held_out is not None:
+                problem = replace(problem, validation=conditioned(job.held_out, held))
+            assert static.timetable is not None
+            return act(Lane(problem, solver, static.timetable, lanes), *states)
+
+        held = None if job.held_out is None else job.held_out.uses
+        return each(for_fold, "fold", job.rows.uses, surveyed.columns, held, states)
+
+    return each(for_candidate, "candidate", job.candidates, states)
+
+
+@program
+def begin_descents(static: Static, job: Descents, init: Params) -> tuple[Surveyed, Run]:
+    _, surveyed = _survey(static, job.rows)
+    start = pack(surveyed.units.from_params(init))
+    return surveyed, _each_descent(static, job, surveyed, lambda lane: lane.begin(start))
+
+
+@program
+def advance_descents(
+    static: Static, job: Descents, surveyed: Surveyed, run: Run, until: Array
+) -> tuple[Run, Progress]:
+    def advance(lane: Lane, run: Run) -> tuple[Run, Progress]:
+        run = lane.advance(run, until)
+        return run, lane.result(run)
+
+    results: tuple[Run, Progress] = _each_descent(static, job, surveyed, advance, run)
+    return results
+
+
+@program
+def held_out_losses(static: Static, held_out: Rows, units: Units, points: Array) -> Array:
+    rows = replace(held_out, lanes=points.shape[0] * points.shape[1], **units._asdict())
+    per_fold = jax.vmap(lambda uses, point: mean_loss(replace(rows, uses=uses), point))
+    return jax.vmap(per_fold, (None, 0))(held_out.uses, points)
+
+
+@program
+def training_accuracy(static: Static, rows: Rows, units: Units, point: Array) -> Array:
+    return accuracy(replace(rows, uses=None, **units._asdict()), point)

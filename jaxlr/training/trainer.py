@@ -1,0 +1,107 @@
+"""The settings that `fit` and `sweep` share, and how they turn a dataset into a `Design`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxlr.errors import InputError
+from jaxlr.kernels.placement import row_mesh
+from jaxlr.solvers.descent import Descent
+from jaxlr.solvers.solve import Solver, check_solver
+from jaxlr.training.dataset import Dataset
+from jaxlr.training.design import Design
+from jaxlr.training.programs import Static
+
+
+@dataclass(frozen=True)
+class Trainer:
+    data: Dataset = field(repr=False)
+    solver: Solver
+    standardize: bool = True
+    fit_intercept: bool = True
+    class_weight: str | None = None
+    undersample: float | None = None
+    seed: int = 0
+    mesh: Mesh | None = None
+
+    def __post_init__(self) -> None:
+        check_solver(self.solver, has_validation=False)
+        if any(np.ndim(leaf) or not 0 <= leaf < np.inf for leaf in jax.tree.leaves(self.solver)):
+            raise InputError(
+                "A solver takes one positive value of each setting. To try several rates, pass "
+                "them to sweep as learning_rate."
+            )
+        if not (isinstance(self.seed, Integral) and self.seed >= 0):
+            raise InputError(f"seed must be a whole number, zero or more; got {self.seed!r}.")
+        if not (self.mesh is None or isinstance(self.mesh, Mesh)):
+            raise InputError(f"mesh must be a jax.sharding.Mesh; got {self.mesh!r}.")
+        if self.class_weight not in (None, "balanced"):
+            raise InputError(f'class_weight must be None or "balanced"; got {self.class_weight!r}.')
+        share = self.undersample
+        if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
+            raise InputError(f"undersample is the share of negatives kept, up to 1; got {share!r}.")
+        if self.rebalances and not self.fit_intercept:
+            raise InputError("Rebalancing is undone through the intercept, so it needs one.")
+
+    @property
+    def rebalances(self) -> bool:
+        return self.class_weight is not None or self.undersample is not None
+
+    @cached_property
+    def kept(self) -> Any:
+        """Picks out the rows that train: all, unless negatives are undersampled."""
+        if self.undersample is None:
+            return slice(None)
+        negatives = np.flatnonzero(~self.data.y & (self.data.weights > 0))
+        size = max(round(self.undersample * len(negatives)), 1)
+        kept = self.data.y.copy()
+        kept[np.random.default_rng(self.seed).choice(negatives, size, replace=False)] = True
+        return np.flatnonzero(kept)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The training weights of the kept rows."""
+        y, weights = self.data.y[self.kept], self.data.weights[self.kept]
+        if self.class_weight is None:
+            return weights  # type: ignore[no-any-return]
+        totals = np.bincount(y, weights)
+        return weights * (totals.mean() / totals)[y.astype(int)]  # type: ignore[no-any-return]
+
+    def base_rate_shift(self, uses: np.ndarray) -> Any:
+        """What to add to each fold's intercept to bring it back to the true base rate."""
+        if not self.rebalances:
+            return np.zeros(len(uses))
+
+        def log_odds(uses: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+            positive, negative = (np.array([u @ (weights * c) for u in uses]) for c in (y, ~y))
+            if not negative.all():
+                raise InputError(
+                    "Undersampling leaves a fold without negatives. Keep more of them."
+                )
+            return np.log(positive / negative)
+
+        y, kept = self.data.y, self.kept
+        true = log_odds(uses, y, self.data.weights.astype(np.float64))
+        return true - log_odds(uses[:, kept], y[kept], self.weights.astype(np.float64))
+
+    @contextmanager
+    def precision(self) -> Iterator[None]:
+        with jax.enable_x64(self.data.dtype == np.float64):
+            yield
+
+    def design(self, X: Any, width: int = 0) -> Design:
+        """Place the kept rows of X, with zero columns added to make up `width`."""
+        if self.undersample is not None:
+            X = X[self.kept]
+        if width > X.shape[1]:
+            X = np.pad(X, ((0, 0), (0, width - X.shape[1])))
+        static = Static(bool(self.standardize), bool(self.fit_intercept), row_mesh(self.mesh))
+        centre = self.fit_intercept and (self.standardize or not isinstance(self.solver, Descent))
+        return Design(X, self.data.y[self.kept], self.weights, self.data.dtype, static, centre)
