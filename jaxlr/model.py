@@ -18,7 +18,7 @@ from jaxlr.training.dataset import as_matrix, is_table
 from jaxlr.training.design import linear_scores, refuse_non_finite
 
 if TYPE_CHECKING:
-    from jaxlr.tables.encoding import Encoding
+    from jaxlr.tables.encoding import Encoding, Notes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,13 +63,8 @@ class Model:
     def converged(self) -> bool:
         return bool(is_converged(self.status))
 
-    def _matrix(self, X: Any) -> Any:
+    def _as_array(self, X: Any) -> Any:
         encoding = self.encoding
-        if encoding is not None and is_table(X):
-            X, notes = encoding.transform(X)
-            if notes:
-                warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=4)
-            return X
         if encoding is not None and self.feature_names != [c.name for c in encoding.schema.columns]:
             raise InputError("This model encodes a table's columns by name, so pass a data frame.")
         X = as_matrix(X)
@@ -79,14 +74,22 @@ class Model:
             )
         return X
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Each row's logit."""
-        X = self._matrix(X)
-        scores = linear_scores(X, self.coef, self.intercept)
-        if not np.isfinite(scores).all():
+    def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
+        """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
+        encoding = self.encoding if is_table(X) else None
+        X, notes = (self._as_array(X), None) if encoding is None else encoding.transform(X)
+        logits = linear_scores(X, self.coef, self.intercept)
+        if not np.isfinite(logits).all():
             refuse_non_finite(X)
             raise InputError("X holds values so large that their logits overflow.")
-        return scores
+        return logits, notes
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Each row's logit."""
+        logits, notes = self.logits_and_notes(X)
+        if notes:
+            warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=2)
+        return logits
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's probability of the positive class."""

@@ -125,7 +125,7 @@ def _usable(status: np.ndarray, scores: np.ndarray, solver: Solver) -> np.ndarra
     return ~(failed | ~np.isfinite(scores)).any(axis=0)  # type: ignore[no-any-return]
 
 
-def _refit(validation: CrossValidation, best: int, **options: Any) -> Model:
+def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
     trainer, fits = validation.trainer, validation.fits
     candidate = grids.as_candidates(
         {name: values[best] for name, values in validation.grid.items()}
@@ -158,7 +158,7 @@ def run_sweep(
     metric: str,
     one_standard_error: bool = False,
     held_out: bool = True,
-    refit: Callable[..., Model] = _refit,
+    last_fit: Callable[..., Model] = refit,
 ) -> Sweep:
     if metric not in SELECTION_METRICS:
         raise InputError(f"Unknown metric {metric!r}. Choose from {listing([*SELECTION_METRICS])}.")
@@ -190,7 +190,7 @@ def run_sweep(
         if fits.coef[:, best].any() and not one_standard_error:
             for advice in edge_advice(costs.mean(axis=0), grid, best):
                 warnings.warn(advice, JaxlrWarning, stacklevel=3)
-        choice = best, refit(validation, best)
+        choice = best, last_fit(validation, best)
 
     rate = getattr(trainer.solver, "learning_rate", np.nan)
     rates = np.full(len(usable), np.nan if callable(rate) else rate, float)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlr.kernels.rows import at, put
 from jaxlr.solvers.curvature import Curvature
 from jaxlr.solvers.lanes import Lanes
-from jaxlr.kernels.rows import at, put
 from jaxlr.solvers.problem import Problem
 
 _PAIRS = 8

@@ -74,6 +74,15 @@ class Parsed:
         return replace(self, rows=len(rows), columns=columns)
 
     @property
+    def missing_rates(self) -> dict[str, float]:
+        def gaps(column: np.ndarray | Levels) -> np.ndarray:
+            if not isinstance(column, Levels):
+                return np.isnan(column)
+            return (np.array(column.keys) == MISSING_LEVEL)[column.codes]
+
+        return {name: float(gaps(column).mean()) for name, column in self.columns.items()}
+
+    @property
     def is_plain(self) -> bool:
         """Whether all are numbers without gaps, so that any rows give the same encoding."""
         return not any(isinstance(c, Levels) or np.isnan(c).any() for c in self.columns.values())

@@ -1,0 +1,75 @@
+"""The commands and their flags. Nothing here imports JAX, so `--help` is instant."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jaxlr.config import add_flags, groups_of
+from jaxlr.settings import TableSettings, TrainSettings
+from jaxlr.tables.options import ReadOptions
+from jaxlr.version import __version__
+
+_TABLE = "a CSV, text, gzip, Parquet or Excel table"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jaxlr", description="Binary logistic regression in JAX.")
+    parser.add_argument("--version", action="version", version=f"jaxlr {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *groups: Any, computes: bool = True) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add_flags(sub, *groups)
+        if computes:
+            sub.add_argument("--device", choices=("cpu", "gpu"), help="a GPU if JAX finds one")
+        return sub
+
+    def folder(sub: Any, default: str) -> None:
+        sub.add_argument(
+            "--out",
+            type=Path,
+            default=default,
+            metavar="DIR",
+            help=f"where to write (default: {default})",
+        )
+
+    table = groups_of(TableSettings)
+    folder(command("demo", "Run the whole job on a generated churn table."), "jaxlr-demo")
+
+    sub = command(
+        "describe", "Show how a table is read, and what it holds.", *table, computes=False
+    )
+    sub.add_argument("data", type=Path, help=_TABLE)
+
+    sub = command("train", "Cross-validate, fit and test a model.", *groups_of(TrainSettings))
+    sub.add_argument("data", type=Path, help=_TABLE)
+    sub.add_argument(
+        "--config", type=Path, metavar="FILE", help="TOML settings; flags override them"
+    )
+    folder(sub, "jaxlr-run")
+
+    sub = command("predict", "Score each row of a table, as CSV.", ReadOptions, computes=False)
+    sub.add_argument("model", type=Path, help="a model.json")
+    sub.add_argument("data", type=Path, help=_TABLE)
+    sub.add_argument("--out", type=Path, metavar="FILE", help="where to write (default: stdout)")
+
+    sub = command("evaluate", "Measure a model on labelled rows.", ReadOptions, computes=False)
+    sub.add_argument("model", type=Path, help="a model.json")
+    sub.add_argument("data", type=Path, help=_TABLE)
+    sub.add_argument("--target", help="the label column (default: the one trained on)")
+    sub.add_argument("--weight", help="a column of row weights (default: the one trained with)")
+    sub.add_argument("--out", type=Path, metavar="FILE", help="also write every metric as JSON")
+
+    sub = command("experiment", "Run a list of gradient descent experiments.", *table)
+    sub.add_argument("config", type=Path, help="a TOML file of [[experiment]] tables")
+    sub.add_argument(
+        "data", type=Path, nargs="?", help=f"{_TABLE} (default: generated exam scores)"
+    )
+    folder(sub, "jaxlr-experiments")
+
+    sub = command("gradcheck", "Check a gradient against autodiff and differences.", *table)
+    sub.add_argument("data", type=Path, nargs="?", help=f"{_TABLE} (default: built-in problems)")
+    sub.add_argument("--gradient", metavar="MODULE:FUNCTION", help="your gradient (default: ours)")
+    sub.add_argument("--loss", metavar="MODULE:FUNCTION", help="your loss (default: ours)")
+    sub.add_argument("--plot", type=Path, metavar="FILE", help="draw the step-size study here")
+    return parser

@@ -1,0 +1,47 @@
+"""Process-wide JAX settings, which only a program of our own may change."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from jaxlr.errors import InputError
+
+_CACHE_BYTES = 2**28
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxlr")
+
+
+def _private_cache() -> Path | None:
+    """The cache holds code that will be run, so it is used only if no one else can write to it."""
+    with suppress(OSError, RuntimeError):
+        folder = _cache_folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        shared = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
+        if not shared and os.access(folder, os.W_OK):
+            return folder
+    return None
+
+
+def discard_cache() -> None:
+    """JAX never repairs a damaged entry, and would compile it afresh on every run."""
+    for entry in _cache_folder().glob("*-cache"):
+        with suppress(OSError):
+            entry.unlink()
+
+
+def start_jax(device: str | None) -> None:
+    # By default JAX takes three quarters of a GPU's memory, however small the table.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    if device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    if folder := _private_cache():
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if device == "gpu" and jax.default_backend() != "gpu":
+        raise InputError("JAX finds no GPU. Install jaxlr's cuda extra, or leave out --device.")

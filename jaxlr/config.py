@@ -1,0 +1,119 @@
+"""Settings from TOML files and command-line flags."""
+
+import argparse
+import difflib
+import tomllib
+from collections.abc import Mapping
+from dataclasses import Field, fields
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+from jaxlr.errors import InputError
+from jaxlr.settings import Experiment, TableSettings, TrainSettings
+from jaxlr.tables.text import listing
+
+Settings = TypeVar("Settings")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+
+
+def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
+    """An option's plain type, its choices, and whether it is a list."""
+    kind: Any = option.type
+    if get_origin(kind) in (Union, UnionType):
+        (kind,) = (part for part in get_args(kind) if part is not NoneType)
+    if get_origin(kind) is Literal:
+        return str, get_args(kind), False
+    return (get_args(kind)[0], None, True) if get_origin(kind) is tuple else (kind, None, False)
+
+
+def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
+    """A flag for each field. One that is not given leaves no attribute, so a file's value stands."""
+    for group in groups:
+        section = parser.add_argument_group(group.__doc__)
+        for option in fields(group):
+            kind, choices, many = _kind(option)
+            how: dict[str, Any] = {"type": kind, "choices": choices}
+            if kind is bool:
+                how = {"action": argparse.BooleanOptionalAction if option.default else "store_true"}
+            elif many:
+                how = {"type": kind, "nargs": "+", "action": "extend"}
+            if not choices and kind is not bool:
+                how["metavar"] = "TEXT" if kind is str else "N"
+            default = (
+                f" (default: {option.default})" if option.default not in (None, (), False) else ""
+            )
+            flag, help_ = "--" + option.name.replace("_", "-"), option.metadata["help"] + default
+            section.add_argument(flag, default=argparse.SUPPRESS, help=help_, **how)
+
+
+def groups_of(settings: Any) -> list[Any]:
+    return [group.type for group in fields(settings)]
+
+
+def _checked(option: Field[Any], value: Any) -> Any:
+    kind, choices, many = _kind(option)
+
+    def one(item: Any) -> Any:
+        # A column or a label may be given by number, and 1 is as good as 1.0.
+        if type(item) is int and kind in (str, float) and abs(item) < 2**63:
+            item = kind(item)
+        if kind is str and not choices and isinstance(item, bool):
+            item = str(item)
+        if type(item) is not kind or (choices and item not in choices):
+            wanted = f"one of {listing(choices)}" if choices else _KINDS[kind]
+            raise InputError(f"{option.name} must be {wanted}; got {item!r}.")
+        return item
+
+    return tuple(map(one, value if isinstance(value, list) else [value])) if many else one(value)
+
+
+def keys_of(settings: Any) -> list[str]:
+    return [option.name for group in groups_of(settings) for option in fields(group)]
+
+
+def build(settings: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """`settings` from values by key. An unknown key is an error that suggests a known one."""
+    known = keys_of(settings)
+    for key in values.keys() - known:
+        close = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
+        hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {listing(known, 60)}."
+        if isinstance(values[key], dict):
+            hint = f"Keys stand at the top of the file, without a [{key}] heading."
+        raise InputError(f"Unknown setting {key!r}. {hint}")
+    return settings(
+        *(
+            group(
+                **{o.name: _checked(o, values[o.name]) for o in fields(group) if o.name in values}
+            )
+            for group in groups_of(settings)
+        )
+    )
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+
+
+def from_flags(
+    settings: type[Settings], flags: argparse.Namespace, file: Mapping[str, Any]
+) -> Settings:
+    """Flags override the file."""
+    given = {key: value for key, value in vars(flags).items() if key in keys_of(settings)}
+    return build(settings, {**file, **given})
+
+
+def train_settings(flags: argparse.Namespace) -> TrainSettings:
+    return from_flags(TrainSettings, flags, read_toml(flags.config) if flags.config else {})
+
+
+def experiment_settings(flags: argparse.Namespace) -> tuple[TableSettings, list[Experiment]]:
+    file = read_toml(flags.config)
+    tables = file.pop("experiment", [])
+    table_settings = from_flags(TableSettings, flags, file)
+    if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
+        raise InputError(f"{flags.config} lists no experiments. Start each with [[experiment]].")
+    return table_settings, [build(Experiment, table) for table in tables]

@@ -1,0 +1,1 @@
+"""Whole jobs, from a table and settings to results. They print nothing."""

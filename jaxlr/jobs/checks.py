@@ -1,0 +1,52 @@
+"""Checks of the machinery on a table: the gradient, and how near descent comes to the optimum."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlr.assess.probes import builtin_problems
+from jaxlr.kernels.objective import Params
+from jaxlr.solvers.descent import Descent
+from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.training.chunks import run_lanes
+from jaxlr.training.dataset import Dataset
+from jaxlr.training.grid import as_candidates, product
+from jaxlr.training.optimise import optimum
+from jaxlr.training.programs import Candidates
+from jaxlr.training.trainer import Trainer
+
+RATES, PENALTIES, EPOCHS = (0.001, 0.01, 0.1, 1.0), (1.0, 100.0, 10_000.0), 200
+
+
+def builtin_gradient_problems() -> dict[str, dict[str, Any]]:
+    return {name: problem._asdict() for name, problem in builtin_problems().items()}
+
+
+def gradient_problem(data: Dataset) -> dict[str, Any]:
+    """The arguments of `check_gradient` for a table, with a penalty to exercise."""
+    X = data.matrix(data.encoding(1, reference_level=False, seed=0))
+    weights = None if (data.weights == 1).all() else data.weights
+    params = Params(np.zeros(X.shape[1]), np.zeros(()))  # type: ignore[arg-type]
+    return {
+        "params": params,
+        "X": X,
+        "y": data.y.astype(float),
+        "l2": 1.0,
+        "sample_weight": weights,
+    }
+
+
+def rate_gaps(data: Dataset) -> np.ndarray:
+    """How far above the optimum descent ends, for RATES x PENALTIES."""
+    solver = Descent(epochs=EPOCHS)
+    trainer, grid = (
+        Trainer(data, solver),
+        product({"learning_rate": RATES, "l1": 0, "l2": PENALTIES}, {}),
+    )
+    with trainer.precision():
+        design = trainer.design(data.matrix(data.encoding(1, reference_level=False, seed=0)))
+        fits = run_lanes(
+            design, np.ones((1, len(data)), np.uint8), None, as_candidates(grid), solver
+        )
+        least = [optimum(design, Candidates(l2), QuasiNewton())[0].loss for l2 in PENALTIES]
+    return np.maximum(fits.loss.reshape(len(RATES), -1) - least, 0)  # type: ignore[no-any-return]

@@ -1,0 +1,69 @@
+"""All the findings about one trained model."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlr.assess.data_findings import data_findings
+from jaxlr.assess.findings import Finding, merge_findings
+from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_findings
+from jaxlr.assess.metrics import log_loss, roc_auc
+from jaxlr.model import Model
+from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.solution import Status
+from jaxlr.training.dataset import Dataset
+from jaxlr.training.optimise import optimum
+from jaxlr.training.programs import Candidates
+from jaxlr.training.trainer import Trainer
+
+
+class Split(NamedTuple):
+    """One split's validation rows, as scored by the model that was fitted without them."""
+
+    y: np.ndarray
+    logits: np.ndarray
+    weights: np.ndarray
+    coef: dict[str, float]
+
+
+def split_coefficients(splits: list[Split], names: list[str]) -> np.ndarray:
+    return np.array([[split.coef.get(name, 0.0) for name in names] for split in splits])
+
+
+def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray) -> bool:
+    """Whether some plane parts the classes. Only a model that nearly does is worth the search."""
+    if not roc_auc(train.y, logits, train.weights) > 0.99:
+        return False
+    trainer = Trainer(replace(train, dtype=np.dtype(np.float64)), QuasiNewton())
+    with trainer.precision():
+        best, _ = optimum(trainer.design(X), Candidates(0.0), QuasiNewton())
+    return bool(((X @ best.coef + best.intercept > 0) == train.y)[train.weights > 0].all())
+
+
+def diagnose(model: Model, train: Dataset, splits: list[Split]) -> list[Finding]:
+    assert model.encoding is not None
+    X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
+    logits = X @ model.coef + model.intercept
+    y, held_logits, weights = (
+        np.concatenate(part) for part in zip(*(s[:3] for s in splits), strict=True)
+    )
+    aucs = np.array([roc_auc(*split[:3]) for split in splits])
+    groups = [
+        data_findings(
+            *(X, train.y, train.weights, names, sources, train.features.missing_rates),
+            completely_separated=_is_separable(train, X, logits),
+        ),
+        score_findings(y, held_logits, weights, log_loss(train.y, logits, train.weights)),
+        model_findings(
+            model.coef * model.scale,
+            sources,
+            split_coefs=split_coefficients(splits, names) * model.scale,
+            split_aucs=aucs,
+            rarer_rows=max(min(y.sum(), (~y).sum()) / len(splits), 1),
+        ),
+    ]
+    least = model.training["optimum_loss"]
+    if least is not None and model.history is not None and model.status != Status.EARLY_STOPPED:
+        groups.append([diagnose_curve(model.history.loss, least, model.history.validation_loss)])
+    return merge_findings(*groups)

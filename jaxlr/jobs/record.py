@@ -1,0 +1,75 @@
+"""The parts of a study's results, as plain values for JSON."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxlr.assess.metrics import evaluate
+from jaxlr.jobs.diagnosis import Split, split_coefficients
+from jaxlr.solvers.solution import History
+from jaxlr.summary import Summary
+from jaxlr.sweeping import Sweep
+
+_CURVE_POINTS = 500
+_PATH_FEATURES = 50
+_SPLIT_METRICS = ("roc_auc", "log_loss", "average_precision", "brier", "accuracy", "f1")
+
+
+def plain(value: Any) -> Any:
+    """Lists, dicts and numbers only, with None for what is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def history(curves: History) -> dict[str, Any]:
+    """One lane's curves, thinned for drawing."""
+    end = np.flatnonzero(~np.isnan(curves.loss)).max(initial=0)
+    shown = np.unique(np.linspace(0, end, _CURVE_POINTS).round().astype(int))
+    watched = None if curves.validation_loss is None else curves.validation_loss[shown]
+    return {"step": curves.step[shown], "loss": curves.loss[shown], "validation_loss": watched}
+
+
+def sweep(result: Sweep) -> dict[str, Any]:
+    """Scores by candidate and, under an L1 penalty, the strongest standardised coefficients."""
+    path = None
+    if result.candidates["l1"].any():
+        scales = dict(zip(result.model.feature_names, result.model.scale, strict=True))
+        effects = result.coef.mean(axis=0) * [scales.get(name, 0) for name in result.feature_names]
+        strongest = np.argsort(-np.abs(effects).max(axis=0))[:_PATH_FEATURES]
+        path = {result.feature_names[index]: effects[:, index] for index in strongest}
+    with np.errstate(invalid="ignore", over="ignore"):  # a diverged candidate
+        scores = {"mean": result.scores.mean(axis=0), "deviation": result.scores.std(axis=0)}
+    chosen = {"usable": result.usable, "best": result.best, "path": path}
+    return {"metric": result.metric, "candidates": result.candidates, **scores, **chosen}
+
+
+def spread(splits: list[Split], threshold: float) -> dict[str, Any]:
+    """Each metric's value on every split, with their mean and standard deviation."""
+    scored = [evaluate(*split[:3], threshold) for split in splits]
+    metrics = {}
+    for name in _SPLIT_METRICS:
+        values = [value for each in scored if (value := getattr(each, name)) is not None]
+        deviation = np.std(values, ddof=1) if len(values) > 1 else None
+        metrics[name] = {
+            "values": values,
+            "mean": np.mean(values) if values else None,
+            "deviation": deviation,
+        }
+    return {"splits": len(splits), "metrics": metrics}
+
+
+def coefficients(summary: Summary, splits: list[Split]) -> list[dict[str, Any]]:
+    """The summary's rows, each with its coefficient's standard deviation between the splits."""
+    names = [row["feature"] for row in summary.rows]
+    deviations = split_coefficients(splits, names).std(axis=0, ddof=min(len(splits) - 1, 1))
+    return [
+        row
+        | {"split_deviation": None if len(splits) < 2 or row["standardised"] is None else deviation}
+        for row, deviation in zip(summary.rows, deviations, strict=True)
+    ]

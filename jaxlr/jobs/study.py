@@ -1,0 +1,183 @@
+"""The main job: split, sweep, choose a threshold, refit, test once, and look for faults."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxlr.assess.metrics import evaluate
+from jaxlr.assess.thresholds import check_threshold_rule, choose_threshold, threshold_table
+from jaxlr.errors import InputError
+from jaxlr.fitting import fit_candidate
+from jaxlr.jobs import inputs, record
+from jaxlr.jobs.diagnosis import Split, diagnose
+from jaxlr.model import Model
+from jaxlr.rate_search import search_rates
+from jaxlr.settings import DescentOptions, TrainSettings, flat
+from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.settings import check_count
+from jaxlr.sweeping import Sweep, refit, run_sweep
+from jaxlr.tables.dates import sortable_times
+from jaxlr.tables.frames import find_column
+from jaxlr.tables.splits import Plan, plan_validation
+from jaxlr.training.chunks import MOST_LANES
+from jaxlr.training.cross_validation import CrossValidation
+from jaxlr.training.dataset import Dataset
+from jaxlr.training.folds import as_folds
+from jaxlr.training.programs import Candidates
+from jaxlr.training.trainer import Trainer
+from jaxlr.version import __version__
+
+
+@dataclass(frozen=True)
+class Study:
+    """`record` is what metrics.json holds, and all that the report needs."""
+
+    model: Model
+    record: dict[str, Any]
+
+
+class _Validated(NamedTuple):
+    model: Model
+    sweep: Sweep | None
+    splits: list[Split]
+
+
+def _plan(
+    frame: pd.DataFrame, data: Dataset, settings: TrainSettings
+) -> tuple[Plan, dict[str, Any]]:
+    options = settings.validation
+    group, when = (name and find_column(frame, name) for name in (options.group, options.time))
+    design = options.design or ("time" if when else None)
+    if (when and design != "time") or (group and design == "time"):
+        raise InputError("A time column goes with the time design, and a group with any other.")
+    check_count("repeats", options.repeats, 1000)
+    check_count("folds", options.folds, 1000)
+    if not group and design != "time":
+        ids = (frame[name][data.labelled].dropna() for name in data.features.schema.id_columns)
+        group = next((column.name for column in ids if not column.is_unique), None)
+    design = design or ("grouped" if group else "kfold")
+    plan = plan_validation(
+        data.y,
+        design,
+        folds=options.folds,
+        test_share=options.test_share,
+        repeats=options.repeats,
+        seed=options.seed,
+        groups=frame[group][data.labelled] if group else None,
+        times=sortable_times(frame[when])[data.labelled] if when else None,
+    )
+    return plan, {"design": design, "group": group, "time": when, "metric": options.metric}
+
+
+def _swept(trainer: Trainer, plan: Plan, settings: TrainSettings) -> _Validated:
+    options, rates = settings.model, settings.descent.learning_rate or None
+    if settings.descent.search_rate:
+        rates = (search_rates(trainer, min(options.l2, default=1.0)).recommended,)
+    grid = {
+        "learning_rate": rates,
+        "l1": None if options.lasso else options.l1 or 0,
+        "l2": options.l2 or (0 if options.lasso or any(options.l1) else None),
+    }
+    validation = CrossValidation(trainer, as_folds(plan.folds, trainer.data, trainer.seed), grid)
+    last_fit = partial(refit, bootstrap=options.bootstrap, log_every=settings.descent.log_every)
+    choice = settings.validation
+    sweep = run_sweep(validation, choice.metric, choice.one_standard_error, last_fit=last_fit)
+    splits = [
+        Split(
+            *validation.held_out(fold, sweep.best),
+            dict(zip(sweep.feature_names, coef, strict=True)),
+        )
+        for fold, coef in enumerate(sweep.coef[:, sweep.best])
+    ]
+    return _Validated(sweep.model, sweep, splits)
+
+
+def _firth(trainer: Trainer, plan: Plan) -> _Validated:
+    def fitted(data: Dataset) -> Model:
+        return fit_candidate(replace(trainer, data=data), Candidates(0.0), firth=True)
+
+    if not isinstance(trainer.solver, QuasiNewton):
+        raise InputError("Firth's fit has its own solver. Leave out the settings of descent.")
+    splits = []
+    for train, held in plan.folds:
+        model, rows = fitted(trainer.data.take(train)), trainer.data.take(held)
+        coef = dict(zip(model.feature_names, model.coef, strict=True))
+        splits.append(Split(rows.y, _logits(model, rows), rows.weights, coef))
+    return _Validated(fitted(trainer.data), None, splits)
+
+
+def _logits(model: Model, rows: Dataset) -> np.ndarray:
+    return model.logits_and_notes(rows.features)[0]
+
+
+def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
+    started, options, splitting = time.perf_counter(), settings.model, settings.validation
+    rule: dict[str, Any] = {
+        name: None if value == () else value for name, value in vars(settings.threshold).items()
+    }
+    check_threshold_rule(**rule)
+    check_count("bootstrap", options.bootstrap, MOST_LANES)
+    descends = settings.descent != DescentOptions()
+    solver = inputs.descent(settings.descent, splitting.seed) if descends else QuasiNewton()
+    data = inputs.dataset(frame, settings, splitting.group, splitting.time, dtype=options.dtype)
+    trainer = Trainer(
+        data,
+        solver,
+        standardize=options.standardize,
+        class_weight=options.class_weight,
+        undersample=options.undersample,
+        seed=splitting.seed,
+    )
+    plan, design = _plan(frame, data, settings)
+    train, test = (data.take(np.flatnonzero(side)) for side in (~plan.test, plan.test))
+    trainer = replace(trainer, data=replace(train, labelled=np.ones(len(train), bool)))
+
+    model, sweep, splits = (
+        _firth(trainer, plan) if options.firth else _swept(trainer, plan, settings)
+    )
+    out_of_fold = [
+        np.concatenate(part) for part in zip(*(split[:3] for split in splits), strict=True)
+    ]
+    threshold = choose_threshold(*out_of_fold, **rule)  # type: ignore[misc]
+    model = replace(
+        model, threshold=threshold, settings={**model.settings, "job": record.plain(flat(settings))}
+    )
+    tested = evaluate(test.y, _logits(model, test), test.weights, threshold) if len(test) else None
+
+    schema, summary, device = data.features.schema, model.summary(), jax.local_devices()[0]
+    results = {
+        "jaxlr_version": __version__,
+        "target": data.target,
+        "positive": model.positive,
+        "negative": model.labels.negative,
+        "rows": len(data),
+        "rows_without_label": len(frame) - len(data),
+        "training_rows": len(train),
+        "positive_rate": np.average(data.y, weights=data.weights),
+        "test": tested and tested.to_dict(),
+        "findings": [finding.to_dict() for finding in diagnose(model, train, splits)],
+        "reading": schema.notes(),
+        "columns": [
+            {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
+        ],
+        "validation": design | record.spread(splits, threshold),
+        "out_of_fold": evaluate(*out_of_fold, threshold=threshold).to_dict(),  # type: ignore[misc]
+        "threshold": threshold,
+        "threshold_rule": {name: value for name, value in rule.items() if value} or {"best": "f1"},
+        "threshold_table": threshold_table(*out_of_fold),
+        "sweep": sweep and record.sweep(sweep),
+        "model": {name: model.settings[name] for name in ("l2", "l1", "firth", "solver")}
+        | model.training,
+        "history": model.history and record.history(model.history),
+        "coefficients": record.coefficients(summary, splits),
+        "coefficient_notes": summary.notes,
+        "settings": flat(settings),
+        "device": device.device_kind,
+        "seconds": time.perf_counter() - started,
+    }
+    return Study(model, record.plain(results))

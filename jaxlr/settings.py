@@ -1,0 +1,132 @@
+"""The settings of a whole job. Each field is a command-line flag and a key of a TOML file."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from jaxlr.errors import InputError
+from jaxlr.tables.options import ColumnOptions, ReadOptions
+
+
+def _option(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """The label and the weights."""
+
+    target: str | None = _option(None, "the label column: a name, or a position from 1")
+    positive: str | None = _option(None, "the label that counts as positive")
+    weight: str | None = _option(None, "a column of row weights")
+
+
+@dataclass(frozen=True)
+class ValidationOptions:
+    """How rows are split, and how the best candidate is chosen."""
+
+    design: Literal["kfold", "holdout", "time", "grouped", "repeated"] | None = _option(
+        None, "kfold, unless a time or group column, or a repeating id, says otherwise"
+    )
+    group: str | None = _option(None, "a column whose rows must stay on one side of every split")
+    time: str | None = _option(None, "a column of dates or numbers: train on earlier rows")
+    folds: int = _option(5, "number of folds")
+    repeats: int = _option(10, "number of splits in the repeated design")
+    test_share: float = _option(0.15, "share of rows set aside for the final test")
+    metric: Literal["log_loss", "roc_auc", "average_precision", "brier"] = _option(
+        "log_loss", "what chooses the best candidate"
+    )
+    one_standard_error: bool = _option(False, "take the strongest penalty that is nearly as good")
+    seed: int = _option(0, "seeds the splits and the order of batches")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """What is fitted."""
+
+    l2: tuple[float, ...] = _option((), "L2 penalties to try; 20 that suit the data if none")
+    l1: tuple[float, ...] = _option((), "L1 penalties to try")
+    lasso: bool = _option(False, "try 20 L1 penalties, down from the one that zeroes everything")
+    firth: bool = _option(False, "Firth's fit: no penalty, and finite under separation")
+    standardize: bool = _option(True, "penalise standardised coefficients")
+    class_weight: Literal["balanced"] | None = _option(None, "weigh both classes alike")
+    undersample: float | None = _option(None, "share of the negatives to train on")
+    bootstrap: int | None = _option(None, "number of refits for the coefficients' intervals")
+    dtype: Literal["float64", "float32"] = _option("float64", "precision")
+
+    def __post_init__(self) -> None:
+        if self.lasso and self.l1:
+            raise InputError("lasso chooses the L1 penalties itself. Give either lasso or l1.")
+        if self.firth and (self.lasso or self.bootstrap or any(self.l1 + self.l2)):
+            raise InputError("Firth's fit takes no penalty and no bootstrap. Leave them out.")
+
+
+@dataclass(frozen=True)
+class DescentOptions:
+    """Gradient descent. Any of these selects it in place of the default solver."""
+
+    learning_rate: tuple[float, ...] = _option((), "learning rates to try")
+    search_rate: bool = _option(False, "find a learning rate by short trial runs")
+    batch_size: int | None = _option(None, "rows per update; all if left out")
+    epochs: int | None = _option(None, "stop after this many passes over the rows")
+    steps: int | None = _option(None, "stop after this many updates")
+    loss_tol: float | None = _option(None, "stop when the loss changes by less")
+    grad_tol: float | None = _option(None, "stop when the gradient's norm is less")
+    judge: Literal["full", "batch"] | None = _option(None, "whose gradient grad_tol tests")
+    patience: int | None = _option(None, "stop after this many epochs without a better score")
+    optimizer: Literal["sgd", "momentum", "nesterov", "adam"] | None = _option(None, "update rule")
+    cosine_decay: int | None = _option(None, "bring the rate down to zero over this many updates")
+    record_every: int | None = _option(None, "updates between records of the loss")
+    log_every: int | None = _option(None, "epochs between log lines of loss and accuracy")
+
+    def __post_init__(self) -> None:
+        if self.search_rate and self.learning_rate:
+            raise InputError("search_rate finds the rate itself. Give it or learning_rate.")
+
+
+@dataclass(frozen=True)
+class ThresholdOptions:
+    """Where probabilities become decisions: at the best F1, unless one of these is given."""
+
+    min_recall: float | None = _option(None, "the best precision that keeps this recall")
+    min_precision: float | None = _option(None, "the best recall that keeps this precision")
+    costs: tuple[float, ...] = _option((), "the costs of a false positive and a false negative")
+
+
+@dataclass(frozen=True)
+class TableSettings:
+    """What it takes to read a labelled table."""
+
+    label: LabelOptions = field(default_factory=LabelOptions)
+    read: ReadOptions = field(default_factory=ReadOptions)
+    columns: ColumnOptions = field(default_factory=ColumnOptions)
+
+
+@dataclass(frozen=True)
+class TrainSettings(TableSettings):
+    validation: ValidationOptions = field(default_factory=ValidationOptions)
+    model: ModelOptions = field(default_factory=ModelOptions)
+    descent: DescentOptions = field(default_factory=DescentOptions)
+    threshold: ThresholdOptions = field(default_factory=ThresholdOptions)
+
+
+@dataclass(frozen=True)
+class TrialOptions:
+    """One experiment, beside its `DescentOptions`."""
+
+    name: str | None = _option(None, "shown before the description")
+    standardize: bool = _option(True, "descend on standardised columns")
+    l2: float = _option(0.0, "the L2 penalty")
+    start_from: int | None = _option(None, "the number of an earlier experiment to go on from")
+    seed: int = _option(0, "seeds the order of batches")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    trial: TrialOptions = field(default_factory=TrialOptions)
+    descent: DescentOptions = field(default_factory=DescentOptions)
+
+
+def flat(settings: Any) -> dict[str, Any]:
+    """Every setting by its key."""
+    groups = (getattr(settings, group.name) for group in fields(settings))
+    return {key: value for group in groups for key, value in vars(group).items()}
