@@ -112,7 +112,7 @@ def evaluate(flags: Namespace) -> None:
 
 
 def experiment(flags: Namespace) -> None:
-    from jaxlr.report.figures import experiment_figures
+    from jaxlr.report.figures import experiment_figures, save
 
     settings, experiments = config.experiment_settings(flags)
     frame = exam_scores() if flags.data is None else inputs.read(flags.data, settings)
@@ -123,7 +123,7 @@ def experiment(flags: Namespace) -> None:
     figures = experiment_figures(outcomes, data)
     with replacing_in(flags.out) as scratch:
         for name, figure in figures.items():
-            figure.savefig(scratch / f"{name}.png")
+            save(figure, scratch / f"{name}.png")
     written = " and ".join(f"{name}.png" for name in figures)
     printing.show(printing.experiments(data, outcomes), f"Wrote {written} in {flags.out}")
 

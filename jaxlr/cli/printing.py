@@ -10,19 +10,10 @@ import numpy as np
 from jaxlr.assess.gradcheck_result import GradientCheck
 from jaxlr.jobs.checks import EPOCHS, PENALTIES, RATES
 from jaxlr.jobs.experiments import Outcome
+from jaxlr.report.names import METRICS
 from jaxlr.tables.text import aligned, printable
 from jaxlr.training.dataset import Dataset
 
-_METRICS = {
-    "roc_auc": "ROC AUC",
-    "average_precision": "average precision",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-    "accuracy": "accuracy",
-    "precision": "precision",
-    "recall": "recall",
-    "f1": "F1",
-}
 _STRONGEST = 8
 
 
@@ -44,7 +35,7 @@ def _wrapped(text: str) -> str:
 
 def metrics(scores: dict[str, Any]) -> str:
     lines = []
-    for key, name in _METRICS.items():
+    for key, name in METRICS.items():
         value, interval = scores[key], scores["intervals"][key]
         note = "" if interval is None else f"95%: {interval[0]:.3f} to {interval[1]:.3f}"
         if key == "accuracy":
@@ -67,11 +58,11 @@ def _choice(record: dict[str, Any]) -> list[str]:
         best = ", ".join(
             f"{name} {value:.4g}" for name, value in values.items() if value is not None
         )
-        lines.append(f"  Best of {len(sweep['mean'])} by {_METRICS[sweep['metric']]}: {best}")
+        lines.append(f"  Best of {len(sweep['mean'])} by {METRICS[sweep['metric']]}: {best}")
     for key in ("roc_auc", "log_loss"):
         if (spread := validation["metrics"][key])["mean"] is not None:
             deviation = "" if spread["deviation"] is None else f" +/- {spread['deviation']:.3f}"
-            lines.append(f"  {_METRICS[key]} {spread['mean']:.3f}{deviation}")
+            lines.append(f"  {METRICS[key]} {spread['mean']:.3f}{deviation}")
     ((rule, value),) = record["threshold_rule"].items()
     return [*lines, f"  Threshold {record['threshold']:.3g} ({rule.replace('_', ' ')} {value})"]
 

@@ -1,11 +1,13 @@
 """The parts of a study's results, as plain values for JSON."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from jaxlr.assess.metrics import evaluate
+from jaxlr.errors import InputError
 from jaxlr.jobs.diagnosis import Split, split_coefficients
 from jaxlr.solvers.solution import History
 from jaxlr.summary import Summary
@@ -27,25 +29,33 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def history(curves: History) -> dict[str, Any]:
+def history(
+    curves: History, lane: tuple[int, ...] = (), points: int = _CURVE_POINTS
+) -> dict[str, Any]:
     """One lane's curves, thinned for drawing."""
-    end = np.flatnonzero(~np.isnan(curves.loss)).max(initial=0)
-    shown = np.unique(np.linspace(0, end, _CURVE_POINTS).round().astype(int))
-    watched = None if curves.validation_loss is None else curves.validation_loss[shown]
-    return {"step": curves.step[shown], "loss": curves.loss[shown], "validation_loss": watched}
+    loss, watched = np.asarray(curves.loss)[lane], curves.validation_loss
+    end = np.flatnonzero(~np.isnan(loss)).max(initial=0)
+    shown = np.unique(np.linspace(0, end, points).round().astype(int))
+    return {
+        "step": curves.step[shown],
+        "loss": loss[shown],
+        "validation_loss": None if watched is None else np.asarray(watched)[lane][shown],
+    }
 
 
 def sweep(result: Sweep) -> dict[str, Any]:
     """Scores by candidate and, under an L1 penalty, the strongest standardised coefficients."""
-    path = None
-    if result.candidates["l1"].any():
+    path = best = None
+    with suppress(InputError):  # a sweep without folds chooses no penalty
+        best = result.best
+    if best is not None and result.candidates["l1"].any():
         scales = dict(zip(result.model.feature_names, result.model.scale, strict=True))
         effects = result.coef.mean(axis=0) * [scales.get(name, 0) for name in result.feature_names]
-        strongest = np.argsort(-np.abs(effects).max(axis=0))[:_PATH_FEATURES]
+        strongest = np.argsort(-np.abs(effects[result.usable]).max(axis=0))[:_PATH_FEATURES]
         path = {result.feature_names[index]: effects[:, index] for index in strongest}
     with np.errstate(invalid="ignore", over="ignore"):  # a diverged candidate
         scores = {"mean": result.scores.mean(axis=0), "deviation": result.scores.std(axis=0)}
-    chosen = {"usable": result.usable, "best": result.best, "path": path}
+    chosen = {"usable": result.usable, "best": best, "path": path}
     return {"metric": result.metric, "candidates": result.candidates, **scores, **chosen}
 
 

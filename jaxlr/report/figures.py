@@ -1,0 +1,205 @@
+"""Figures drawn with matplotlib. Each is a plain `Figure`: pyplot and rcParams are left alone."""
+
+import os
+import re
+import textwrap
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+
+from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.files import replacing
+from jaxlr.jobs import record
+from jaxlr.report import charts
+from jaxlr.report.charts import COLOURS, Axis, Chart, HeatMap, Line
+from jaxlr.report.layout import lay_out
+from jaxlr.solvers.solution import History
+from jaxlr.sweeping import Sweep
+from jaxlr.tables.text import listing, printable
+
+if TYPE_CHECKING:
+    from jaxlr.assess.differences import StepSizeStudy
+    from jaxlr.jobs.experiments import Outcome
+    from jaxlr.training.dataset import Dataset
+
+_CJK_FONTS = re.compile("Sans CJK|Source Han Sans|PingFang|Hiragino Sans|YaHei|SimHei|WenQuanYi")
+_STYLES: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "dotted": {"marker": "o", "markersize": 3.5},
+    "dashed": {"linestyle": "--", "linewidth": 1.1},
+    "ring": {"marker": "o", "markersize": 10, "fillstyle": "none", "linestyle": ""},
+}
+_MOST_POINTS = 5000
+
+
+@cache
+def _fonts() -> list[str]:
+    installed = sorted({font.name for font in fontManager.ttflist})
+    return ["sans-serif", *[name for name in installed if _CJK_FONTS.search(name)][:1]]
+
+
+def _as_typed(*texts: Text) -> None:
+    """Users' names are never mathtext or TeX, and fall back on a font that has Chinese."""
+    for text in texts:
+        shown = "\n".join(map(printable, text.get_text().split("\n")))
+        text.set(text=shown, parse_math=False, usetex=False, fontfamily=_fonts())
+
+
+def _label(axes: Axes, title: str, x: str, y: str, legend: list[tuple[Any, str]]) -> None:
+    heading = axes.set_title(textwrap.fill(title, 56, max_lines=3), fontsize=10)
+    _as_typed(heading, axes.set_xlabel(x), axes.set_ylabel(y))
+    if legend:
+        # Labels are set afterwards, because matplotlib drops those that start with "_".
+        texts = axes.legend([handle for handle, _ in legend], ["-"] * len(legend), fontsize=8).texts
+        for text, (_, label) in zip(texts, legend, strict=True):
+            text.set_text(textwrap.fill(label, 40, max_lines=2))
+        _as_typed(*texts)
+
+
+def _draw_chart(axes: Axes, chart: Chart) -> None:
+    legend = []
+    for line in chart.lines:
+        x, y = np.array(line.x, float), np.array(line.y, float)
+        (handle,) = axes.plot(x, y, color=line.colour, **_STYLES[line.style])
+        legend += [(handle, line.label)] if line.label else []
+    if chart.x.log:
+        axes.set_xscale("log")
+    if chart.y.log:
+        axes.set_yscale("log", nonpositive="mask")
+    if chart.x.zero_at:
+        ticks = lay_out(chart).x.ticks
+        axes.set_xticks(list(ticks), list(ticks.values()))
+        axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    _label(axes, chart.title, chart.x.label, chart.y.label, legend)
+
+
+def _draw_heat_map(axes: Axes, chart: HeatMap) -> None:
+    shades = [[cell.shade for cell in row] for row in chart.cells]
+    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1.7, aspect="auto")
+    axes.set_xticks(range(len(chart.columns)), chart.columns, fontsize=8)
+    axes.set_yticks(range(len(chart.rows)), chart.rows, fontsize=8)
+    for y, row in enumerate(chart.cells):
+        for x, cell in enumerate(row):
+            axes.text(x, y, cell.text, ha="center", va="center", fontsize=8)
+            if cell.chosen:
+                axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, linewidth=2))
+    _label(axes, chart.title, "", "", [])
+
+
+def _figure(panels: Sequence[Chart | HeatMap], across: int = 3) -> Figure:
+    across = min(across, len(panels))
+    down = -(-len(panels) // across)
+    figure = Figure((5.4 * across, 3.8 * down), layout="constrained")
+    for number, chart in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, number)
+        if isinstance(chart, HeatMap):
+            _draw_heat_map(axes, chart)
+        else:
+            _draw_chart(axes, chart)
+    return figure
+
+
+def plot_sweep(sweep: Sweep) -> Figure:
+    """Score against penalty, with a heat map over learning rates and the L1 path if it has them."""
+    if not (panels := charts.sweep_charts(record.plain(record.sweep(sweep)))):
+        raise InputError("This sweep has one candidate, so there is nothing to compare.")
+    return _figure(panels)
+
+
+def plot_history(result: Any, labels: Sequence[str] | None = None) -> Figure:
+    """Loss against step, for a `History` or for the model, solution or sweep that holds one.
+
+    Each lane of a `vmap` is a line. A sweep gives a line per candidate, on its first fold.
+    """
+    history = getattr(result, "history", result)
+    if not isinstance(history, History):
+        raise InputError(
+            "There is no history to draw. Pass a model, a solution or a sweep; a model that was "
+            "loaded from a file has none."
+        )
+    lanes = list(np.ndindex(history.loss.shape[:-1]))
+    names = [f"lane {', '.join(map(str, lane))}" if lane else "training" for lane in lanes]
+    if isinstance(result, Sweep):
+        lanes, candidates = lanes[: history.loss.shape[1]], record.plain(result.candidates)
+        varied = charts.varied(candidates)
+        names = [charts.candidate_label(candidates, varied, index) for _, index in lanes]
+    if labels is not None:
+        if len(labels) != len(lanes):
+            raise InputError(f"There are {len(lanes):,} curves, but {len(labels):,} labels.")
+        names = [str(label) for label in labels]
+    curves = [record.history(history, lane, _MOST_POINTS) for lane in lanes]
+    return _figure([charts.loss_chart(list(zip(names, curves, strict=True)))])
+
+
+def plot_step_sizes(study: "StepSizeStudy") -> Figure:
+    step, steps = Axis("step", log=True), study.steps.tolist()
+    errors = [
+        Line(steps, study.float32_error.tolist(), "float32", COLOURS[1], "dotted"),
+        Line(steps, study.float64_error.tolist(), "float64", COLOURS[0], "dotted"),
+    ]
+    remainder = [Line(steps, study.taylor_remainder.tolist(), style="dotted")]
+    order = f"Taylor remainder: order {study.taylor_order:.2f} (2 if the gradient is right)"
+    return _figure(
+        [
+            Chart("Central differences", step, Axis("relative error", log=True), errors),
+            Chart(order, step, Axis("remainder", log=True), remainder),
+        ]
+    )
+
+
+def _boundary(outcomes: Sequence["Outcome"], data: "Dataset") -> Figure:
+    number, outcome = max(enumerate(outcomes, 1), key=lambda each: each[1].accuracy)
+    model, figure = outcome.model, Figure((6.4, 5.2), layout="constrained")
+    assert model.encoding is not None
+    X, axes, legend = data.matrix(model.encoding), figure.add_subplot(), []
+    shown = np.arange(len(X)) % -(-len(X) // _MOST_POINTS) == 0
+    for side, label in enumerate((model.labels.negative, model.positive)):
+        points = X[shown & (data.y == side)].T
+        dots = axes.scatter(*points, s=20, color=COLOURS[side], marker="xo"[side], alpha=0.8)
+        legend.append((dots, f"{data.target} = {label}"))
+    if squared := model.coef @ model.coef:
+        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+        centre, along = X.mean(axis=0), model.coef[::-1] * [1, -1] / np.sqrt(squared)
+        nearest = centre - model.coef * (centre @ model.coef + model.intercept) / squared
+        ends = nearest + np.outer([-2, 2], along) * np.ptp(X, axis=0).sum()
+        legend.append((axes.plot(*ends.T, color="black")[0], "probability 0.5"))
+    title = f"Decision boundary of experiment {number}, the most accurate ({outcome.accuracy:.1%})"
+    _label(axes, title, model.feature_names[0], model.feature_names[1], legend)
+    return figure
+
+
+def experiment_figures(outcomes: Sequence["Outcome"], data: "Dataset") -> dict[str, Figure]:
+    """Under "loss", a panel for each experiment; with two numeric features, a "boundary" too."""
+    panels = [
+        charts.loss_chart([("", record.history(history))], f"{number}. {outcome.name}")
+        for number, outcome in enumerate(outcomes, 1)
+        if (history := outcome.model.history) is not None
+    ]
+    figures, model = {"loss": _figure(panels, across=2)}, outcomes[0].model
+    if len(model.coef) == 2 and model.encoding and model.encoding.sources == model.feature_names:
+        figures["boundary"] = _boundary(outcomes, data)
+    return figures
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write the figure whole or not at all, in the format that the extension names."""
+    kind, kinds = Path(path).suffix[1:].lower(), ["png", "svg", "pdf", "jpg", "jpeg", "webp"]
+    if kind not in kinds:
+        raise InputError(f"Cannot draw to {path}. Its extension must be one of {listing(kinds)}.")
+    with replacing(path) as scratch, warnings.catch_warnings(record=True, action="always") as seen:
+        figure.savefig(scratch, format=kind)
+    # matplotlib warns once for each character that no font has.
+    lacking = "No installed font has some of the names' characters. Install Noto Sans CJK."
+    texts = (str(warning.message) for warning in seen or ())
+    for text in dict.fromkeys(lacking if "missing from" in text else text for text in texts):
+        warnings.warn(text, JaxlrWarning, stacklevel=2)

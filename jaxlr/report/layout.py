@@ -1,0 +1,64 @@
+"""Where a chart's ticks and points fall, as shares of its frame."""
+
+import math
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from jaxlr.report.charts import Axis, Chart, Line
+
+_MOST_TICKS = 6
+_MARGIN = 0.04
+_LEAST_SPAN = 1e-3  # of the values' size: closer differences would need very long tick labels
+
+
+def _drawable(value: Any, axis: Axis) -> bool:
+    return value is not None and abs(value) < 1e300 and (value > 0 or not axis.log)
+
+
+def _round_values(low: float, high: float, whole: bool) -> list[float]:
+    least = (high - low) / _MOST_TICKS
+    unit = 10.0 ** math.floor(math.log10(least))
+    step = max(next(unit * m for m in (1, 2, 5, 10) if unit * m >= least), whole)
+    return [i * step for i in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+class Scale:
+    """`ticks` maps values on the axis to their labels."""
+
+    def __init__(self, axis: Axis, values: list[Any]) -> None:
+        self._warp = math.log10 if axis.log else float
+        values = [value for value in values if _drawable(value, axis)] or [1]
+        low, high = self._warp(min(values)), self._warp(max(values))
+        size = max(abs(low), abs(high)) or 1
+        margin = max(_MARGIN * (high - low), (_LEAST_SPAN * size - (high - low)) / 2)
+        self._low, self._high = low - margin, high + margin
+        counts = all(isinstance(value, int) for value in values)
+        ticks = _round_values(self._low, self._high, whole=axis.log or counts)
+        if axis.log:
+            ticks = [10.0**tick for tick in ticks] if len(ticks) > 1 else [min(values), max(values)]
+        self.ticks = {tick: f"{tick:,.{3 if axis.log and tick < 100 else 6}g}" for tick in ticks}
+        if zero := axis.zero_at:
+            self.ticks = {zero: "0"} | {t: text for t, text in self.ticks.items() if t > 2 * zero}
+
+    def __call__(self, value: float) -> float:
+        return (self._warp(value) - self._low) / (self._high - self._low)
+
+
+class Layout(NamedTuple):
+    """Each line comes with its unbroken runs of points."""
+
+    x: Scale
+    y: Scale
+    lines: list[tuple[Line, list[list[tuple[float, float]]]]]
+
+
+def lay_out(chart: Chart) -> Layout:
+    x = Scale(chart.x, [value for line in chart.lines for value in line.x])
+    y = Scale(chart.y, [value for line in chart.lines for value in line.y])
+
+    def runs(line: Line) -> list[list[tuple[float, float]]]:
+        points = zip(line.x, line.y, strict=True)
+        groups = groupby(points, lambda p: _drawable(p[0], chart.x) and _drawable(p[1], chart.y))
+        return [[(x(a), y(b)) for a, b in run] for drawable, run in groups if drawable]
+
+    return Layout(x, y, [(line, runs(line)) for line in chart.lines])

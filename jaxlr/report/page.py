@@ -1,0 +1,89 @@
+"""report.html: one file, with no script and no outside resource, made from metrics.json alone."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from jaxlr.report import charts
+from jaxlr.report.names import METRICS, SWEPT
+from jaxlr.report.svg import svg
+from jaxlr.tables.text import printable
+
+_MOST_COEFFICIENTS = 200
+_FAILED_TRAINING = "Do not use this model: its training failed."
+_ALARMS = {
+    "leakage": "Do not trust these scores yet: a column seems to give the answer away.",
+    "diverged": _FAILED_TRAINING,
+    "oscillating": _FAILED_TRAINING,
+    "flat": _FAILED_TRAINING,
+    "no_signal": "Do not use this model: it does no better than guessing.",
+}
+_GRADES = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.0: "only weakly"}  # by ROC AUC
+
+
+def _verdict(record: dict[str, Any], scores: dict[str, Any]) -> tuple[str, str]:
+    """The tone and the headline."""
+    for finding in record["findings"]:
+        if finding["code"] in _ALARMS:
+            return "bad", _ALARMS[finding["code"]]
+    if scores["roc_auc"] is None:
+        return "fair", "This model cannot be judged: the rows that scored it are all of one class."
+    least, _ = scores["intervals"]["roc_auc"] or (0, 1)
+    if least <= 0.5:
+        return "fair", "These rows do not show that the model does better than guessing."
+    grade = next(words for floor, words in _GRADES.items() if scores["roc_auc"] >= floor)
+    headline = f"The model tells “{record['positive']}” from “{record['negative']}” {grade}."
+    return "good" if scores["roc_auc"] >= 0.7 else "fair", headline
+
+
+def _number(value: float | None, form: str = ".3f") -> str:
+    return "–" if value is None else format(value, form).replace("-", "−")
+
+
+def _as_text(value: Any) -> Any:
+    """Escaping stops markup, but not the characters that would reorder a line."""
+    return printable(value) if type(value) is str else value
+
+
+def _toml(settings: dict[str, Any]) -> list[str]:
+    given = {key: value for key, value in settings.items() if value not in (None, [])}
+    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
+
+
+def render(record: dict[str, Any]) -> str:
+    """The page for the record that `jaxlr train` writes as metrics.json."""
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, finalize=_as_text, trim_blocks=True
+    )
+    environment.filters.update(n=_number, svg=svg)
+    folder = Path(__file__).parent
+    template = environment.from_string((folder / "page.html").read_text("utf-8"))
+    scores, sweep, history = (
+        record["test"] or record["out_of_fold"],
+        record["sweep"],
+        record["history"],
+    )
+    tone, headline = _verdict(record, scores)
+    features = [row for row in record["coefficients"] if row["standardised"] is not None]
+    intercept = record["coefficients"][len(features) :]
+    chosen = {"learning_rate": record["model"]["solver"].get("learning_rate"), **record["model"]}
+    return template.render(
+        record,
+        style=(folder / "page.css").read_text("utf-8"),
+        names=METRICS,
+        scores=scores,
+        tone=tone,
+        headline=headline,
+        chosen={name: chosen[key] for key, name in SWEPT.items() if chosen[key]},
+        training_charts=[
+            *(charts.sweep_charts(sweep) if sweep else []),
+            *([charts.loss_chart([("training", history)])] if history else []),
+        ],
+        score_charts=charts.score_charts(scores),
+        ranked=features[:_MOST_COEFFICIENTS] + intercept,
+        unlisted=len(features[_MOST_COEFFICIENTS:]),
+        strongest=max((abs(row["standardised"]) for row in features), default=0) or 1,
+        toml=_toml(record["settings"]),
+    )
