@@ -28,7 +28,7 @@ def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
 
 
 def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
-    """A flag for each field. One that is not given leaves no attribute, so a file's value stands."""
+    """A flag for each field. One not given leaves no attribute, so a file's value stands."""
     for group in groups:
         section = parser.add_argument_group(group.__doc__)
         for option in fields(group):

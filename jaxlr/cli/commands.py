@@ -85,9 +85,8 @@ def _warn_of_odd_cells(scorer: FileScorer) -> None:
 def predict(flags: Namespace) -> None:
     scorer = _scorer(flags)
     if flags.out is None:
-        write_csv(
-            scorer.predictions(), printing.SafeForTerminal() if sys.stdout.isatty() else sys.stdout
-        )
+        stream: Any = printing.SafeForTerminal() if sys.stdout.isatty() else sys.stdout
+        write_csv(scorer.predictions(), stream)
     else:
         with (
             replacing(flags.out) as scratch,

@@ -68,10 +68,11 @@ def _choice(record: dict[str, Any]) -> list[str]:
 
 
 def study(record: dict[str, Any]) -> str:
-    left_out = record["rows_without_label"]
+    unlabelled = record["rows_without_label"]
+    left_out = f" ({unlabelled:,} without a label left out)" if unlabelled else ""
     lines = [
-        f"{record['rows']:,} labelled rows{f' ({left_out:,} without a label left out)' * bool(left_out)}; "
-        f"positive class {record['positive']!r} ({record['positive_rate']:.1%}) in {record['target']!r}",
+        f"{record['rows']:,} labelled rows{left_out}; positive class {record['positive']!r} "
+        f"({record['positive_rate']:.1%}) in {record['target']!r}",
         *map(_wrapped, record["reading"]),
         "",
         *_choice(record),
@@ -105,8 +106,9 @@ def experiments(data: Dataset, outcomes: list[Outcome]) -> str:
         lines += [
             f"{number}. {printable(outcome.name)}",
             "   parameters " + "  ".join(f"{value:.8f}" for value in outcome.parameters),
-            f"   {run['steps']:,} steps, loss {run['loss']:.6f} (optimum {run['optimum_loss']:.6f}), "
-            f"accuracy {outcome.accuracy:.1%}, {outcome.seconds:.2f} s",
+            f"   {run['steps']:,} steps, loss {run['loss']:.6f} "
+            f"(optimum {run['optimum_loss']:.6f}), accuracy {outcome.accuracy:.1%}, "
+            f"{outcome.seconds:.2f} s",
             f"   {outcome.model.status.message}",
         ]
     return "\n".join([*lines, ""])

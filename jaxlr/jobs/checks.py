@@ -49,4 +49,4 @@ def rate_gaps(data: Dataset) -> np.ndarray:
             design, np.ones((1, len(data)), np.uint8), None, as_candidates(grid), solver
         )
         least = [optimum(design, Candidates(l2), QuasiNewton())[0].loss for l2 in PENALTIES]
-    return np.maximum(fits.loss.reshape(len(RATES), -1) - least, 0)  # type: ignore[no-any-return]
+    return np.maximum(fits.loss.reshape(len(RATES), -1) - least, 0)

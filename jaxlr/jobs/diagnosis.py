@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlr.assess.data_findings import data_findings
@@ -27,6 +28,12 @@ class Split(NamedTuple):
     coef: dict[str, float]
 
 
+def pooled(splits: list[Split]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labels, logits and weights of all the splits, end to end."""
+    y, logits, weights = map(np.concatenate, zip(*(split[:3] for split in splits), strict=True))
+    return y, logits, weights
+
+
 def split_coefficients(splits: list[Split], names: list[str]) -> np.ndarray:
     return np.array([[split.coef.get(name, 0.0) for name in names] for split in splits])
 
@@ -45,9 +52,7 @@ def diagnose(model: Model, train: Dataset, splits: list[Split]) -> list[Finding]
     assert model.encoding is not None
     X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
     logits = X @ model.coef + model.intercept
-    y, held_logits, weights = (
-        np.concatenate(part) for part in zip(*(s[:3] for s in splits), strict=True)
-    )
+    y, held_logits, weights = pooled(splits)
     aucs = np.array([roc_auc(*split[:3]) for split in splits])
     groups = [
         data_findings(
@@ -65,5 +70,6 @@ def diagnose(model: Model, train: Dataset, splits: list[Split]) -> list[Finding]
     ]
     least = model.training["optimum_loss"]
     if least is not None and model.history is not None and model.status != Status.EARLY_STOPPED:
-        groups.append([diagnose_curve(model.history.loss, least, model.history.validation_loss)])
+        loss, watched = jax.device_get(model.history[:2])
+        groups.append([diagnose_curve(loss, least, watched)])
     return merge_findings(*groups)

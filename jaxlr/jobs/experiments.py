@@ -20,7 +20,7 @@ from jaxlr.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Outcome:
-    """`parameters` are the intercept, then the coefficients, on the columns that it descended on."""
+    """`parameters` are the intercept and coefficients, on the columns that it descended on."""
 
     name: str
     model: Model

@@ -64,6 +64,6 @@ class FileScorer:
     def _weights(self, chunk: pd.DataFrame, weight: str) -> np.ndarray:
         name = find_column(chunk, weight)
         if chunk[name].dtype.kind in "biuf":
-            return chunk[name].to_numpy(np.float64, na_value=np.nan)  # type: ignore[no-any-return]
+            return chunk[name].to_numpy(np.float64, na_value=np.nan)
         known = next((column.decimal for column in self.schema.columns if column.name == name), ".")
         return Numbers(as_cells(chunk[name]), known).values(known)

@@ -14,7 +14,7 @@ from jaxlr.assess.thresholds import check_threshold_rule, choose_threshold, thre
 from jaxlr.errors import InputError
 from jaxlr.fitting import fit_candidate
 from jaxlr.jobs import inputs, record
-from jaxlr.jobs.diagnosis import Split, diagnose
+from jaxlr.jobs.diagnosis import Split, diagnose, pooled
 from jaxlr.model import Model
 from jaxlr.rate_search import search_rates
 from jaxlr.settings import DescentOptions, TrainSettings, flat
@@ -140,10 +140,8 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
     model, sweep, splits = (
         _firth(trainer, plan) if options.firth else _swept(trainer, plan, settings)
     )
-    out_of_fold = [
-        np.concatenate(part) for part in zip(*(split[:3] for split in splits), strict=True)
-    ]
-    threshold = choose_threshold(*out_of_fold, **rule)  # type: ignore[misc]
+    out_of_fold = pooled(splits)
+    threshold = choose_threshold(*out_of_fold, **rule)
     model = replace(
         model, threshold=threshold, settings={**model.settings, "job": record.plain(flat(settings))}
     )
@@ -166,7 +164,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
         ],
         "validation": design | record.spread(splits, threshold),
-        "out_of_fold": evaluate(*out_of_fold, threshold=threshold).to_dict(),  # type: ignore[misc]
+        "out_of_fold": evaluate(*out_of_fold, threshold=threshold).to_dict(),
         "threshold": threshold,
         "threshold_rule": {name: value for name, value in rule.items() if value} or {"best": "f1"},
         "threshold_table": threshold_table(*out_of_fold),

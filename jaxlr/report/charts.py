@@ -134,7 +134,7 @@ def _path_chart(sweep: dict[str, Any]) -> Chart:
 
 
 def sweep_charts(sweep: dict[str, Any]) -> list[Chart | HeatMap]:
-    """None for a single candidate."""
+    """A single candidate gives no chart."""
     names = varied(sweep["candidates"])
     if not names:
         return []

@@ -158,14 +158,15 @@ def plot_step_sizes(study: "StepSizeStudy") -> Figure:
 
 
 def _boundary(outcomes: Sequence["Outcome"], data: "Dataset") -> Figure:
-    number, outcome = max(enumerate(outcomes, 1), key=lambda each: each[1].accuracy)
+    number, outcome = min(enumerate(outcomes, 1), key=lambda each: each[1].model.training["loss"])
     model, figure = outcome.model, Figure((6.4, 5.2), layout="constrained")
     assert model.encoding is not None
-    X, axes, legend = data.matrix(model.encoding), figure.add_subplot(), []
+    X, axes = data.matrix(model.encoding), figure.add_subplot()
+    legend: list[tuple[Any, str]] = []
     shown = np.arange(len(X)) % -(-len(X) // _MOST_POINTS) == 0
     for side, label in enumerate((model.labels.negative, model.positive)):
-        points = X[shown & (data.y == side)].T
-        dots = axes.scatter(*points, s=20, color=COLOURS[side], marker="xo"[side], alpha=0.8)
+        x, y = X[shown & (data.y == side)].T
+        dots = axes.scatter(x, y, s=20, color=COLOURS[side], marker="xo"[side], alpha=0.8)
         legend.append((dots, f"{data.target} = {label}"))
     if squared := model.coef @ model.coef:
         axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
@@ -173,7 +174,7 @@ def _boundary(outcomes: Sequence["Outcome"], data: "Dataset") -> Figure:
         nearest = centre - model.coef * (centre @ model.coef + model.intercept) / squared
         ends = nearest + np.outer([-2, 2], along) * np.ptp(X, axis=0).sum()
         legend.append((axes.plot(*ends.T, color="black")[0], "probability 0.5"))
-    title = f"Decision boundary of experiment {number}, the most accurate ({outcome.accuracy:.1%})"
+    title = f"Experiment {number}, which has the least loss: accuracy {outcome.accuracy:.1%}"
     _label(axes, title, model.feature_names[0], model.feature_names[1], legend)
     return figure
 

@@ -34,10 +34,12 @@ class Scale:
         self._low, self._high = low - margin, high + margin
         counts = all(isinstance(value, int) for value in values)
         ticks = _round_values(self._low, self._high, whole=axis.log or counts)
-        if axis.log:
-            ticks = [10.0**tick for tick in ticks] if len(ticks) > 1 else [min(values), max(values)]
-        self.ticks = {tick: f"{tick:,.{3 if axis.log and tick < 100 else 6}g}" for tick in ticks}
-        if zero := axis.zero_at:
+        if axis.log and len(ticks) > 1:
+            ticks = [10.0**tick for tick in ticks]
+        elif axis.log:  # too short for powers of ten
+            ticks = _round_values(10**self._low, 10**self._high, whole=False)
+        self.ticks = {tick: f"{tick:,.6g}" for tick in ticks}
+        if (zero := axis.zero_at) and zero in values:
             self.ticks = {zero: "0"} | {t: text for t, text in self.ticks.items() if t > 2 * zero}
 
     def __call__(self, value: float) -> float:

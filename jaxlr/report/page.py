@@ -32,10 +32,12 @@ def _verdict(record: dict[str, Any], scores: dict[str, Any]) -> tuple[str, str]:
         return "fair", "This model cannot be judged: the rows that scored it are all of one class."
     least, _ = scores["intervals"]["roc_auc"] or (0, 1)
     if least <= 0.5:
-        return "fair", "These rows do not show that the model does better than guessing."
-    grade = next(words for floor, words in _GRADES.items() if scores["roc_auc"] >= floor)
+        return "fair", "Unproven: too few rows, or too weak a signal, to rule out a lucky score."
+    # A few lucky test rows must not earn a grade that validation does not support.
+    auc = min(scores["roc_auc"], record["out_of_fold"]["roc_auc"] or 1)
+    grade = next(words for floor, words in _GRADES.items() if auc >= floor)
     headline = f"The model tells “{record['positive']}” from “{record['negative']}” {grade}."
-    return "good" if scores["roc_auc"] >= 0.7 else "fair", headline
+    return "good" if auc >= 0.7 else "fair", headline
 
 
 def _number(value: float | None, form: str = ".3f") -> str:
@@ -60,11 +62,8 @@ def render(record: dict[str, Any]) -> str:
     environment.filters.update(n=_number, svg=svg)
     folder = Path(__file__).parent
     template = environment.from_string((folder / "page.html").read_text("utf-8"))
-    scores, sweep, history = (
-        record["test"] or record["out_of_fold"],
-        record["sweep"],
-        record["history"],
-    )
+    scores = record["test"] or record["out_of_fold"]
+    sweep, history = record["sweep"], record["history"]
     tone, headline = _verdict(record, scores)
     features = [row for row in record["coefficients"] if row["standardised"] is not None]
     intercept = record["coefficients"][len(features) :]

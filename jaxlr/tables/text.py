@@ -24,7 +24,8 @@ def printable(text: str) -> str:
 
 def listing(values: Sequence[object], most: int = 8) -> str:
     """Quote the first few values for a message."""
-    shown = ", ".join(repr(value)[:60] for value in values[:most])
+    texts = (repr(value) for value in values[:most])
+    shown = ", ".join(text if len(text) <= 60 else f"{text[:45]}...{text[-12:]}" for text in texts)
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 

@@ -1,0 +1,173 @@
+"""The commands beside `train`, and what users see when they make a mistake."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from tests.test_cli_support import CONFIGS, customers, predict, read_json, run, train
+
+PNG = b"\x89PNG"
+GRADIENTS = """
+import numpy as np
+
+def right(params, X, y, *, l2=0.0, sample_weight=None):
+    weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+    logits = np.asarray(X @ params.coef + params.intercept)
+    errors = weights * (np.exp(-np.logaddexp(0, -logits)) - y) / weights.sum()
+    return type(params)(X.T @ errors + l2 * params.coef / weights.sum(), errors.sum())
+
+def forgets_l2(params, X, y, *, l2=0.0, sample_weight=None):
+    return right(params, X, y, sample_weight=sample_weight)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _beside_a_trained_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train(customers())
+
+
+def test_describe_shows_each_column_and_the_balance():
+    result = run("describe", "table.csv", "--target", "churn")
+    assert result.status == 0
+    assert re.search(r"customer_id +id", result.out)
+    assert re.search(r"usage +number", result.out)
+    assert f"{(customers().churn == 'yes').mean():.1%}" in result.out
+
+
+def test_evaluate_agrees_with_predict_and_skips_rows_without_a_label():
+    table = customers()
+    table.assign(churn=table.churn.mask(table.index < 100)).to_csv("new.csv", index=False)
+    result = run("evaluate", "run/model.json", "new.csv", "--out", "scores.json")
+    assert "900 labelled rows, 100 without a label" in result.out
+    expected = roc_auc_score(table.churn[100:] == "yes", predict("new.csv").probability[100:])
+    assert read_json("scores.json")["roc_auc"] == pytest.approx(expected)
+
+
+def test_predict_matches_columns_by_name_and_counts_unreadable_cells():
+    table = customers().drop(columns="churn").iloc[:, ::-1].astype({"age": object})
+    table.loc[0, "age"] = "forty"
+    table.to_csv("new.csv", index=False)
+    assert predict("new.csv")[1:].equals(predict()[1:])
+    assert "'age': 1 cell unreadable" in run("predict", "run/model.json", "new.csv").err
+
+
+def test_predictions_hold_no_formula():
+    ids = ["=1+1", "@SUM(A1)", "+cmd", "-2+3"]
+    customers()[:4].assign(customer_id=ids).to_csv("new.csv", index=False)
+    assert predict("new.csv").customer_id.tolist() == [f"'{text}" for text in ids]
+
+
+def test_a_column_name_cannot_control_the_terminal():
+    shown = train(customers().rename(columns={"usage": "use\x1b[2Jage"}))["terminal"]
+    assert "\x1b" not in shown
+    assert r"use\x1b[2Jage" in shown
+
+
+def test_the_deterministic_experiments_match_the_known_values(data_file):
+    result = run("experiment", CONFIGS / "admissions.toml", data_file("LogiReg_data.txt"))
+    runs = re.findall(r"parameters (.*)\n +([\d,]+) steps, loss (\S+)", result.out)
+    known = {
+        1: ("5,001", "0.630695", [-0.00027127, 0.00705232, 0.00376711]),
+        2: ("109,902", "0.376925", [-5.13364014, 0.04771429, 0.04072397]),
+        3: ("40,046", "0.488181", [-2.37033409, 0.02721692, 0.01899456]),
+        7: ("5,001", "0.382532", [0.3080807, 0.86494967, 0.77367651]),
+        8: ("59,423", "0.220006", [1.0707921, 2.63030842, 2.41079787]),
+    }
+    assert len(runs) == 10
+    for number, (steps, loss, parameters) in known.items():
+        assert runs[number - 1][1:] == (steps, loss)
+        found = np.array(runs[number - 1][0].split(), float)
+        np.testing.assert_allclose(found, parameters, rtol=1e-6)
+
+
+def test_experiments_run_on_generated_scores_and_draw_two_figures():
+    result = run("experiment", CONFIGS / "admissions.toml", "--out", "drawn")
+    assert (result.status, result.err) == (0, "")
+    assert result.out.count("accuracy") == 10
+    drawn = {path.name: path.read_bytes()[:4] for path in Path("drawn").iterdir()}
+    assert drawn == {"loss.png": PNG, "boundary.png": PNG}
+
+
+def test_gradcheck_passes_our_gradient_on_the_built_in_problems():
+    result = run("gradcheck")
+    assert result.status == 0
+    assert result.out.count(" ok ") > 1
+
+
+def test_gradcheck_tells_a_users_right_gradient_from_a_wrong_one():
+    Path("own_gradients.py").write_text(GRADIENTS)
+    words = "gradcheck", "table.csv", "--target", "churn", "--gradient"
+    assert run(*words, "own_gradients:right", "--plot", "steps.png").status == 0
+    assert Path("steps.png").read_bytes().startswith(PNG)
+    result = run(*words, "own_gradients:forgets_l2")
+    assert result.status == 1
+    assert re.search("Likely mistake: .*L2", result.out)
+
+
+TRAIN = "train table.csv --target churn"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("train absent.csv --target churn", "absent.csv"),
+        ("train run --target churn", "run"),
+        ("train table.csv", "--target"),
+        ("train table.csv --target chrun", "'churn'"),
+        ("train table.csv --target age", "two"),
+        (f"{TRAIN} --positive maybe", "'yes'"),
+        (f"{TRAIN} --config typo.toml", "Did you mean 'folds'?"),
+        (f"{TRAIN} --config table.csv", "not TOML"),
+        (f"{TRAIN} --drop churn", "is the label"),
+        (f"{TRAIN} --drop usage age noise", "column"),
+        (f"{TRAIN} --weight noise", "weight"),
+        (f"{TRAIN} --weight customer_id", "weight"),
+        (f"{TRAIN} --folds 1", "folds"),
+        (f"{TRAIN} --folds 900", "folds"),
+        (f"{TRAIN} --seed -1", "seed"),
+        (f"{TRAIN} --test-share 1.5", "share"),
+        (f"{TRAIN} --l2 -1", "l2"),
+        (f"{TRAIN} --l2 nan", "l2"),
+        (f"{TRAIN} --design time", "time"),
+        (f"{TRAIN} --design grouped", "group"),
+        (f"{TRAIN} --time customer_id", "customer_id"),
+        (f"{TRAIN} --min-recall 2", "min_recall"),
+        (f"{TRAIN} --costs 1", "costs"),
+        (f"{TRAIN} --undersample 0", "undersample"),
+        (f"{TRAIN} --batch-size 0", "batch_size"),
+        (f"{TRAIN} --firth --l2 1", "no penalty"),
+        (f"{TRAIN} --out table.csv", "table.csv"),
+        (f"{TRAIN} --encoding klingon", "klingon"),
+        ("predict table.csv table.csv", "table.csv"),
+        ("predict run/metrics.json table.csv", "metrics.json"),
+        ("predict run/model.json narrow.csv", "'age'"),
+        ("predict run/model.json table.csv --out table.csv", "overwrite"),
+        ("evaluate run/model.json table.csv --target customer_id", "C00000"),
+        ("experiment typo.toml", "fold"),
+        ("gradcheck --gradient absent:function", "absent:function"),
+        ("gradcheck --gradient math:sqrt", "gradient"),
+        ("gradcheck table.csv --target churn --plot steps.doc", "extension"),
+    ],
+)
+def test_a_mistake_gets_one_message(command, expected):
+    Path("typo.toml").write_text("fold = 3")
+    customers().drop(columns="age").to_csv("narrow.csv", index=False)
+    result = run(*shlex.split(command))
+    assert result.status == 2
+    (message,) = result.err.splitlines()
+    assert message.startswith("error: ")
+    assert expected in message
+
+
+def test_help_imports_no_heavy_library():
+    words = [sys.executable, "-X", "importtime", "-m", "jaxlr", "train", "--help"]
+    result = subprocess.run(words, capture_output=True, text=True, check=True, cwd=CONFIGS.parent)
+    assert "--target" in result.stdout
+    assert not re.search(r"\| +(jax|pandas|matplotlib)$", result.stderr, re.M)
