@@ -24,10 +24,11 @@ from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.kernels.objective import Params
 from jaxlr.solvers.quasi_newton import QuasiNewton, tolerance
 from jaxlr.solvers.solution import Status
-from jaxlr.tables.labels import distinct
+from jaxlr.tables.labels import Labels, distinct
+from jaxlr.tables.limits import check_columns
 from jaxlr.training import grid as grids
 from jaxlr.training.cross_validation import CrossValidation
-from jaxlr.training.dataset import Dataset, as_weights
+from jaxlr.training.dataset import Dataset, as_matrix, as_weights
 from jaxlr.training.design import Design, Fits, linear_scores
 from jaxlr.training.folds import as_folds
 from jaxlr.training.optimise import optimum
@@ -114,16 +115,18 @@ class _FittedByJaxlr(linear_model.LogisticRegression):
         classes, is_positive = _two_classes(y)
         if isinstance(sample_weight, Real):
             sample_weight = np.full(len(y), sample_weight)
-        weights = sample_weight = (
-            None if sample_weight is None else as_weights(sample_weight, len(y))
-        )
+        row_weights = weights = as_weights(sample_weight, len(y))
         if self.class_weight is not None:
-            weights = _class_weighted(self.class_weight, classes, is_positive, sample_weight)
-        data = Dataset.of(X, is_positive, weights, positive=True)
+            weights = weights * _class_factors(self.class_weight, classes, is_positive, weights)
+        check_columns(X.shape[1])
+        labels, labelled = Labels((False, True), positive=True), np.ones(len(y), bool)
+        data = Dataset(as_matrix(X), is_positive, weights, labels, labelled, X.dtype)
+        if not data.has_both_classes(1):
+            raise InputError("All rows of one class have weight zero. Both classes are needed.")
         self.classes_ = classes
         solver = _solver(self.tol, self.max_iter, data.dtype)
         trainer = Trainer(data, solver, standardize=False, fit_intercept=self.fit_intercept)
-        return trainer, y, sample_weight
+        return trainer, y, None if sample_weight is None else row_weights
 
     def _uses_alpha(self, c_name: str, alpha_name: str, default: int) -> bool:
         if _is_unset(getattr(self, c_name, "deprecated")):
@@ -183,15 +186,14 @@ def _two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(sorted(values), y.dtype), codes == values.index(max(values))
 
 
-def _class_weighted(
-    class_weight: Any, classes: np.ndarray, is_positive: np.ndarray, sample_weight: Any
+def _class_factors(
+    class_weight: Any, classes: np.ndarray, is_positive: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     # Two rows that carry each class's total weight stand for all of y.
-    totals = np.bincount(is_positive, sample_weight)
-    if not totals.all():
-        raise InputError("All rows of one class have weight zero. Both classes are needed.")
+    totals = np.bincount(is_positive, weights)
+    totals[totals == 0] = 1  # the caller refuses a class without weight
     factors = compute_class_weight(class_weight, classes=classes, y=classes, sample_weight=totals)
-    return factors.take(is_positive) * (1 if sample_weight is None else sample_weight)
+    return as_weights(factors.take(is_positive), len(weights))
 
 
 class LogisticRegression(_FittedByJaxlr):
@@ -237,6 +239,9 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
     `scoring` is given. `scoring=None` means accuracy.
     """
 
+    coefs_paths_: np.ndarray | dict[Any, np.ndarray]
+    scores_: np.ndarray | dict[Any, np.ndarray]
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` go to the splitter and the scorer, if metadata routing is enabled."""
         trainer, y, sample_weight = self._prepare(X, y, sample_weight)
@@ -248,9 +253,12 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
         Cs, ratios = (a.ravel() for a in np.meshgrid(self.Cs_, self.l1_ratios_, indexing="ij"))
         grid = _penalties(Cs, ratios)
 
+        if self.class_weight is not None and hasattr(self, "alphas"):
+            sample_weight = data.weights  # from scikit-learn 1.10, class weights weigh scores too
         for_splitter, for_scorer = self._routed(sample_weight, params)
-        splitter = check_cv(self.cv, y, classifier=True)
-        pairs = list(splitter.split(data.features, y, **for_splitter))
+        codes = data.y.view(np.uint8)  # splitters sort the labels, and bytes sort fastest
+        splitter = check_cv(self.cv, np.arange(2), classifier=True)
+        pairs = list(splitter.split(data.features, codes, **for_splitter))
         validation = CrossValidation(trainer, as_folds(pairs, data, seed=0), grid, paired=True)
         fits = validation.fits
         _warn_if_unfinished(fits.status, "fits on the folds")
@@ -312,7 +320,7 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
     def _scores(
         self, validation: CrossValidation, y: np.ndarray, pairs: Any, metadata: Any, Cs: np.ndarray
     ) -> np.ndarray:
-        """(folds, candidates), higher being better. `class_weight` does not weigh the scores."""
+        """(folds, candidates), higher being better."""
         scoring = "neg_log_loss" if _is_unset(self.scoring) else self.scoring or "accuracy"
         data, fits = validation.trainer.data, validation.fits
         from_logits = isinstance(scoring, str) and scoring in _LOGIT_SCORERS
