@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlr.kernels.objective import Block, Params, contract, sum_rows
 from jaxlr.kernels.rows import Rows, spread_index, sum_blocks
@@ -20,7 +20,6 @@ class Columns(NamedTuple):
     negatives: Array
     mean: Array
     variance: Array  # exactly 0 for a constant column
-    typical: Array  # the size of an ordinary non-zero value, whatever the outliers
 
     @property
     def mean_square(self) -> Array:
@@ -51,16 +50,17 @@ def _sample(rows: Rows) -> Array:
     return rows.across_devices(jnp.where(held[:, None], rows.take(index).X, 0))
 
 
-def _typical_size(sample: Array) -> Array:
-    """The geometric mean of each column's non-zero sizes; NaN where there are none."""
-    used = sample != 0
-    logs = jnp.log(jnp.where(used, jnp.abs(sample), 1))
-    size = jnp.exp(logs.sum(0) / used.sum(0).astype(sample.dtype))
-    return jnp.maximum(size, 1e-9 * jnp.abs(sample).max(0))  # or squares could overflow
+def _log_sizes(X: Array) -> tuple[Array, Array]:
+    """For each column, the sum of log2 of its non-zero sizes, roughly, and their number."""
+    info = jnp.finfo(X.dtype)
+    bits = lax.bitcast_convert_type(jnp.abs(X), f"int{info.bits}")
+    exponents = jnp.where(X != 0, (bits >> info.nmant) - (info.maxexp - 1), 0).astype(X.dtype)
+    ones = jnp.ones_like(X[:, 0])
+    return contract(ones, exponents), contract(ones, (X != 0).astype(X.dtype))
 
 
 def condition(rows: Rows, centred: bool) -> Rows:
-    """Shift each column by a median and scale it to about 1, so that squares lose nothing.
+    """Shift each column by a median, and scale it so that an ordinary non-zero value is near 1.
 
     A median is one of the column's own values: constants become exact zeros and rare flags
     stay sparse. Weights play no part, so all lanes share the result.
@@ -70,8 +70,15 @@ def condition(rows: Rows, centred: bool) -> Rows:
     if centred:
         below = (sample[:, None] > sample[None]).sum(1)
         centre = jnp.where(below <= _SAMPLE_ROWS // 2, sample, -jnp.inf).max(0)
-    size = _typical_size(sample - centre)
-    return replace(rows, centre=centre, gain=jnp.where(size > 0, 1 / size, 1))
+    sample, shifted = sample - centre, replace(rows, centre=centre, gain=jnp.ones_like(centre))
+    logs, counts = lax.cond(
+        (sample != 0).any(axis=0).all(),
+        lambda: _log_sizes(sample),
+        lambda: sum_blocks(shifted, lambda block: _log_sizes(block.X)),
+    )
+    # A geometric mean, which outliers do not move; but not so small that squares overflow.
+    size = jnp.maximum(jnp.exp2(logs / jnp.maximum(counts, 1)), 1e-9 * jnp.abs(sample).max(0))
+    return replace(shifted, gain=1 / size)
 
 
 def survey(rows: Rows) -> Columns:
@@ -91,6 +98,4 @@ def survey(rows: Rows) -> Columns:
     eps = jnp.finfo(mean.dtype).eps
     round_off = 64 * eps * mean**2 + (eps * rows.centre * rows.gain) ** 2
     variance = jnp.where(variance <= round_off, 0, variance)
-    # A gain of 1 marks a column too sparse for the sample: there only the sums tell its size.
-    typical = jnp.where((rows.gain == 1) & (sums != 0), jnp.maximum(squares / abs(sums), 1), 1)
-    return Columns(total, positives, negatives, mean, variance, typical)
+    return Columns(total, positives, negatives, mean, variance)

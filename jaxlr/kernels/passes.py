@@ -18,7 +18,7 @@ from jaxlr.kernels.objective import (
 )
 from jaxlr.kernels.rows import Rows, accumulate, block_rows, max_blocks, spread_index, sum_blocks
 
-_OUTLIER = 100  # times a column's typical size
+_OUTLIER = 100  # times a column's ordinary size
 
 
 def mean_loss(rows: Rows, point: Array) -> Array:
@@ -52,21 +52,26 @@ def loss_and_gradient_sums(rows: Rows, point: Array) -> tuple[Array, Array]:
     return summed, pack(slopes)  # type: ignore[arg-type]
 
 
-def loss_and_diagonal_sums(rows: Rows, point: Array, columns: Columns) -> tuple[Array, Array]:
-    """The loss, and the Hessian's diagonal with outliers clipped.
+def audit_sums(
+    rows: Rows, point: Array, held_out: Rows | None
+) -> tuple[Array, Array, Array | None]:
+    """The loss, the Hessian's diagonal with outliers clipped, and the mean held-out loss.
 
+    `held_out` is the same rows under other weights.
     A well-fitted outlier has huge curvature that vanishes a step further on. Counting it
     would make a coefficient look settled while the ordinary rows still pull at it.
     """
-    params, ceiling = unpack(point), (_OUTLIER * columns.typical) ** 2
+    params = unpack(point)
 
-    def summand(block: Block) -> tuple[Array, Array, Array]:
+    def summand(block: Block, other: Block | None = None) -> tuple[Array, ...]:
         z = logits(params, block)
         bend = block.weight * curvature(z)
-        return loss_sum(z, block), contract(bend, jnp.minimum(block.X**2, ceiling)), sum_rows(bend)
+        diagonal = contract(bend, jnp.minimum(block.X**2, _OUTLIER**2))
+        sums = loss_sum(z, block), diagonal, sum_rows(bend)
+        return sums if other is None else (*sums, loss_sum(z, other), sum_rows(other.weight))
 
-    summed, diagonal, corner = sum_blocks(rows, summand)
-    return summed, jnp.append(diagonal, corner)
+    summed, diagonal, corner, *held = sum_blocks(rows, summand, beside=held_out)
+    return summed, jnp.append(diagonal, corner), held[0] / held[1] if held else None
 
 
 def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -> Array:

@@ -166,11 +166,14 @@ def accumulate(term: Callable[[Any], Sums], count: Array, most: int) -> Sums:
     return lax.fori_loop(0, count, kahan, (zero, zero))[0]
 
 
-def sum_blocks(rows: Rows, summand: Callable[[Block], Sums]) -> Sums:
-    """One pass over the rows: the sum of `summand` over all blocks on all devices."""
+def sum_blocks(rows: Rows, summand: Callable[..., Sums], beside: Rows | None = None) -> Sums:
+    """One pass: the sum of `summand` over all blocks, each with its match from `beside` if given."""
     size, most = _blocks(rows)
-    sums = accumulate(lambda i: summand(rows.block(i, size)), -(-rows.count // size), most)
-    return rows.across_devices(sums)
+
+    def term(number: Array) -> Sums:
+        return summand(*(each.block(number, size) for each in (rows, beside) if each is not None))
+
+    return rows.across_devices(accumulate(term, -(-rows.count // size), most))
 
 
 def max_blocks(rows: Rows, largest: Callable[[Block], Array], floor: Array) -> Array:

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jaxlr.kernels.objective import contract, unpack
 from jaxlr.kernels.rows import Rows
+from jaxlr.solvers.cholesky import inverse_root
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.problem import Problem
 
@@ -19,7 +20,7 @@ def is_wide(rows: Rows) -> bool:
 class Curvature(NamedTuple):
     """A Hessian, as its diagonal and either a unit-diagonal matrix or the column means.
 
-    `matrix` is that matrix or its Cholesky factor. Wide problems have none: their columns are
+    `matrix` is that matrix or its `inverse_root`. Wide problems have none: their columns are
     taken as uncorrelated once `mean` is removed.
     """
 
@@ -37,12 +38,7 @@ class Curvature(NamedTuple):
             )
             return jnp.append(coef, intercept - contract(coef, self.mean))
         unit = lax.rsqrt(self.diagonal)
-        column = (vector * unit)[:, None]
-        for transposed in (False, True):
-            column = lax.linalg.triangular_solve(
-                self.matrix, column, left_side=True, lower=True, transpose_a=transposed
-            )
-        return column[:, 0] * unit
+        return contract(contract(vector * unit, self.matrix, axis=1), self.matrix) * unit
 
     def times(self, vector: Array) -> Array:
         """The Hessian times `vector`, for a curvature that is not factored."""
@@ -56,7 +52,7 @@ class Curvature(NamedTuple):
         return contract(vector * root, self.matrix) * root
 
     def factored(self, lanes: Lanes) -> "Curvature":
-        """Add the least multiple of the identity that lets a Cholesky factor exist."""
+        """Add the least multiple of the identity that makes the matrix positive definite."""
         if self.matrix is None:
             return self
         matrix = self.matrix
@@ -68,7 +64,7 @@ class Curvature(NamedTuple):
         def retry(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
             jitter = jnp.where(failed(attempt), attempt[1] * 16, attempt[1])
             shifted = matrix + jitter * jnp.eye(len(matrix), dtype=matrix.dtype)
-            return lax.linalg.cholesky(shifted, symmetrize_input=False), jitter
+            return inverse_root(shifted), jitter
 
         untried = jnp.zeros_like(matrix), jnp.finfo(matrix.dtype).eps / 4 + 1e-15 + 0 * matrix[0, 0]
         factor, _ = lax.while_loop(lambda attempt: lanes.any(failed(attempt)), retry, untried)

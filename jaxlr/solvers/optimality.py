@@ -1,9 +1,11 @@
 """The evidence that a lane is at the optimum, or that there is none."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlr.kernels.passes import loss_and_diagonal_sums, margin_extremes
+from jaxlr.kernels.passes import audit_sums, margin_extremes
 from jaxlr.solvers.curvature import Curvature, is_wide
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.proximal import soft_threshold
@@ -33,6 +35,21 @@ def remaining_gap(problem: Problem, point: Array, gradient: Array, direction: Ar
     return jnp.clip(bound, gap, 100 * gap)
 
 
+def is_near(gap: Array, last_gap: Array, allowed: Array) -> Array:
+    """Whether one more step will do. Where steps shrink the gap fast, that step is counted on."""
+    shrinking = (
+        jnp.isfinite(last_gap) & (gap <= 10 * allowed) & (2 * gap * (gap / last_gap) <= allowed)
+    )
+    return (gap <= allowed) | shrinking
+
+
+class Audit(NamedTuple):
+    stands: Array
+    loss: Array
+    boost: Array  # what to add to the inverse Hessian's diagonal, if the claim fell
+    validation_loss: Array | None
+
+
 def audit(
     problem: Problem,
     curvature: Curvature,
@@ -40,27 +57,25 @@ def audit(
     loss: Array,
     gradient: Array,
     direction: Array,
-    tol: Array,
-) -> tuple[Array, Array, Array]:
-    """Check a claim of convergence against all rows, after the last step.
+    allowed: Array,
+) -> Audit:
+    """Take the last step, and check the claim of convergence against all rows.
 
     The claim rests on a sampled or borrowed Hessian. A column that nearly separates its rows
     can have far less curvature than that says, and so much further to go.
-
-    Returns whether the claim stands, the objective after the step, and what to add to the
-    inverse Hessian's diagonal if it does not.
     """
     final, total = point + direction, problem.columns.total
-    summed, diagonal = loss_and_diagonal_sums(problem.rows, final, problem.columns)
+    summed, diagonal, validation_loss = audit_sums(problem.rows, final, problem.validation)
     final_loss = summed / total + problem.penalty(final)
     diagonal = diagonal / total + problem.ridge
 
+    promised = abs(problem.slope(point, gradient, direction)) / 2
     squared = least_subgradient(point, gradient, problem.lasso) ** 2
     noise = (4 * jnp.finfo(loss.dtype).eps) ** 2 * curvature.diagonal
-    unsettled = squared > 4 * tol * loss * diagonal + noise
-    stands = ~unsettled.any() & (final_loss <= loss * (1 + tol) + round_off(loss))
+    unsettled = squared > (2 * allowed + 3 * promised) * diagonal + noise
+    stands = ~unsettled.any() & (loss - final_loss >= promised - allowed - round_off(loss))
     collapsed = problem.free & (diagonal > 0) & (4 * diagonal < curvature.diagonal)
-    return stands, final_loss, jnp.where(collapsed, 1 / diagonal, 0)
+    return Audit(stands, final_loss, jnp.where(collapsed, 1 / diagonal, 0), validation_loss)
 
 
 def probe_separation(problem: Problem, point: Array, direction: Array) -> tuple[Array, Array]:
@@ -71,6 +86,6 @@ def probe_separation(problem: Problem, point: Array, direction: Array) -> tuple[
     """
     wrongest, help_, harm, movement = margin_extremes(problem.rows, point, direction)
     # An outlier alone can gain a lot from a step that is too small for other rows to feel.
-    ordinary = jnp.max(abs(direction) * jnp.append(problem.columns.typical, 1))
+    ordinary = jnp.max(abs(direction))
     harmless = harm <= jnp.sqrt(jnp.finfo(point.dtype).eps) * jnp.minimum(help_, ordinary)
     return (wrongest < 0) | (harmless & (help_ > 0)), movement < 2e-3

@@ -14,7 +14,14 @@ from jaxlr.solvers import lbfgs, proximal
 from jaxlr.solvers.curvature import Curvature, dense_curvature, is_wide, wide_curvature
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.loop import Progress, Run, advance, begin, first_status
-from jaxlr.solvers.optimality import audit, probe_separation, remaining_gap, round_off
+from jaxlr.solvers.optimality import (
+    Audit,
+    audit,
+    is_near,
+    probe_separation,
+    remaining_gap,
+    round_off,
+)
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.settings import check_count, check_number, solver_pytree
 from jaxlr.solvers.solution import Status
@@ -130,7 +137,7 @@ def _step(
     pairs = method.remember(pairs, curvature, taken, gradient - memory.gradient, clock)
     direction = method.propose(problem, curvature, pairs, boost, point, gradient, clock, lanes)
     gap = remaining_gap(problem, point, gradient, direction)
-    near, slow = gap <= tol * loss, gap > 0.05 * memory.gap
+    near, slow = is_near(gap, memory.gap, tol * loss), gap > 0.05 * memory.gap
 
     # Without a penalty the loss also flattens on the way to infinity.
     suspect = problem.unpenalised & (near | (slow & (gap <= 1e-6 * loss)))
@@ -145,10 +152,10 @@ def _step(
     claims = running & near & (~problem.unpenalised | (settled & exact))
     # One audit serves all lanes, so those that are ready wait a little for the rest.
     audited = claims & (~lanes.any(running & ~claims) | (clock % 8 == 7) | (clock >= limit))
-    converged, final_loss, boost = lanes.when(
+    converged, final_loss, boost, validation_loss = lanes.when(
         audited,
-        lambda: audit(problem, curvature, point, loss, gradient, direction, tol),
-        (jnp.bool_(False), loss, boost),
+        lambda: audit(problem, curvature, point, loss, gradient, direction, tol * loss),
+        Audit(jnp.bool_(False), loss, boost, progress.validation_loss),
     )
 
     improved = (loss < progress.loss - round_off(loss)) | (gap < 0.9 * memory.least_gap)
@@ -164,7 +171,8 @@ def _step(
     restart = (clock == 0) & (loss > 0.7)
     if refresh is not None:
         urgent = suspect | audited
-        wait = min(problem.rows.columns // 40, 5)
+        # Late in a run the Hessian has done what it can, and BFGS needs its memory kept.
+        wait = min(problem.rows.columns // 40, 5) + clock // 12
         due = (status == Status.RUNNING.value) & (urgent | restart | (slow & (refresh.age >= wait)))
         stride = jnp.where(refresh.due, -(-refresh.stride // 3), refresh.stride)
         refresh = refresh._replace(due=due, stride=jnp.where(urgent, 1, stride))
@@ -175,7 +183,7 @@ def _step(
     direction = jnp.where(status == Status.RUNNING.value, direction, 0)
     least_gap = jnp.where(audited, gap, jnp.minimum(gap, memory.least_gap))
     memory = _Memory(gradient, direction, pairs, boost, gap, least_gap, idle, refresh)
-    return Progress(point, loss, clock, status), memory, clock
+    return Progress(point, loss, clock, status, validation_loss), memory, clock
 
 
 def sample_stride(rows: Rows, wanted: int) -> Array:
@@ -196,6 +204,7 @@ def minimise(
     """Run one lane from `start`. With a `shared` curvature it forms no Hessian of its own.
 
     Such a lane cannot tell whether an optimum exists, so it stops at once if it has no penalty.
+    `problem.validation` is the same rows under other weights, scored once the lane converges.
     """
     start = jnp.where(problem.free, start, 0)
     zero, infinite = jnp.zeros_like(start), jnp.asarray(jnp.inf, start.dtype)
@@ -208,6 +217,8 @@ def minimise(
     memory = _Memory(zero, zero, pairs, zero, infinite, infinite, jnp.int32(0), refresh)
 
     status = first_status((problem.unpenalised & (shared is not None), Status.STALLED))
-    run = begin(Progress(start, infinite, jnp.int32(0), status), memory, solver.max_steps, clock=-1)
+    unscored = None if problem.validation is None else infinite
+    progress = Progress(start, infinite, jnp.int32(0), status, unscored)
+    run = begin(progress, memory, solver.max_steps, clock=-1)
     tol = jnp.asarray(tolerance(solver, start.dtype), start.dtype)
     return advance(partial(_step, problem, tol, solver.max_steps, lanes, shared), run, lanes)

@@ -16,7 +16,7 @@ from jaxlr.training.design import Design, Fits
 from jaxlr.training.programs import Candidates, Surveyed
 
 _SHARED_STEPS = 60  # a lane that needs more is better off with a Hessian of its own
-_ANCHOR_TOL = 1e-3
+_ANCHOR_TOL = 3e-3
 
 
 def optimum(
@@ -65,8 +65,10 @@ def optima(
     )
 
     unfinished = fits.status != Status.CONVERGED
-    unfinished &= not is_wide(design.rows)  # there, each lane was on its own already
-    for fold, index in np.argwhere(unfinished):
+    if held is not None:
+        fits.held_out_loss[unfinished] = np.nan
+    # On wide data each lane was on its own already.
+    for fold, index in np.argwhere(unfinished & (not is_wide(design.rows))):
         lane = fold, index
         start = Params(fits.coef[lane], fits.intercept[lane])
         warm = start if np.isfinite(fits.loss[lane]) else None
@@ -74,6 +76,4 @@ def optima(
         for batched, value in zip(fits[:5], alone[:5], strict=True):
             batched[lane] = value
         fits.history.loss[lane] = alone.history.loss[: most + 1]
-        if held is not None:
-            fits.held_out_loss[lane] = np.nan
     return fits

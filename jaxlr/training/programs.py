@@ -13,8 +13,8 @@ from jaxlr.kernels.columns import Columns, Units, condition, survey
 from jaxlr.kernels.objective import Params, pack, unpack
 from jaxlr.kernels.passes import accuracy, mean_loss, sampled_hessian
 from jaxlr.kernels.placement import program
-from jaxlr.kernels.rows import Rows
-from jaxlr.solvers.curvature import dense_curvature, is_wide
+from jaxlr.kernels.rows import Rows, on_cpu
+from jaxlr.solvers.curvature import Curvature, dense_curvature, is_wide
 from jaxlr.solvers.descending import Lane
 from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes
@@ -91,6 +91,22 @@ def _lanes(rows: Rows, candidates: Candidates) -> Lanes:
     return Lanes(len(candidates.l2) * len(rows.uses), ("candidate", "fold"))
 
 
+def _curvatures(
+    static: Static, rows: Rows, columns: Columns, candidates: Candidates, point: Array, lanes: Lanes
+) -> Curvature:
+    """One Hessian, from as many rows as cost about a pass of all lanes, under each penalty."""
+    worthwhile = 2 * rows.capacity * rows.shards * lanes.count // len(point)
+    wanted = max(min(worthwhile, 400 * len(point)), 6 * len(point), 4000)
+    hessian = sampled_hessian(rows, point, columns, sample_stride(rows, wanted))
+
+    def prepared(candidate: Candidates) -> Curvature:
+        problem = _problem(static, rows, columns, candidate)
+        return directions(problem).prepare(dense_curvature(problem, hessian), Lanes())
+
+    # One at a time, a CPU keeps each matrix in cache.
+    return jax.lax.map(prepared, candidates) if on_cpu() else jax.vmap(prepared)(candidates)
+
+
 @program
 def optima(
     static: Static,
@@ -104,22 +120,12 @@ def optima(
     """Every candidate on every fold, guided by one Hessian at `anchor`, a fit to the `whole`."""
     rows, surveyed = _survey(static, rows)
     lanes, point = _lanes(rows, candidates), pack(surveyed.units.from_params(anchor))
-    unfolded, hessian = replace(rows, uses=None), None
+    shared = None
     if not is_wide(rows):
-        # As many rows as cost about one pass of all the lanes.
-        worthwhile = 2 * rows.capacity * rows.shards * lanes.count // len(point)
-        wanted = max(min(worthwhile, 400 * len(point)), 6 * len(point), 4000)
-        hessian = sampled_hessian(unfolded, point, whole, sample_stride(rows, wanted))
+        like_a_fold = whole._replace(total=surveyed.columns.total.mean())
+        shared = _curvatures(static, replace(rows, uses=None), like_a_fold, candidates, point, lanes)
 
-    def for_candidate(candidate: Candidates) -> Any:
-        shared = None
-        if hessian is not None:
-            like_a_fold = whole._replace(total=surveyed.columns.total.mean())
-            overall = _problem(static, unfolded, like_a_fold, candidate)
-            shared = directions(overall).prepare(
-                dense_curvature(overall, hessian), Lanes(axes=("candidate",))
-            )
-
+    def for_candidate(candidate: Candidates, shared: Curvature | None) -> Any:
         def for_fold(uses: Array, columns: Columns, held: Array | None) -> Any:
             problem = _problem(
                 static, replace(rows, uses=uses, lanes=lanes.count), columns, candidate
@@ -132,18 +138,16 @@ def optima(
                 start += method.propose(
                     problem, shared, method.blank(point), zero, start, gradient, jnp.int32(0), lanes
                 )
+            if held is not None:
+                problem = replace(problem, validation=replace(problem.rows, uses=held))
             run = minimise(problem, solver, start, lanes, shared)
-            score = (
-                None
-                if held is None
-                else mean_loss(replace(problem.rows, uses=held), run.progress.point)
-            )
-            return run.progress, run.history, score
+            history = run.history._replace(validation_loss=None)
+            return run.progress, history, run.progress.validation_loss
 
         held = None if held_out is None else held_out.uses
         return jax.vmap(for_fold, axis_name="fold")(rows.uses, surveyed.columns, held)
 
-    return surveyed, *jax.vmap(for_candidate, axis_name="candidate")(candidates)
+    return surveyed, *jax.vmap(for_candidate, axis_name="candidate")(candidates, shared)
 
 
 @program
