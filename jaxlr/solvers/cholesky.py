@@ -1,0 +1,42 @@
+"""The inverse of a Cholesky factor, so that applying a preconditioner is two matrix products.
+
+On a CPU it is written out in XLA operations. LAPACK's threads keep spinning after each call,
+and would slow the passes over the rows that follow by half.
+"""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlr.kernels.objective import matmul
+from jaxlr.kernels.rows import on_cpu
+
+_slice = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+_update = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """Lower triangular W with W @ matrix @ W.T = I. Its last entry is NaN if there is none."""
+    size = len(matrix)
+    if not on_cpu():
+        factor, identity = lax.linalg.cholesky(matrix), jnp.eye(size, dtype=matrix.dtype)
+        return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+    if size == 1:
+        return jnp.where(matrix > 0, lax.rsqrt(matrix), jnp.nan)
+    block = 1 if size <= 16 else 16 if size <= 256 else 128
+    index = jnp.arange(size + -size % block, dtype=jnp.int32)
+    padding = (index[:, None] == index) & (index >= size)
+    matrix = jnp.pad(matrix, (0, len(index) - size)) + padding.astype(matrix.dtype)
+
+    def eliminate(step: Array, work: Array) -> Array:
+        # Finished rows hold W. Later ones hold their part of W, then what is left of the matrix.
+        start = step * block
+        rows, later = _slice(work, start, block), index >= start + block
+        root = inverse_root(_slice(rows, start, block, axis=1))
+        panel = matmul(root, _update(rows, jnp.eye(block, dtype=work.dtype), start, axis=1))
+        work = _update(work, jnp.zeros_like(rows.T), start, axis=1)
+        work -= matmul(jnp.where(later, panel, 0).T, panel)
+        return _update(work, jnp.where(later, 0, panel), start, axis=0)
+
+    return lax.fori_loop(0, len(index) // block, lambda i, w: eliminate(jnp.int32(i), w), matrix)[:size, :size]
