@@ -2,8 +2,10 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +29,17 @@ def forgets_l2(params, X, y, *, l2=0.0, sample_weight=None):
 """
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("trained")):
+        train(customers())
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def _beside_a_trained_model(tmp_path, monkeypatch):
+def _beside_a_trained_model(trained, tmp_path, monkeypatch):
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".cache"))
     monkeypatch.chdir(tmp_path)
-    train(customers())
 
 
 def test_describe_shows_each_column_and_the_balance():
@@ -56,6 +65,26 @@ def test_predict_matches_columns_by_name_and_counts_unreadable_cells():
     table.to_csv("new.csv", index=False)
     assert predict("new.csv")[1:].equals(predict()[1:])
     assert "'age': 1 cell unreadable" in run("predict", "run/model.json", "new.csv").err
+
+
+def test_predict_does_not_take_a_thousands_point_for_the_decimal_point_of_training():
+    Path("plain.csv").write_text("usage,age,noise\n1050,40.5,0.25\n")
+    Path("german.csv").write_text("usage;age;noise\n1.050;40,5;0,25\n")
+    refused = run("predict", "run/model.json", "german.csv")
+    assert (refused.status, refused.out) == (2, "")
+    assert "'1.050' could be 1.05 or 1050" in refused.err
+    told = run("predict", "run/model.json", "german.csv", "--decimal", ",")
+    assert told == run("predict", "run/model.json", "plain.csv")
+
+
+def test_a_weight_and_a_group_given_by_position_are_found_by_name_later():
+    table = customers().assign(count=np.arange(1000) % 3 + 1, shop=np.arange(1000) % 40)
+    train(table, "--weight", 6, "--group", 7)
+    table.iloc[:, ::-1].to_csv("new.csv", index=False)
+    scores = run("evaluate", "run/model.json", "table.csv")
+    assert scores.status == 0
+    assert run("evaluate", "run/model.json", "new.csv") == scores
+    assert predict("new.csv").shop.equals(table.shop)
 
 
 def test_predictions_hold_no_formula():
@@ -142,6 +171,7 @@ TRAIN = "train table.csv --target churn"
         (f"{TRAIN} --costs 1", "costs"),
         (f"{TRAIN} --undersample 0", "undersample"),
         (f"{TRAIN} --batch-size 0", "batch_size"),
+        (f"{TRAIN} --learning-rate 1e6 --epochs 20", "rate is too large"),
         (f"{TRAIN} --firth --l2 1", "no penalty"),
         (f"{TRAIN} --out table.csv", "table.csv"),
         (f"{TRAIN} --encoding klingon", "klingon"),

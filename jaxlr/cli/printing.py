@@ -47,7 +47,9 @@ def metrics(scores: dict[str, Any]) -> str:
 def _choice(record: dict[str, Any]) -> list[str]:
     validation, sweep, model = record["validation"], record["sweep"], record["model"]
     by = validation["group"] or validation["time"]
-    design = f"{validation['design']}{f' by {by!r}' if by else ''}, {validation['splits']} splits"
+    design = validation["design"] + (f" by {by!r}" if by else "")
+    if validation["splits"] > 1:
+        design += f", {validation['splits']} splits"
     lines = [f"Validation on {record['training_rows']:,} rows ({design})"]
     if sweep:
         values = {
@@ -58,7 +60,9 @@ def _choice(record: dict[str, Any]) -> list[str]:
         best = ", ".join(
             f"{name} {value:.4g}" for name, value in values.items() if value is not None
         )
-        lines.append(f"  Best of {len(sweep['mean'])} by {METRICS[sweep['metric']]}: {best}")
+        count = len(sweep["mean"])
+        how = f"Best of {count} by {METRICS[sweep['metric']]}" if count > 1 else "As given"
+        lines.append(f"  {how}: {best}")
     for key in ("roc_auc", "log_loss"):
         if (spread := validation["metrics"][key])["mean"] is not None:
             deviation = "" if spread["deviation"] is None else f" +/- {spread['deviation']:.3f}"

@@ -1,6 +1,7 @@
 """The main job: split, sweep, choose a threshold, refit, test once, and look for faults."""
 
 import time
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -86,7 +87,9 @@ def _swept(trainer: Trainer, plan: Plan, settings: TrainSettings) -> _Validated:
     validation = CrossValidation(trainer, as_folds(plan.folds, trainer.data, trainer.seed), grid)
     last_fit = partial(refit, bootstrap=options.bootstrap, log_every=settings.descent.log_every)
     choice = settings.validation
-    sweep = run_sweep(validation, choice.metric, choice.one_standard_error, last_fit=last_fit)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Every candidate failed")  # `sweep.best` raises it
+        sweep = run_sweep(validation, choice.metric, choice.one_standard_error, last_fit=last_fit)
     splits = [
         Split(
             *validation.held_out(fold, sweep.best),
@@ -142,8 +145,11 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
     )
     out_of_fold = pooled(splits)
     threshold = choose_threshold(*out_of_fold, **rule)
+    # Scoring looks these up in other files, where a position would mean another column.
+    job = flat(settings)
+    job |= {role: find_column(frame, job[role]) for role in ("group", "weight") if job[role]}
     model = replace(
-        model, threshold=threshold, settings={**model.settings, "job": record.plain(flat(settings))}
+        model, threshold=threshold, settings={**model.settings, "job": record.plain(job)}
     )
     tested = evaluate(test.y, _logits(model, test), test.weights, threshold) if len(test) else None
 
@@ -174,7 +180,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
         "history": model.history and record.history(model.history),
         "coefficients": record.coefficients(summary, splits),
         "coefficient_notes": summary.notes,
-        "settings": flat(settings),
+        "settings": job,
         "device": device.device_kind,
         "seconds": time.perf_counter() - started,
     }

@@ -18,7 +18,7 @@ _ALARMS = {
     "diverged": _FAILED_TRAINING,
     "oscillating": _FAILED_TRAINING,
     "flat": _FAILED_TRAINING,
-    "no_signal": "Do not use this model: it does no better than guessing.",
+    "no_signal": "Do not use this model: it is not clearly better than guessing.",
 }
 _GRADES = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.0: "only weakly"}  # by ROC AUC
 

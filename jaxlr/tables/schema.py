@@ -176,15 +176,20 @@ class Schema:
             )
         found, series = self.match(list(frame.columns)), dict(frame.items())
         columns: dict[str, np.ndarray | Levels] = {}
-        unreadable = {}
+        unreadable, disproved = {}, set()
         for rule in self.used:
             column, decimal = series[found[rule.name]], frame.attrs.get("decimal", rule.decimal)
             if rule.kind == CATEGORY:
                 columns[rule.name] = _levels(rule.name, as_cells(column), decimal)
                 continue
-            columns[rule.name], failed = _numbers(rule, column, decimal)
+            columns[rule.name], failed, proven = _numbers(rule, column, decimal)
             if failed.any():
                 unreadable[rule.name] = int(failed.sum())
+            if proven and decimal not in proven and "decimal" not in frame.attrs:
+                disproved.add(decimal)
+        for rule in self.used:
+            if rule.kind == NUMBER and rule.decimal in disproved:
+                _refuse_open_mark(rule, series[found[rule.name]])
         return Parsed(self, len(frame), columns, unreadable)
 
 
@@ -206,18 +211,28 @@ def _floats(column: pd.Series) -> np.ndarray:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _numbers(rule: Column, column: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
-    """The values, and a mask of the unreadable cells."""
+def _numbers(
+    rule: Column, column: pd.Series, decimal: str
+) -> tuple[np.ndarray, np.ndarray, set[str]]:
+    """The values, a mask of the unreadable cells, and the decimal marks that the cells show."""
     if rule.kind == DATE:
         days = to_days(column, rule.date_format)
-        return days, np.isnan(days) & column.notna().to_numpy()
+        return days, np.isnan(days) & column.notna().to_numpy(), set()
     if column.dtype.kind in _NUMERIC:
         infinite = np.isinf(values := _floats(column))
-        return np.where(infinite, np.nan, values), infinite
+        return np.where(infinite, np.nan, values), infinite, set()
     numbers = Numbers(as_cells(column), decimal)
     if numbers.contradicts(decimal):
         raise numbers.ambiguity(rule.name, lambda row: "where other cells use another decimal mark")
-    return numbers.values(decimal), numbers.unreadable
+    return numbers.values(decimal), numbers.unreadable, numbers.proven
+
+
+def _refuse_open_mark(rule: Column, column: pd.Series) -> None:
+    """Once other columns have changed their mark, training no longer says what 10.911 means."""
+    if column.dtype.kind not in _NUMERIC:
+        numbers = Numbers(as_cells(column), None)
+        if numbers.twofold.any() and rule.decimal not in numbers.proven:
+            raise numbers.ambiguity(rule.name, lambda row: "in a table with a new decimal mark")
 
 
 def _levels(name: str, cells: pa.Array, decimal: str) -> Levels:

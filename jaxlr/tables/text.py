@@ -36,8 +36,9 @@ def _shown(cell: object) -> str:
 
 
 def _width(text: str) -> int:
-    """In a terminal's columns: Chinese characters take two."""
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+    """In a terminal's columns: Chinese characters take two, and combining accents none."""
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in spacing)
 
 
 def aligned(lines: Iterable[Iterable[object]]) -> str:
