@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jaxlr.kernels.objective import Params, gradient, hessian, loss, sigmoid
     from jaxlr.model import Model, load
     from jaxlr.rate_search import search_learning_rate
+    from jaxlr.report.figures import plot_history, plot_sweep
     from jaxlr.solvers.descent import Descent
     from jaxlr.solvers.quasi_newton import QuasiNewton
     from jaxlr.solvers.solution import Solution, Status
@@ -35,6 +36,7 @@ _EXPORTS = {
     "kernels.objective": "Params gradient hessian loss sigmoid",
     "model": "Model load",
     "rate_search": "search_learning_rate",
+    "report.figures": "plot_history plot_sweep",
     "solvers.descent": "Descent",
     "solvers.quasi_newton": "QuasiNewton",
     "solvers.solution": "Solution Status",

@@ -229,7 +229,7 @@ class LogisticRegression(_FittedByJaxlr):
                 f"warm_start has {np.size(coef):,} coefficients, but X has "
                 f"{self.n_features_in_:,} columns. Clone the estimator to start afresh."
             )
-        return Params(np.ravel(coef), np.ravel(self.intercept_)[0])  # type: ignore[arg-type]
+        return Params(np.ravel(coef), np.ravel(self.intercept_)[0])
 
 
 class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):

@@ -1,10 +1,7 @@
 """`fit`: one model from arrays or a data frame."""
 
-import hashlib
 import time
 import warnings
-from dataclasses import fields
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -24,11 +21,12 @@ from jaxlr.solvers.settings import check_count
 from jaxlr.solvers.solution import Status
 from jaxlr.solvers.solve import Solver, check_solver
 from jaxlr.tables.options import ColumnOptions
-from jaxlr.training.chunks import MOST_LANES, run_lanes
+from jaxlr.training import provenance
+from jaxlr.training.bootstrap import bootstrap_intervals
+from jaxlr.training.chunks import MOST_LANES
 from jaxlr.training.dataset import Dataset, as_matrix, as_weights, feature_names
 from jaxlr.training.descend import descend
 from jaxlr.training.design import Design, Fits, Moments, refuse_non_finite
-from jaxlr.training.folds import resamples
 from jaxlr.training.grid import as_candidates, as_values
 from jaxlr.training.optimise import optimum
 from jaxlr.training.programs import Candidates
@@ -38,7 +36,6 @@ if TYPE_CHECKING:
     from jaxlr.tables.encoding import Encoding
 
 FAR_FROM_OPTIMUM = 0.01  # as a share of the least loss
-_FINGERPRINT_CELLS = 2**13
 
 
 def fit(
@@ -75,8 +72,8 @@ def fit(
     check_solver(solver, validation is not None)
     check_count("bootstrap", bootstrap, MOST_LANES)
     check_count("log_every", log_every)
-    penalties = {"l2": (not firth) if l2 is None else l2, "l1": l1}
-    penalties = {name: as_values(name, value) for name, value in penalties.items()}
+    given = {"l2": (not firth) if l2 is None else l2, "l1": l1}
+    penalties = {name: as_values(name, value) for name, value in given.items()}
     if any(values.size > 1 for values in penalties.values()):
         raise InputError("fit takes one value of each penalty. For several, use sweep.")
     candidate = as_candidates({name: values[0] for name, values in penalties.items()})
@@ -102,8 +99,7 @@ def is_penalised(candidate: Candidates) -> bool:
     return bool(np.any(candidate.l2) or np.any(candidate.l1))
 
 
-def _start(init: Any, names: list[str], width: int) -> Params:
-    """A warm start, with zeros for any columns that pad the design to `width`."""
+def _start(init: Any, names: list[str]) -> Params:
     try:
         coef, intercept = (init.coef, init.intercept) if isinstance(init, Model) else init
         coef, intercept = np.asarray(coef, np.float64), np.asarray(intercept, np.float64).item()
@@ -118,7 +114,7 @@ def _start(init: Any, names: list[str], width: int) -> Params:
         raise InputError(
             f"init must hold {len(names):,} finite coefficients; got shape {coef.shape}."
         )
-    return Params(np.pad(coef, (0, width - len(names))), intercept)  # type: ignore[arg-type]
+    return Params(coef, intercept)
 
 
 def _validation_rows(
@@ -160,24 +156,6 @@ def _descent(
     return fits, design.moments(surveyed), min(float(best.loss), float(fits.loss))
 
 
-def _bootstrap(
-    trainer: Trainer, design: Design, candidate: Candidates, count: int
-) -> dict[str, Any]:
-    """Percentile intervals of the coefficients, then the intercept."""
-    uses = resamples(count, trainer.data, trainer.seed)
-    lane = jax.tree.map(np.atleast_1d, candidate)
-    fits = run_lanes(design, uses[:, trainer.kept], None, lane, trainer.solver)
-    failed = (fits.status >= Status.STALLED).mean()
-    if failed > 0.01:
-        raise InputError(
-            f"{failed:.0%} of the bootstrap refits have no optimum or failed, so the intervals "
-            "would mislead. Use a penalty."
-        )
-    intercept = fits.intercept[:, 0] + trainer.base_rate_shift(uses)
-    lower, upper = np.percentile(np.column_stack([fits.coef[:, 0], intercept]), [2.5, 97.5], axis=0)
-    return {"resamples": count, "lower": lower.tolist(), "upper": upper.tolist()}
-
-
 def _inference(
     trainer: Trainer, X: Any, params: Params, names: list[str], penalised: bool, firth: bool
 ) -> Inference:
@@ -190,24 +168,14 @@ def _inference(
     data = trainer.data
     X = X if penalised else np.asarray(X)
     arguments = data.y, data.weights, *params, trainer.fit_intercept
-    return infer(X, *arguments, feature_names=names, penalised=penalised, firth=firth)  # type: ignore[arg-type]
+    return infer(X, *arguments, feature_names=names, penalised=penalised, firth=firth)
 
 
-def _fingerprint(X: Any, y: np.ndarray, moments: Moments) -> str:
-    """Of the labels, the columns' moments and spread-out rows: hashing all of X outlasts a fit."""
-    sample = np.ascontiguousarray(X[:: -(-X.size // _FINGERPRINT_CELLS)])
-    parts = np.packbits(y), sample, *moments
-    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
-
-
-def _describe(solver: Solver) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if callable(value):
-            return getattr(value, "__name__", type(value).__name__)
-        return value.item() if hasattr(value, "item") else value
-
-    values = {field.name: plain(getattr(solver, field.name)) for field in fields(solver)}
-    return {"name": type(solver).__name__, **values}
+def _firth(trainer: Trainer, X: Any) -> Fits:
+    kept, y = np.asarray(X[trainer.kept], np.float64), trainer.data.y[trainer.kept]
+    coef, intercept, done = fit_firth(kept, y, trainer.weights, trainer.fit_intercept)
+    loss = log_loss(y, kept @ coef + intercept, trainer.weights)
+    return Fits(coef, intercept, loss, 0, Status.CONVERGED if done else Status.STEP_LIMIT, None)
 
 
 def _warn_if_unfinished(model: Model, solver: Solver) -> None:
@@ -220,13 +188,12 @@ def _warn_if_unfinished(model: Model, solver: Solver) -> None:
     elif isinstance(solver, Descent):
         if loss > least * (1 + FAR_FROM_OPTIMUM) and solver.patience is None:
             message = (
-                f"Descent ended ({status.message}) at loss {loss:.6g}, which is {loss - least:.3g} "
-                f"above the optimum, {least:.6g}. Change the rate, train for longer, or use QuasiNewton."
+                f"Descent ended ({status.message}) at loss {loss:.6g}, which is "
+                f"{loss - least:.3g} above the optimum, {least:.6g}. Change the rate, train for "
+                "longer, or use QuasiNewton."
             )
     elif status != Status.CONVERGED:
-        message = (
-            f"The fit did not converge: it {status.message}. Use float64, a penalty or more steps."
-        )
+        message = f"The fit did not converge: it {status.message}. Try float64 or a penalty."
     if message:
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     elif model.inference.cause == "dependent":
@@ -256,9 +223,8 @@ def fit_candidate(
             X = data.matrix(encoding)
             placed = encoding, X, trainer.design(X)
         encoding, X, design = placed
-        width = X.shape[1]
-        names = feature_names(encoding, width)
-        start = None if init is None else _start(init, names, design.width)
+        names = feature_names(encoding, design.width)
+        start = None if init is None else _start(init, names)
         if isinstance(solver, Descent):
             watched = (
                 None
@@ -269,56 +235,38 @@ def fit_candidate(
         else:
             fits, surveyed = optimum(design, candidate, solver, start)
             moments, least = design.moments(surveyed), None
-        intervals = None if not bootstrap else _bootstrap(trainer, design, candidate, bootstrap)
+        intervals = (
+            bootstrap_intervals(trainer, design, candidate, bootstrap) if bootstrap else None
+        )
 
-    coef, intercept, status = fits.coef[:width], float(fits.intercept), Status(int(fits.status))
-    loss, history = float(fits.loss), fits.history
     if firth:
-        kept, y = np.asarray(X[trainer.kept], np.float64), data.y[trainer.kept]
-        coef, intercept, done = fit_firth(kept, y, trainer.weights, trainer.fit_intercept)
-        status, history = Status.CONVERGED if done else Status.STEP_LIMIT, None
-        loss = log_loss(y, kept @ coef + intercept, trainer.weights)
-    if not np.isfinite(loss + coef.sum() + intercept):
+        fits = _firth(trainer, X)
+    coef, intercept, status = fits.coef, float(fits.intercept), Status(int(fits.status))
+    if not np.isfinite(fits.loss + coef.sum() + intercept):
         raise InputError(f'The fit overflowed {data.dtype}. Rescale X, or pass dtype="float64".')
     if trainer.rebalances:
         intercept += float(trainer.base_rate_shift(np.ones((1, len(data))))[0])
-    if intervals is not None:
-        for side in ("lower", "upper"):
-            del intervals[side][width:-1]
-    inference = _inference(trainer, X, Params(coef, intercept), names, penalised, firth)  # type: ignore[arg-type]
+    inference = _inference(trainer, X, Params(coef, intercept), names, penalised, firth)
     if inference.cause == "separation" and not isinstance(solver, Descent):
         status = Status.SEPARATED
 
-    settings = {
-        "l2": float(candidate.l2),
-        "l1": float(candidate.l1 or 0),
-        "firth": bool(firth),
-        "standardize": bool(trainer.standardize),
-        "fit_intercept": bool(trainer.fit_intercept),
-        "class_weight": trainer.class_weight,
-        "undersample": None if trainer.undersample is None else float(trainer.undersample),
-        "seed": int(trainer.seed),
-        "dtype": data.dtype.name,
-        "solver": _describe(solver),
-    }
-    training = {
-        "rows": len(data),
-        "rows_without_label": len(data.labelled) - int(np.count_nonzero(data.labelled)),
-        "loss": loss,
-        "optimum_loss": least,
-        "steps": int(fits.steps),
-        "status": status.name.lower(),
-        "fingerprint": _fingerprint(X, data.y, moments),
-        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "seconds": time.perf_counter() - started,
-    }
-    mean, scale = (values[:width] for values in moments)
+    outcome = {"loss": float(fits.loss), "optimum_loss": least, "steps": int(fits.steps)}
     model = Model(
-        *(coef, intercept, names, data.labels, mean, scale, settings, training, inference),
+        coef=coef,
+        intercept=intercept,
+        feature_names=names,
+        labels=data.labels,
+        mean=moments.mean,
+        scale=moments.scale,
+        settings=provenance.settings(trainer, candidate, firth),
+        training=outcome
+        | {"status": status.name.lower()}
+        | provenance.run(data, X, moments, started),
+        inference=inference,
         target=data.target,
         encoding=encoding,
         bootstrap=intervals,
-        history=history,
+        history=fits.history,
     )
     if not early_stopped:
         _warn_if_unfinished(model, solver)

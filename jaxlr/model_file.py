@@ -1,4 +1,4 @@
-"""The saved model: versioned JSON with a checksum. Python prints floats so that they read back exactly."""
+"""The saved model: versioned JSON with a checksum. Its floats read back exactly."""
 
 import hashlib
 import json

@@ -37,7 +37,10 @@ def edge_advice(costs: np.ndarray, grid: Mapping[str, np.ndarray], best: int) ->
         if not len(line) or not (highest or (lowest and values[best] > 0)):
             continue
         neighbour = line[np.abs(values[line] - values[best]).argmin()]
-        if costs[neighbour] - costs[best] > _STILL_IMPROVING * abs(costs[best]):
+        gain = costs[neighbour] - costs[best]
+        if lowest:  # all that lies beyond is the short way to zero
+            gain *= min(values[best] / (values[neighbour] - values[best]), 1)
+        if np.isfinite(gain) and gain > _STILL_IMPROVING * abs(costs[best]):
             end, further = ("largest", "larger") if highest else ("smallest", "smaller")
             advice.append(
                 f"The best {name}, {values[best]:.4g}, is the {end} in the grid, and the score is "

@@ -25,7 +25,7 @@ _HEADINGS = {
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """A dict per feature, strongest first, then the intercept's. `pandas.DataFrame` takes `rows`."""
+    """`rows` holds a dict per feature, strongest first, then the intercept's."""
 
     rows: list[dict[str, Any]]
     notes: list[str]

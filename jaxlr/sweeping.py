@@ -122,7 +122,7 @@ def sweep(
 def _usable(status: np.ndarray, scores: np.ndarray, solver: Solver) -> np.ndarray:
     """A step limit is how descent usually ends, but a failure for `QuasiNewton`."""
     failed = status >= (Status.STALLED if isinstance(solver, Descent) else Status.STEP_LIMIT)
-    return ~(failed | ~np.isfinite(scores)).any(axis=0)  # type: ignore[no-any-return]
+    return ~(failed | ~np.isfinite(scores)).any(axis=0)
 
 
 def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
@@ -132,7 +132,7 @@ def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
     )
     if validation.has_l1:  # the program that is compiled already
         candidate = candidate._replace(l1=validation.grid["l1"][best])
-    placed, init, solver = validation.whole, None, trainer.solver
+    init, solver = None, trainer.solver
     if isinstance(solver, Descent):
         if candidate.learning_rate is not None:
             solver = replace(solver, learning_rate=float(candidate.learning_rate))
@@ -146,8 +146,10 @@ def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
             options["early_stopped"] = True
     elif is_penalised(candidate) and not trainer.rebalances:
         init = Params(fits.coef[:, best].mean(0), fits.intercept[:, best].mean())
-    if trainer.data.is_table and not is_penalised(candidate) and not validation.reference_level:
-        placed = None
+    lacks_reference = trainer.data.is_table and not (
+        is_penalised(candidate) or validation.reference_level
+    )
+    placed = None if lacks_reference else validation.whole
     return fit_candidate(
         replace(trainer, solver=solver), candidate, placed=placed, init=init, **options
     )
@@ -185,12 +187,13 @@ def run_sweep(
     else:
         best = choose(costs, log_losses, usable, grid, one_standard_error)
         if not usable.all() and not lone_survivor:
-            message = f"{np.sum(~usable):,} of {len(usable):,} candidates failed, and cannot win: {failures}."
+            count = f"{np.sum(~usable):,} of {len(usable):,}"
+            message = f"{count} candidates failed, and cannot win: {failures}."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        if fits.coef[:, best].any() and not one_standard_error:
-            for advice in edge_advice(costs.mean(axis=0), grid, best):
-                warnings.warn(advice, JaxlrWarning, stacklevel=3)
         choice = best, last_fit(validation, best)
+        if choice[1].coef.any() and not one_standard_error:
+            for advice in edge_advice(np.where(usable, costs.mean(axis=0), np.nan), grid, best):
+                warnings.warn(advice, JaxlrWarning, stacklevel=3)
 
     rate = getattr(trainer.solver, "learning_rate", np.nan)
     rates = np.full(len(usable), np.nan if callable(rate) else rate, float)

@@ -26,7 +26,7 @@ def gradient_problem(data: Dataset) -> dict[str, Any]:
     """The arguments of `check_gradient` for a table, with a penalty to exercise."""
     X = data.matrix(data.encoding(1, reference_level=False, seed=0))
     weights = None if (data.weights == 1).all() else data.weights
-    params = Params(np.zeros(X.shape[1]), np.zeros(()))  # type: ignore[arg-type]
+    params = Params(np.zeros(X.shape[1]), np.zeros(()))
     return {
         "params": params,
         "X": X,

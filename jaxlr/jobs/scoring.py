@@ -1,6 +1,5 @@
 """Applying a saved model to a file, a chunk at a time."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,7 +27,7 @@ class FileScorer:
             )
         self.model, self.schema = model, model.encoding.schema
         self._chunks = read_chunks(path, model.encoding, options)
-        self.notes, self.rows = Notes(Counter(), Counter()), 0
+        self.notes, self.rows = Notes(), 0
 
     def _scored(self) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
         for chunk in self._chunks:

@@ -94,7 +94,6 @@ def survey(rows: Rows) -> Columns:
     mean = sums / total
     variance = squares / total - mean**2
 
-    assert rows.centre is not None and rows.gain is not None
     eps = jnp.finfo(mean.dtype).eps
     round_off = 64 * eps * mean**2 + (eps * rows.centre * rows.gain) ** 2
     variance = jnp.where(variance <= round_off, 0, variance)

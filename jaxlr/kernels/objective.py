@@ -10,7 +10,7 @@ X is (rows, n); y and s are (rows,); y holds 0 and 1.
 """
 
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,10 +25,10 @@ matmul = partial(jnp.matmul, precision="highest")
 
 
 class Params(NamedTuple):
-    """A coefficient per column, and the intercept."""
+    """A coefficient per column, and the intercept, as JAX or NumPy values."""
 
-    coef: Array
-    intercept: Array
+    coef: Any
+    intercept: Any
 
 
 def pack(params: Params) -> Array:
@@ -36,7 +36,7 @@ def pack(params: Params) -> Array:
     return jnp.append(params.coef, params.intercept)
 
 
-def unpack(point: Array) -> Params:
+def unpack(point: Array | np.ndarray) -> Params:
     return Params(point[..., :-1], point[..., -1])
 
 
@@ -66,10 +66,11 @@ def contract(vector: Array, other: Array, axis: int = 0) -> Array:
 
 
 def sum_rows(values: Array) -> Array:
-    """A sum, as a matrix-vector product where it is long: XLA's reduction is far slower."""
+    """A sum, as a matrix product where it is long: XLA's reductions are slower on a CPU."""
     if len(values) % 128 or len(values) < 1024:
         return contract(values, jnp.ones_like(values))
-    return matmul(values.reshape(-1, 128), jnp.ones(128, values.dtype)).sum()
+    # Two columns of halves, since one column of ones would get the slower matrix-vector code.
+    return matmul(values.reshape(-1, 128), jnp.full((128, 2), 0.5, values.dtype)).sum()
 
 
 def logits(params: Params, block: Block) -> Array:

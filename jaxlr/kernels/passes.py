@@ -6,6 +6,7 @@ from jax import Array
 from jaxlr.kernels.columns import Columns
 from jaxlr.kernels.objective import (
     Block,
+    Params,
     contract,
     curvature,
     gradient_sum,
@@ -91,6 +92,12 @@ def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -
     # Rare values that the sample missed count as if their rows had the mean curvature.
     missed = jnp.maximum(columns.mean_square - 2 * squares / weight, 0) * hessian[-1, -1]
     return (hessian + jnp.diag(jnp.append(missed, 0))) / weight
+
+
+def covariance_times(rows: Rows, mean: Array, vector: Array) -> Array:
+    """C.T @ (s * (C @ vector)), where C is X less its weighted `mean` (or less zero)."""
+    centred = Params(vector, -contract(vector, mean))
+    return sum_blocks(rows, lambda block: contract(block.weight * logits(centred, block), block.X))
 
 
 def margin_extremes(rows: Rows, point: Array, step: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, wraps
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ _ALIGNMENT = 64  # bytes: the CPU backend uses a buffer so aligned without copyi
 
 def bucket(rows: int) -> int:
     """The next of four sizes per octave, so that a nearby row count compiles nothing."""
-    step = max(1 << max(rows.bit_length() - 3, 0), 128)
+    step = max(1 << max(rows.bit_length() - 3, 0), 256)
     return max(-(-rows // step), 1) * step
 
 
@@ -64,7 +65,7 @@ class Layout:
         shape[axis] = self.capacity * (len(bounds) - 1)
         padded = _aligned_empty(tuple(shape), dtype)
         source, target = values.swapaxes(0, axis), padded.swapaxes(0, axis)
-        for shard, (start, stop) in enumerate(zip(bounds[:-1], bounds[1:], strict=True)):
+        for shard, (start, stop) in enumerate(pairwise(bounds)):
             part = target[shard * self.capacity : (shard + 1) * self.capacity]
             if less is None:
                 part[: stop - start] = source[start:stop]

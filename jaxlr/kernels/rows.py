@@ -27,7 +27,9 @@ def on_cpu() -> bool:
 def block_rows(lanes: int, columns: int) -> int:
     """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch."""
     if on_cpu():
-        rows = min(max(2**18 // lanes, 256), max(2**20 // max(columns, 1), 128), 2**14)
+        rows = min(
+            max(2**18 // lanes, 256), max(2**20 // max(columns, 1), 128, 8 * min(lanes, 64)), 2**14
+        )
     else:
         rows = max(2**26 // max(lanes, columns), 256)
     return 1 << (rows.bit_length() - 1)
@@ -47,11 +49,11 @@ class Rows:
     X: Array
     y: Array
     weight: Array
-    count: Array
-    first: Array | int = 0
+    count: Any
+    first: Any = 0
     uses: Array | None = None
-    centre: Array | None = None
-    gain: Array | None = None
+    centre: Any = None
+    gain: Any = None
     by_column: Array | None = None
     lanes: int = field(default=1, metadata=_STATIC)
     axis: str | None = field(default=None, metadata=_STATIC)
@@ -90,7 +92,7 @@ class Rows:
         return sums if self.axis is None else combine(sums, self.axis)
 
     def _conditioned(self, X: Array) -> Array:
-        return X if self.centre is None or self.gain is None else (X - self.centre) * self.gain
+        return X if self.centre is None else (X - self.centre) * self.gain
 
     def _block(self, X: Array, pick: Callable[[Array], Array], live: Array | None) -> Block:
         weight = pick(self.weight)
@@ -167,7 +169,7 @@ def accumulate(term: Callable[[Any], Sums], count: Array, most: int) -> Sums:
 
 
 def sum_blocks(rows: Rows, summand: Callable[..., Sums], beside: Rows | None = None) -> Sums:
-    """One pass: the sum of `summand` over all blocks, each with its match from `beside` if given."""
+    """One pass: the sum of `summand` over all blocks, each with its match in `beside`, if any."""
     size, most = _blocks(rows)
 
     def term(number: Array) -> Sums:

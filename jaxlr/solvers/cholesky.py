@@ -39,4 +39,6 @@ def inverse_root(matrix: Array) -> Array:
         work -= matmul(jnp.where(later, panel, 0).T, panel)
         return _update(work, jnp.where(later, 0, panel), start, axis=0)
 
-    return lax.fori_loop(0, len(index) // block, lambda i, w: eliminate(jnp.int32(i), w), matrix)[:size, :size]
+    return lax.fori_loop(0, len(index) // block, lambda i, w: eliminate(jnp.int32(i), w), matrix)[
+        :size, :size
+    ]

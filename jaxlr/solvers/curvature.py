@@ -2,14 +2,18 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlr.kernels.objective import contract, unpack
-from jaxlr.kernels.rows import Rows
+from jaxlr.kernels.objective import contract, matmul, unpack
+from jaxlr.kernels.passes import covariance_times
+from jaxlr.kernels.rows import Rows, scramble
 from jaxlr.solvers.cholesky import inverse_root
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.problem import Problem
+
+_FACTORS = 6
 
 
 def is_wide(rows: Rows) -> bool:
@@ -17,44 +21,32 @@ def is_wide(rows: Rows) -> bool:
     return rows.columns > 4096 or rows.columns > max(512, rows.capacity * rows.shards // 2)
 
 
-class Curvature(NamedTuple):
-    """A Hessian, as its diagonal and either a unit-diagonal matrix or the column means.
+def _floored(problem: Problem, diagonal: Array) -> Array:
+    """With the penalty, and a floor that keeps steps finite where every row is saturated."""
+    floor = jnp.finfo(diagonal.dtype).eps ** 2 * jnp.append(problem.columns.mean_square, 1)
+    return jnp.where(problem.free, diagonal + problem.ridge + floor, 1)
 
-    `matrix` is that matrix or its `inverse_root`. Wide problems have none: their columns are
-    taken as uncorrelated once `mean` is removed.
-    """
+
+class Dense(NamedTuple):
+    """A Hessian as its diagonal and a unit-diagonal matrix, or that matrix's `inverse_root`."""
 
     diagonal: Array
-    matrix: Array | None
-    mean: Array | None = None
+    matrix: Array
 
-    def solve(self, vector: Array) -> Array:
-        """The inverse Hessian times `vector`, for a factored or a wide curvature."""
-        if self.matrix is None:
-            assert self.mean is not None
-            coef, intercept = unpack(vector)
-            coef, intercept = unpack(
-                jnp.append(coef - intercept * self.mean, intercept) / self.diagonal
-            )
-            return jnp.append(coef, intercept - contract(coef, self.mean))
-        unit = lax.rsqrt(self.diagonal)
-        return contract(contract(vector * unit, self.matrix, axis=1), self.matrix) * unit
+    @classmethod
+    def of(cls, problem: Problem, hessian: Array) -> "Dense":
+        """From the Hessian of the mean log loss."""
+        diagonal = _floored(problem, jnp.diagonal(hessian))
+        unit = jnp.where(problem.free, lax.rsqrt(diagonal), 0)
+        identity = jnp.eye(len(diagonal), dtype=bool)
+        return cls(diagonal, jnp.where(identity, 1, hessian * unit * unit[:, None]))
 
     def times(self, vector: Array) -> Array:
-        """The Hessian times `vector`, for a curvature that is not factored."""
-        if self.matrix is None:
-            assert self.mean is not None
-            coef, intercept = unpack(vector)
-            shifted = jnp.append(coef, intercept + contract(coef, self.mean))
-            coef, intercept = unpack(self.diagonal * shifted)
-            return jnp.append(coef + intercept * self.mean, intercept)
         root = jnp.sqrt(self.diagonal)
         return contract(vector * root, self.matrix) * root
 
-    def factored(self, lanes: Lanes) -> "Curvature":
-        """Add the least multiple of the identity that makes the matrix positive definite."""
-        if self.matrix is None:
-            return self
+    def factored(self, lanes: Lanes) -> "Dense":
+        """Adds the least multiple of the identity that makes the matrix positive definite."""
         matrix = self.matrix
 
         def failed(attempt: tuple[Array, Array]) -> Array:
@@ -63,34 +55,77 @@ class Curvature(NamedTuple):
 
         def retry(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
             jitter = jnp.where(failed(attempt), attempt[1] * 16, attempt[1])
-            shifted = matrix + jitter * jnp.eye(len(matrix), dtype=matrix.dtype)
-            return inverse_root(shifted), jitter
+            return inverse_root(matrix + jitter * jnp.eye(len(matrix), dtype=matrix.dtype)), jitter
 
-        untried = jnp.zeros_like(matrix), jnp.finfo(matrix.dtype).eps / 4 + 1e-15 + 0 * matrix[0, 0]
+        least = jnp.asarray(jnp.finfo(matrix.dtype).eps / 4 + 1e-15, matrix.dtype)
+        untried = jnp.zeros_like(matrix), least
         factor, _ = lax.while_loop(lambda attempt: lanes.any(failed(attempt)), retry, untried)
         return self._replace(matrix=factor)
 
-
-def _least_diagonal(problem: Problem) -> Array:
-    """Keeps steps finite where every row is saturated."""
-    squares = jnp.append(problem.columns.mean_square, 1)
-    return jnp.finfo(squares.dtype).eps ** 2 * squares
-
-
-def dense_curvature(problem: Problem, hessian: Array) -> Curvature:
-    """From the Hessian of the mean log loss."""
-    free = problem.free
-    diagonal = jnp.diagonal(hessian) + problem.ridge + _least_diagonal(problem)
-    diagonal = jnp.where(free, diagonal, 1)
-    unit = jnp.where(free, lax.rsqrt(diagonal), 0)
-    matrix = jnp.where(jnp.eye(len(free), dtype=bool), 1, hessian * unit * unit[:, None])
-    return Curvature(diagonal, matrix)
+    def solve(self, vector: Array, free: Array) -> Array:
+        """The inverse Hessian times `vector`, once `factored`."""
+        unit = jnp.where(free, lax.rsqrt(self.diagonal), 0)
+        return contract(contract(vector * unit, self.matrix, axis=1), self.matrix) * unit
 
 
-def wide_curvature(problem: Problem, loss: Array) -> Curvature:
-    """From the columns' moments. A row's curvature is near its loss once it is fitted well."""
+class Wide(NamedTuple):
+    """Without an n x n matrix: about `mean`, the Hessian is diagonal + factors.T @ factors."""
+
+    diagonal: Array
+    factors: Array  # of the columns' covariance
+    weight: Array  # the rows' mean curvature, by which the factors count
+    mean: Array
+
+    @classmethod
+    def of(cls, problem: Problem, factors: Array, loss: Array) -> "Wide":
+        mean, spread = _moments(problem)
+        own = jnp.maximum(spread - jnp.sum(factors**2, axis=0), spread / 20)
+        weight = jnp.minimum(loss / 2, 0.25)  # a well-fitted row's curvature is near its loss
+        return cls(_floored(problem, weight * jnp.append(own, 1)), factors, weight, mean)
+
+    def solve(self, vector: Array, free: Array) -> Array:
+        """By Woodbury's identity, with the entries that are not `free` held still."""
+        factors, rank = self.factors, len(self.factors)
+        inverse, corner = unpack(jnp.where(free, 1 / self.diagonal, 0))
+        products = (factors[:, None] * factors).reshape(rank**2, -1)
+        small = contract(inverse * self.weight, products, axis=1).reshape(rank, rank)
+        root = inverse_root(small + jnp.eye(rank, dtype=small.dtype) * (1 + 1e-6 * small.max()))
+
+        coef, intercept = unpack(vector)
+        coef = (coef - intercept * self.mean) * inverse
+        shares = contract(contract(contract(coef, factors, axis=1), root, axis=1), root)
+        coef -= self.weight * inverse * contract(shares, factors)
+        return jnp.append(coef, intercept * corner - contract(coef, self.mean))
+
+
+Curvature = Dense | Wide
+
+
+def _moments(problem: Problem) -> tuple[Array, Array]:
     columns = problem.columns
-    spread = columns.variance if problem.fit_intercept else columns.mean_square
-    diagonal = jnp.minimum(loss / 2, 0.25) * jnp.append(spread, 1) + problem.ridge
-    diagonal = jnp.where(problem.free, diagonal + _least_diagonal(problem), 1)
-    return Curvature(diagonal, None, columns.mean * problem.fit_intercept)
+    if problem.fit_intercept:
+        return columns.mean, columns.variance
+    return jnp.zeros_like(columns.mean), columns.mean_square
+
+
+def common_factors(problem: Problem) -> Array:
+    """The few directions in which the columns move together most, by a Nystrom sketch.
+
+    One shared factor among thousands of columns would otherwise quadruple the steps.
+    """
+    mean, spread = _moments(problem)
+    unit = jnp.where(problem.free[:-1], lax.rsqrt(spread), 0)
+
+    def whitened(vectors: Array, gram: Array) -> Array:
+        jitter = 1e-5 * jnp.trace(gram) + jnp.finfo(gram.dtype).tiny ** 0.5
+        return matmul(inverse_root(gram + jitter * jnp.eye(_FACTORS, dtype=gram.dtype)), vectors)
+
+    def sketch(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        probes = whitened(pair[1], matmul(pair[1], pair[1].T))
+        images = jax.vmap(lambda probe: covariance_times(problem.rows, mean, probe * unit))(probes)
+        return probes, images * unit / problem.columns.total
+
+    bits = scramble(jnp.arange(_FACTORS * len(unit), dtype=jnp.uint32)).reshape(_FACTORS, -1)
+    signs = (bits & 2).astype(unit.dtype) - 1
+    probes, images = lax.fori_loop(0, 2, sketch, (signs, signs))
+    return whitened(images, matmul(probes, images.T)) * jnp.sqrt(spread)

@@ -18,9 +18,7 @@ from jaxlr.kernels.rows import block_rows, gather, on_cpu, window
 from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.loop import Progress, Run, advance, begin, first_status
-from jaxlr.solvers.optimality import least_subgradient
-from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.proximal import soft_threshold
+from jaxlr.solvers.problem import Problem, least_subgradient, soft_threshold
 from jaxlr.solvers.shuffle import shuffled
 from jaxlr.solvers.solution import Status
 
@@ -33,7 +31,7 @@ class _Memory(NamedTuple):
     optimizer: Any
     ceiling: Array
     epoch_loss: Array
-    best: Progress | None
+    best: Any  # the `Progress` of the best epoch, if `patience` is set
     epochs_since_best: Array
 
 
@@ -61,7 +59,7 @@ class Lane:
         problem = self.problem
         if problem.standardize and problem.fit_intercept:
             return problem.columns.mean
-        return -problem.rows.centre * problem.rows.gain  # type: ignore[operator]
+        return -problem.rows.centre * problem.rows.gain
 
     @property
     def _moves(self) -> Array:
@@ -143,10 +141,10 @@ class Lane:
                 block = Block(X, y, weight)
                 slope = problem.rows.across_devices(gradient_sum(logits(params, block), block))
                 slope = Params(
-                    slope.coef + decay * params.coef, slope.intercept * problem.fit_intercept
+                    slope.coef + decay * params.coef, slope.intercept * float(problem.fit_intercept)
                 )
                 moved = self._update(params, slope, state, first + place)
-                if not judged:
+                if not judged or solver.grad_tol is None:
                     return moved
                 small = self._norm(pack(params), pack(slope)) < solver.grad_tol
                 return select(judged[1], carry, (*moved, judged[0] + 1, small))
@@ -166,7 +164,7 @@ class Lane:
         """Whether moving one standardised coefficient is sure to gain a share of the loss."""
         problem, columns = self.problem, self.problem.columns
         coef, intercept = unpack(gradient)
-        mean = columns.mean * problem.fit_intercept
+        mean = columns.mean * float(problem.fit_intercept)
         centred = jnp.append(coef - intercept * mean, intercept)
         slope = jnp.where(problem.free, least_subgradient(point, centred, problem.lasso), 0)
         bend = jnp.append(columns.mean_square - mean**2, 1) / 4 + problem.ridge
@@ -200,9 +198,11 @@ class Lane:
 
         new = Progress(point, loss, steps, old.status, validation_loss)
         best, waited = memory.best, memory.epochs_since_best
-        if best is not None:
+        if solver.patience is not None:
             improved = old.running & epoch_ends & (validation_loss < best.validation_loss)
-            best, waited = select(improved, (new, 0 * waited), (best, waited + epoch_ends))
+            best, waited = select(
+                improved, (new, 0 * waited), (best, jnp.where(epoch_ends, waited + 1, waited))
+            )
             patience_over = waited >= solver.patience
         status = first_status(
             (~(loss <= memory.ceiling), Status.DIVERGED),

@@ -1,14 +1,16 @@
-"""Directions for a smooth objective: limited-memory BFGS on top of a `Curvature`."""
+"""Directions by limited-memory BFGS on top of a `Curvature`."""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlr.kernels.objective import contract
 from jaxlr.kernels.rows import at, put
-from jaxlr.solvers.curvature import Curvature
+from jaxlr.solvers.curvature import Curvature, Dense
 from jaxlr.solvers.lanes import Lanes
-from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.problem import Problem, least_subgradient
 
 _PAIRS = 8
 
@@ -21,7 +23,7 @@ class Pairs(NamedTuple):
     inverse: Array  # 1 / (step . change)
 
 
-def prepare(curvature: Curvature, lanes: Lanes) -> Curvature:
+def prepare(curvature: Dense, lanes: Lanes) -> Dense:
     return curvature.factored(lanes)
 
 
@@ -30,10 +32,13 @@ def blank(point: Array) -> Pairs:
     return Pairs(ring, ring, ring[:, 0])
 
 
+def _paired(step: Array, change: Array) -> Pairs:
+    bend = contract(step, change)
+    return Pairs(step, change, jnp.where(bend > jnp.finfo(bend.dtype).tiny ** 0.75, 1 / bend, 0))
+
+
 def remember(pairs: Pairs, curvature: Curvature, step: Array, change: Array, clock: Array) -> Pairs:
-    bend = jnp.sum(step * change)
-    usable = bend > jnp.finfo(bend.dtype).tiny ** 0.75
-    newest = Pairs(step, change, jnp.where(usable, 1 / bend, 0))
+    newest = _paired(step, change)
     slot = lax.rem(clock, jnp.int32(_PAIRS))
     return Pairs(*(put(ring, value, slot) for ring, value in zip(pairs, newest, strict=True)))
 
@@ -49,29 +54,46 @@ def propose(
     lanes: Lanes,
 ) -> Array:
     """The two-loop recursion. `boost` adds to the inverse Hessian's diagonal."""
-    free, held = problem.free, jnp.minimum(clock, _PAIRS)
+    free, held, lasso = problem.free, jnp.minimum(clock, _PAIRS), problem.lasso
+    slope = least_subgradient(point, gradient, lasso)
+    if lasso is not None:
+        free = free & ((point != 0) | (slope != 0))
 
     def pair(age: Array) -> Pairs:
         slot = lax.rem(clock - age, jnp.int32(_PAIRS))
-        return Pairs(*(at(ring, slot) for ring in pairs))
+        step, change, inverse = (at(ring, slot) for ring in pairs)
+        if lasso is None:
+            return Pairs(step, change, inverse)
+        return _paired(jnp.where(free, step, 0), jnp.where(free, change, 0))
 
     def backward(age: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (vector, shares), (step, change, inverse) = carry, pair(age)
-        share = inverse * jnp.sum(step * vector)
+        share = inverse * contract(step, vector)
         return vector - share * change, put(shares, share, age)
 
     def forward(index: Array, vector: Array) -> Array:
         age = held - 1 - index
         step, change, inverse = pair(age)
-        share = at(shares, age)
-        return vector + (share - inverse * jnp.sum(change * vector)) * step
+        return vector + (at(shares, age) - inverse * contract(change, vector)) * step
 
     def precondition(vector: Array) -> Array:
-        return jnp.where(free, curvature.solve(jnp.where(free, vector, 0)) + boost * vector, 0)
+        return curvature.solve(vector, free) + jnp.where(free, boost * vector, 0)
 
     zero = jnp.int32(0)
-    vector, shares = lax.fori_loop(zero, held, backward, (gradient, jnp.zeros_like(pairs.inverse)))
+    vector, shares = lax.fori_loop(zero, held, backward, (slope, jnp.zeros_like(pairs.inverse)))
     _, change, inverse = pair(zero)
-    vector, solved = jnp.vectorize(precondition, signature="(n)->(n)")(jnp.stack([vector, change]))
-    overshoot = inverse * jnp.sum(change * solved)
-    return -lax.fori_loop(zero, held, forward, vector / jnp.where(overshoot > 0, overshoot, 1))
+    vector, solved = jax.vmap(precondition)(jnp.stack([vector, change]))
+    overshoot = inverse * contract(change, solved)
+    direction: Array = -lax.fori_loop(
+        zero, held, forward, vector / jnp.where(overshoot > 0, overshoot, 1)
+    )
+    return direction if lasso is None else _keeping_signs(problem, point, slope, direction)
+
+
+def _keeping_signs(problem: Problem, point: Array, slope: Array, direction: Array) -> Array:
+    """Under L1 a coefficient stops at zero, and leaves zero only downhill (as in OWL-QN)."""
+    side = jnp.where(point == 0, -slope, point).at[-1].set(0)
+    stopped = jnp.where((point + direction) * side < 0, -point, direction)
+    # Stopping some coefficients can turn a step uphill. Its downhill entries alone never are.
+    spoiled = contract(slope, stopped) > 0.1 * contract(slope, direction)
+    return jnp.where(spoiled & (slope * stopped > 0), 0, stopped)

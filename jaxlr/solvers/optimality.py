@@ -7,21 +7,12 @@ from jax import Array
 
 from jaxlr.kernels.passes import audit_sums, margin_extremes
 from jaxlr.solvers.curvature import Curvature, is_wide
-from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.proximal import soft_threshold
+from jaxlr.solvers.problem import Problem, least_subgradient
 
 
 def round_off(loss: Array) -> Array:
     """How much two computed losses may differ and still be equal."""
     return (4 * jnp.finfo(loss.dtype).eps + 1e-13) * loss
-
-
-def least_subgradient(point: Array, gradient: Array, lasso: Array | None) -> Array:
-    """The optimality condition: this is zero at the optimum, with or without an L1 penalty."""
-    if lasso is None:
-        return gradient
-    at_zero = soft_threshold(gradient, lasso)
-    return jnp.where(point == 0, at_zero, gradient + lasso * jnp.sign(point))
 
 
 def remaining_gap(problem: Problem, point: Array, gradient: Array, direction: Array) -> Array:
@@ -32,7 +23,7 @@ def remaining_gap(problem: Problem, point: Array, gradient: Array, direction: Ar
     # A diagonal preconditioner overlooks flat valleys, but none is flatter than the penalty.
     slope = least_subgradient(point, gradient, problem.lasso)[:-1]
     bound = jnp.sum(jnp.where(slope == 0, 0, slope**2 / problem.ridge[:-1])) / 2
-    return jnp.clip(bound, gap, 100 * gap)
+    return jnp.clip(bound, gap, (100 if problem.l1 is None else 10) * gap)
 
 
 def is_near(gap: Array, last_gap: Array, allowed: Array) -> Array:
@@ -58,6 +49,7 @@ def audit(
     gradient: Array,
     direction: Array,
     allowed: Array,
+    exact: Array,
 ) -> Audit:
     """Take the last step, and check the claim of convergence against all rows.
 
@@ -71,7 +63,8 @@ def audit(
 
     promised = abs(problem.slope(point, gradient, direction)) / 2
     squared = least_subgradient(point, gradient, problem.lasso) ** 2
-    noise = (4 * jnp.finfo(loss.dtype).eps) ** 2 * curvature.diagonal
+    # Outliers make the gradient noisy, but only an `exact` Hessian can say whether they count here.
+    noise = jnp.where(exact, (4 * jnp.finfo(loss.dtype).eps) ** 2 * curvature.diagonal, 0)
     unsettled = squared > (2 * allowed + 3 * promised) * diagonal + noise
     stands = ~unsettled.any() & (loss - final_loss >= promised - allowed - round_off(loss))
     collapsed = problem.free & (diagonal > 0) & (4 * diagonal < curvature.diagonal)

@@ -13,6 +13,18 @@ from jaxlr.kernels.rows import Rows
 _STATIC = {"static": True}
 
 
+def soft_threshold(values: Array, amount: Array) -> Array:
+    return values - jnp.clip(values, -amount, amount)
+
+
+def least_subgradient(point: Array, gradient: Array, lasso: Array | None) -> Array:
+    """The optimality condition: this is zero at the optimum, with or without an L1 penalty."""
+    if lasso is None:
+        return gradient
+    at_zero = soft_threshold(gradient, lasso)
+    return jnp.where(point == 0, at_zero, gradient + lasso * jnp.sign(point))
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Problem:
@@ -32,7 +44,6 @@ class Problem:
     @property
     def scale(self) -> Array:
         """What turns a point's coefficients into the ones that are penalised."""
-        assert self.rows.gain is not None
         if not self.standardize:
             return self.rows.gain
         variance = self.columns.variance

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlr.kernels.objective import contract
-from jaxlr.solvers.curvature import Curvature
+from jaxlr.solvers.curvature import Dense
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.problem import Problem
 
@@ -26,11 +26,7 @@ class Updates(NamedTuple):
     signs: Array
 
 
-def soft_threshold(values: Array, amount: Array) -> Array:
-    return values - jnp.clip(values, -amount, amount)
-
-
-def prepare(curvature: Curvature, lanes: Lanes) -> Curvature:
+def prepare(curvature: Dense, lanes: Lanes) -> Dense:
     return curvature
 
 
@@ -39,13 +35,13 @@ def blank(point: Array) -> Updates:
     return Updates(vectors, vectors[:, 0])
 
 
-def _times(curvature: Curvature, updates: Updates, vector: Array) -> Array:
+def _times(curvature: Dense, updates: Updates, vector: Array) -> Array:
     along = updates.signs * jnp.sum(updates.vectors * vector, axis=1)
     return curvature.times(vector) + jnp.sum(along[:, None] * updates.vectors, axis=0)
 
 
 def remember(
-    updates: Updates, curvature: Curvature, step: Array, change: Array, clock: Array
+    updates: Updates, curvature: Dense, step: Array, change: Array, clock: Array
 ) -> Updates:
     slot = 2 * lax.rem(clock + _PAIRS - 1, jnp.int32(_PAIRS))
     # Each update builds on those before it, so a full memory starts again.
@@ -73,7 +69,7 @@ class _Search(NamedTuple):
 
 def propose(
     problem: Problem,
-    curvature: Curvature,
+    curvature: Dense,
     updates: Updates,
     boost: Array,
     point: Array,

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxlr.kernels.passes import sampled_hessian
 from jaxlr.kernels.rows import Rows
 from jaxlr.solvers import lbfgs, proximal
-from jaxlr.solvers.curvature import Curvature, dense_curvature, is_wide, wide_curvature
+from jaxlr.solvers.curvature import Dense, Wide, common_factors, is_wide
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.loop import Progress, Run, advance, begin, first_status
 from jaxlr.solvers.optimality import (
@@ -50,7 +50,7 @@ class QuasiNewton:
 class _Refresh(NamedTuple):
     """A lane's own curvature, which it samples anew, from more rows, when progress is slow."""
 
-    curvature: Curvature
+    curvature: Dense
     stride: Array
     age: Array
     due: Array
@@ -68,7 +68,7 @@ class _Memory(NamedTuple):
 
 
 def directions(problem: Problem) -> ModuleType:
-    return lbfgs if problem.l1 is None else proximal
+    return lbfgs if problem.l1 is None or is_wide(problem.rows) else proximal
 
 
 def _line_search(
@@ -78,7 +78,7 @@ def _line_search(
     start, loss, direction = progress.point, progress.loss, memory.direction
     unevaluated = jnp.isinf(loss)
 
-    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(carry: Any) -> Any:
         tries, length, *_ = carry
         point = start + length * direction
         new_loss, gradient = problem.evaluate(point)
@@ -103,10 +103,10 @@ def _line_search(
 
 
 def _refreshed(problem: Problem, lanes: Lanes, old: _Refresh, point: Array) -> _Refresh:
-    def sample() -> Curvature:
+    def sample() -> Dense:
         stride = -lanes.most(jnp.where(old.due, -old.stride, -(2**30)))
         hessian = sampled_hessian(problem.rows, point, problem.columns, stride)
-        return directions(problem).prepare(dense_curvature(problem, hessian), lanes)
+        return directions(problem).prepare(Dense.of(problem, hessian), lanes)
 
     curvature = lanes.when(old.due, sample, old.curvature)
     return old._replace(curvature=curvature, age=jnp.where(old.due, 0, old.age + 1))
@@ -117,7 +117,8 @@ def _step(
     tol: Array,
     limit: int,
     lanes: Lanes,
-    fixed: Curvature | None,
+    fixed: Dense | None,
+    factors: Array | None,
     progress: Progress,
     memory: _Memory,
     clock: Array,
@@ -126,14 +127,15 @@ def _step(
     point, loss, gradient, moved = _line_search(problem, lanes, progress, memory)
     gradient = jnp.where(problem.free, gradient, 0)
 
+    curvature: Any = fixed
     refresh, pairs, boost = memory.refresh, memory.pairs, memory.boost
-    taken, exact = point - progress.point, jnp.bool_(True)
+    taken, exact = point - progress.point, jnp.bool_(fixed is None)
     if refresh is not None:
         refresh = _refreshed(problem, lanes, refresh, point)
         curvature, exact = refresh.curvature, refresh.due & (refresh.stride == 1)
         pairs, taken = select(refresh.due, (method.blank(point), 0 * taken), (pairs, taken))
-    else:
-        curvature = wide_curvature(problem, loss) if fixed is None else fixed
+    elif factors is not None:
+        curvature = Wide.of(problem, factors, loss - problem.penalty(point))
     pairs = method.remember(pairs, curvature, taken, gradient - memory.gradient, clock)
     direction = method.propose(problem, curvature, pairs, boost, point, gradient, clock, lanes)
     gap = remaining_gap(problem, point, gradient, direction)
@@ -143,7 +145,7 @@ def _step(
     suspect = problem.unpenalised & (near | (slow & (gap <= 1e-6 * loss)))
     separated = settled = jnp.bool_(False)
     if fixed is None:
-        fitted = problem.unpenalised & (loss * problem.rows.real_count < 0.5)
+        fitted = problem.unpenalised & (loss * problem.rows.real_count.astype(loss.dtype) < 0.5)
         separated, settled = lanes.when(
             running & ((suspect & exact) | fitted),
             lambda: probe_separation(problem, point, direction),
@@ -154,7 +156,7 @@ def _step(
     audited = claims & (~lanes.any(running & ~claims) | (clock % 8 == 7) | (clock >= limit))
     converged, final_loss, boost, validation_loss = lanes.when(
         audited,
-        lambda: audit(problem, curvature, point, loss, gradient, direction, tol * loss),
+        lambda: audit(problem, curvature, point, loss, gradient, direction, tol * loss, exact),
         Audit(jnp.bool_(False), loss, boost, progress.validation_loss),
     )
 
@@ -199,7 +201,7 @@ def minimise(
     solver: QuasiNewton,
     start: Array,
     lanes: Lanes,
-    shared: Curvature | None = None,
+    shared: Dense | None = None,
 ) -> Run:
     """Run one lane from `start`. With a `shared` curvature it forms no Hessian of its own.
 
@@ -210,7 +212,7 @@ def minimise(
     zero, infinite = jnp.zeros_like(start), jnp.asarray(jnp.inf, start.dtype)
     refresh = None
     if shared is None and not is_wide(problem.rows):
-        unformed = Curvature(zero, jnp.zeros((len(start),) * 2, start.dtype))
+        unformed = Dense(zero, jnp.zeros((len(start),) * 2, start.dtype))
         stride = sample_stride(problem.rows, max(2000, 6 * len(start)))
         refresh = _Refresh(unformed, stride, jnp.int32(0), jnp.bool_(True))
     pairs = directions(problem).blank(start)
@@ -221,4 +223,7 @@ def minimise(
     progress = Progress(start, infinite, jnp.int32(0), status, unscored)
     run = begin(progress, memory, solver.max_steps, clock=-1)
     tol = jnp.asarray(tolerance(solver, start.dtype), start.dtype)
-    return advance(partial(_step, problem, tol, solver.max_steps, lanes, shared), run, lanes)
+    factors = common_factors(problem) if is_wide(problem.rows) else None
+    return advance(
+        partial(_step, problem, tol, solver.max_steps, lanes, shared, factors), run, lanes
+    )

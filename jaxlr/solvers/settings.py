@@ -21,7 +21,7 @@ def with_values(settings: Settings, **values: Any) -> Settings:
 
 
 def solver_pytree(traced: tuple[str, ...]) -> Callable[[type[Settings]], type[Settings]]:
-    """Register a dataclass. A `traced` field that holds a function, such as a schedule, is static."""
+    """Register a dataclass. A `traced` field that holds a function, like a schedule, is static."""
 
     def register(cls: Any) -> Any:
         def flatten(settings: Any) -> tuple[list[Any], Any]:

@@ -6,7 +6,7 @@ from jax import Array
 from jaxlr.kernels.rows import scramble
 
 
-def shuffled(positions: Array, count: int, seed: Array, epoch: Array) -> Array:
+def shuffled(positions: Array, count: int, seed: Array | int, epoch: Array) -> Array:
     """The row at each of `positions` in one epoch's order; -1 for a position past the end.
 
     The rows are laid out on a square grid with a short last line. Rotating every line, then
@@ -23,6 +23,8 @@ def shuffled(positions: Array, count: int, seed: Array, epoch: Array) -> Array:
         return jnp.minimum(moved, moved - size)  # unsigned, so this is `moved % size`
 
     for turn in range(0, 6 if count > 1000 else 12, 2):
-        column = rotate(column, line, jnp.where(line < lines, *jnp.uint32([width, spare])), turn)
+        column = rotate(
+            column, line, jnp.where(line < lines, jnp.uint32(width), jnp.uint32(spare)), turn
+        )
         line = rotate(line, column, lines + (column < spare).astype(jnp.uint32), turn + 1)
     return jnp.where(positions < count, (line << bits | column).astype(jnp.int32), -1)

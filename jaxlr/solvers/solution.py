@@ -56,9 +56,9 @@ class History(NamedTuple):
     The last finite entry is the loss at the stop, even if that came between two records.
     """
 
-    loss: Array
-    validation_loss: Array | None
-    every: Array
+    loss: Any
+    validation_loss: Any  # None without validation rows
+    every: Any
 
     @property
     def step(self) -> np.ndarray:

@@ -53,7 +53,7 @@ def _solve_lane(
     problem = Problem(rows, survey(rows), l2, l1, validation, fit_intercept=fit_intercept)
     units = Units(rows.centre, rows.gain)
     start = jnp.zeros(rows.columns + 1, l2.dtype) if init is None else pack(units.from_params(init))
-    start = start.at[-1].multiply(fit_intercept)
+    start = start if fit_intercept else start.at[-1].set(0)
 
     if isinstance(solver, Descent):
         lane = Lane(problem, solver, solver.timetable(rows.capacity), lanes)

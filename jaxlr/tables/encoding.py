@@ -1,7 +1,7 @@
 """From parsed columns to a design matrix, by what the training rows alone say."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,19 +24,23 @@ _BLOCK_CELLS = 2**18
 class Notes:
     """Cells scored as the training average, counted by column. Add them up over chunks."""
 
-    unseen: Counter[str]
-    unreadable: Counter[str]
+    unseen: Counter[str] = field(default_factory=Counter)
+    unreadable: Counter[str] = field(default_factory=Counter)
+    blank: Counter[str] = field(default_factory=Counter)  # in columns that training saw complete
 
     def __add__(self, other: "Notes") -> "Notes":
-        return Notes(self.unseen + other.unseen, self.unreadable + other.unreadable)
+        return Notes(
+            self.unseen + other.unseen, self.unreadable + other.unreadable, self.blank + other.blank
+        )
 
     def __bool__(self) -> bool:
-        return bool(self.unseen or self.unreadable)
+        return bool(self.unseen or self.unreadable or self.blank)
 
     def lines(self) -> list[str]:
         causes = (
             (self.unseen, "with a level that training never saw, scored as the average level"),
             (self.unreadable, "unreadable, scored as missing"),
+            (self.blank, "blank, though none was in training, scored as the training mean"),
         )
         return [
             printable(f"Column {name!r}: {count:,} cell{'s' * (count > 1)} {cause}")
@@ -111,7 +115,15 @@ class Encoding:
             if not isinstance(encoder, Filled)
             and isinstance(levels := parsed.columns[name], Levels)
         }
-        notes = Notes(+Counter(unseen), Counter(parsed.unreadable))
+        gaps = {
+            name: int(np.isnan(values).sum())
+            for name, encoder in self.encoders.items()
+            if isinstance(encoder, Filled)
+            and not encoder.indicator
+            and isinstance(values := parsed.columns[name], np.ndarray)
+        }
+        unreadable = Counter(parsed.unreadable)
+        notes = Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable)
         return self._matrix(self._inputs(parsed), len(parsed), np.float64), notes
 
     def _inputs(self, parsed: Parsed) -> dict[str, np.ndarray]:

@@ -24,8 +24,8 @@ _VECTORS_PER_LANE = 64
 def check_lanes(folds: int, candidates: int, width: int) -> None:
     if folds * candidates > MOST_LANES:
         raise InputError(
-            f"{folds:,} folds x {candidates:,} candidates make {folds * candidates:,} fits, and the "
-            f"limit is {MOST_LANES:,}. Use a coarser grid or fewer folds."
+            f"{folds:,} folds x {candidates:,} candidates make {folds * candidates:,} fits, and "
+            f"the limit is {MOST_LANES:,}. Use a coarser grid or fewer folds."
         )
     check_bytes(16 * folds * candidates * width, "The coefficients of all these fits")
 
@@ -53,7 +53,9 @@ def run_lanes(
     folds, count = len(uses), len(candidates.l2)
     numbers = _working_bytes() // design.dtype.itemsize
     # Past a few hundred lanes a CPU gains nothing, and all of them wait for the slowest.
-    lanes = min(numbers // (_VECTORS_PER_LANE * (design.width + 1)), 256 if on_cpu() else 4096)
+    lanes = min(
+        numbers // (_VECTORS_PER_LANE * (design.rows.columns + 1)), 256 if on_cpu() else 4096
+    )
     fold_chunks = _even_chunks(np.arange(folds), lanes)
     most = lanes // fold_chunks.shape[1]
     scored = held if score else None
@@ -62,7 +64,7 @@ def run_lanes(
         records = min(_HISTORY_ENTRIES // (folds * count), MOST_RECORDS)
         timetable = solver.timetable(design.layout.count, records)
     elif not is_wide(design.rows):
-        most = min(most, numbers // (4 * (design.width + 1) ** 2))
+        most = min(most, numbers // (4 * (design.rows.columns + 1) ** 2))
 
     def run(in_folds: np.ndarray, chosen: np.ndarray) -> Fits:
         some = jax.tree.map(lambda values: values[chosen], candidates)
@@ -73,7 +75,7 @@ def run_lanes(
         return descend(design, uses[in_folds], watched, some, solver, timetable, held=judged)[0]
 
     def joined(parts: list[Fits], axis: int, keep: Any) -> Fits:
-        return jax.tree.map(lambda *each: np.concatenate(each, axis).take(keep, axis), *parts)  # type: ignore[no-any-return]
+        return jax.tree.map(lambda *each: np.concatenate(each, axis).take(keep, axis), *parts)
 
     # Neighbouring penalties share a chunk, and so an anchor.
     order = np.lexsort(jax.tree.leaves(candidates))

@@ -51,7 +51,7 @@ class CrossValidation:
         with trainer.precision():
             self.whole = encoding, X, trainer.design(X, self._width)
             defaults = {
-                "l2": lambda: grids.default_l2(trainer.weights, X.shape[1]),
+                "l2": lambda: grids.default_l2(trainer.weights, X.shape[1], given["learning_rate"]),
                 "l1": lambda: grids.default_l1(_zeroing_penalty(self.whole[2]), *X.shape),
             }
             self.grid = dict(given) if paired else grids.product(given, defaults)
@@ -66,7 +66,9 @@ class CrossValidation:
 
         def run(design: Design, some: slice) -> Fits:
             sides = train[some, trainer.kept], held[some, trainer.kept]
-            return run_lanes(design, *sides, candidates, trainer.solver, not trainer.rebalances)
+            fits = run_lanes(design, *sides, candidates, trainer.solver, not trainer.rebalances)
+            spare = (0, 0), (0, 0), (0, self._width - design.width)
+            return fits._replace(coef=np.pad(fits.coef, spare))
 
         with trainer.precision():
             parts = [

@@ -63,7 +63,7 @@ def as_weights(weights: Any, rows: int) -> np.ndarray:
             f"The weight in row {bad[0] + 1:,} is {weights[bad[0]]}. Each must be a finite "
             "number, zero or more."
         )
-    return weights  # type: ignore[no-any-return]
+    return weights
 
 
 def _precision(X: Any, dtype: Any) -> np.dtype:
@@ -77,12 +77,14 @@ def _precision(X: Any, dtype: Any) -> np.dtype:
 def _check_aligned(X: Any, *columns: Any) -> None:
     """pandas users expect rows to pair up by index, and we pair them by position."""
     for column in columns:
-        if hasattr(X, "iloc") and hasattr(column, "iloc") and not X.index.equals(column.index):
-            if X.index.sort_values().equals(column.index.sort_values()):
-                raise InputError(
-                    "X and its labels or weights have the same index in different orders. "
-                    "Pass y.loc[X.index] to pair by index, or y.to_numpy() to pair by position."
-                )
+        differs = (
+            hasattr(X, "iloc") and hasattr(column, "iloc") and not X.index.equals(column.index)
+        )
+        if differs and len(X) == len(column) and X.index.isin(column.index).all():
+            raise InputError(
+                "X and its labels or weights have the same index in different orders. "
+                "Pass y.loc[X.index] to pair by index, or y.to_numpy() to pair by position."
+            )
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Fits(NamedTuple):
     loss: Any
     steps: Any
     status: Any
-    history: History
+    history: Any
     held_out_loss: Any = None
 
 
@@ -40,10 +40,10 @@ def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
     X = np.asarray(X)
     with np.errstate(all="ignore"):  # callers look for what is not finite
         if X.dtype == np.float64 or X.size <= _BLOCK_CELLS:
-            return X @ coef.T + intercept  # type: ignore[no-any-return]
+            return X @ coef.T + intercept
         step = max(_BLOCK_CELLS // X.shape[1], 16)
         parts = [X[start : start + step].astype(float) @ coef.T for start in range(0, len(X), step)]
-        return np.concatenate(parts) + intercept  # type: ignore[no-any-return]
+        return np.concatenate(parts) + intercept
 
 
 def refuse_non_finite(X: Any, name: str = "X") -> None:
@@ -58,12 +58,25 @@ def refuse_non_finite(X: Any, name: str = "X") -> None:
 
 
 class Design:
-    """X, y and weights, placed once. Use it inside the precision scope that made it."""
+    """X, y and weights, placed once. Use it inside the precision scope that made it.
+
+    Zero columns bring X up to `padded_width`, so that other widths share its programs.
+    """
 
     def __init__(
-        self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: Any, static: Static, centre: bool
+        self,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray,
+        dtype: Any,
+        static: Static,
+        centre: bool,
+        padded_width: int = 0,
     ) -> None:
         self.X, self.weights, self.dtype, self.static = X, weights, np.dtype(dtype), static
+        self.width: int = X.shape[1]
+        if padded_width > self.width:
+            X = np.pad(np.asarray(X), ((0, 0), (0, padded_width - self.width)))
         # Rounding to float32 comes after this shift, or a timestamp would lose its last digits.
         self._shift = None
         if centre and self.dtype == np.float32 and X.dtype != self.dtype:
@@ -71,10 +84,6 @@ class Design:
             self._shift = np.nan_to_num(sample[len(sample) // 2])
         self.layout = Layout.of(X, dtype, static.mesh)
         self.rows = self.layout.rows(X, y, weights, dtype, self._shift)
-
-    @property
-    def width(self) -> int:
-        return self.rows.columns
 
     def folded(self, uses: np.ndarray) -> Rows:
         return replace(self.rows, uses=self.layout.per_row(uses))
@@ -93,11 +102,13 @@ class Design:
 
     def placed(self, params: Params | None) -> Params:
         """`params` for the placed rows; zeros for None."""
-        coef, intercept = (np.zeros(self.width), 0.0) if params is None else params
+        coef, intercept = np.zeros(self.rows.columns), 0.0
+        if params is not None:
+            coef[: self.width], intercept = params
         if self._shift is not None:
-            intercept = intercept + np.asarray(coef) @ self._shift
+            intercept = intercept + coef @ self._shift
         intercept = intercept * self.static.fit_intercept
-        return Params(np.asarray(coef, self.dtype), np.asarray(intercept, self.dtype))  # type: ignore[arg-type]
+        return Params(np.asarray(coef, self.dtype), np.asarray(intercept, self.dtype))
 
     def _units(self, surveyed: Surveyed) -> Units:
         centre, gain = (np.asarray(part, np.float64) for part in surveyed.units)
@@ -108,7 +119,8 @@ class Design:
         mean, variance = (
             np.asarray(v, np.float64).ravel() for v in (columns.mean, columns.variance)
         )
-        return Moments(centre + mean / gain, np.sqrt(variance) / gain)
+        own = slice(self.width)
+        return Moments((centre + mean / gain)[own], (np.sqrt(variance) / gain)[own])
 
     def check(self, surveyed: Surveyed) -> None:
         """The survey has summed every cell, so it doubles as the search for NaN."""
@@ -125,8 +137,10 @@ class Design:
         self.check(surveyed)
         point, loss, steps, status, _ = progress
         with np.errstate(over="ignore", invalid="ignore"):  # a diverged lane
-            params = self._units(surveyed).to_params(unpack(np.asarray(point, np.float64)))  # type: ignore[arg-type]
-        fits = Fits(*params, loss, steps, status, history, held)
+            params = self._units(surveyed).to_params(unpack(np.asarray(point, np.float64)))
+        fits = Fits(
+            params.coef[..., : self.width], params.intercept, loss, steps, status, history, held
+        )
         if point.ndim == 1:
-            return jax.tree.map(np.asarray, fits)  # type: ignore[no-any-return]
-        return jax.tree.map(lambda values: np.array(values).swapaxes(0, 1), fits)  # type: ignore[no-any-return]
+            return jax.tree.map(np.asarray, fits)
+        return jax.tree.map(lambda values: np.array(values).swapaxes(0, 1), fits)

@@ -18,12 +18,12 @@ class Folds(NamedTuple):
     held: np.ndarray
 
 
-def _check_size(folds: int, rows: int) -> None:
+def check_size(folds: int, rows: int) -> None:
     check_bytes(4 * folds * rows, f"Marking {rows:,} rows for each of {folds:,} folds")
 
 
 def _from_ids(ids: np.ndarray, names: np.ndarray) -> Folds:
-    _check_size(len(names), len(ids))
+    check_size(len(names), len(ids))
     held = ids == names[:, None]
     return Folds((~held).view(np.uint8), held.view(np.uint8))
 
@@ -58,7 +58,7 @@ def _from_user(folds: Any, labelled: np.ndarray) -> Folds:
         return _from_ids(ids[labelled], np.unique(ids[labelled]))
     if any(len(pair) != 2 for pair in folds):
         raise InputError(f"{forms}; got an entry that is not a pair.")
-    _check_size(len(folds), len(labelled))
+    check_size(len(folds), len(labelled))
     sides = ([_counts(pair[side], len(labelled)) for pair in folds] for side in (0, 1))
     return Folds(*(np.stack(side).compress(labelled, axis=1) for side in sides))
 
@@ -82,16 +82,3 @@ def as_folds(folds: Any, data: Dataset, seed: int) -> Folds:
     if not (judged := np.logical_and(result.held, data.weights > 0).any(1)).all():
         raise InputError(f"Fold {np.argmin(judged)} has no validation row with any weight.")
     return result
-
-
-def resamples(count: int, data: Dataset, seed: int) -> np.ndarray:
-    """Bootstrap counts, drawn within each class so that none loses a class."""
-    _check_size(count, len(data))
-    rng, uses = np.random.default_rng(seed), np.zeros((count, len(data)), np.uint8)
-    classes = [np.flatnonzero((data.y == label) & (data.weights > 0)) for label in (False, True)]
-    for resample in uses:
-        for rows in classes:
-            resample[rows] = np.bincount(
-                rng.integers(len(rows), size=len(rows)), minlength=len(rows)
-            )
-    return uses

@@ -25,11 +25,14 @@ def as_values(name: str, given: Any) -> np.ndarray:
     return values
 
 
-def default_l2(weights: np.ndarray, width: int) -> np.ndarray:
+def default_l2(weights: np.ndarray, width: int, rates: Any) -> np.ndarray:
     """From too weak to matter, to strong enough to flatten the fit, for data of this size."""
     total = float(weights.sum(dtype=np.float64))
     row = min(total / np.count_nonzero(weights), 1)
-    return np.geomspace(0.01 * row, 10 * max(total, width * row), GRID_SIZE)
+    strongest = 10 * max(total, width * row)
+    if rates is not None:  # a stronger one would make descent overshoot
+        strongest = min(strongest, total / as_values("learning_rate", rates).max())
+    return np.geomspace(0.01 * row, max(strongest, row), GRID_SIZE)
 
 
 def default_l1(zeroing: float, rows: int, width: int) -> np.ndarray:

@@ -42,7 +42,7 @@ def optima(
     """A lane that the shared Hessian did not serve is solved again alone, and has no score."""
 
     def candidate(index: Any) -> Candidates:
-        return jax.tree.map(lambda values: values[index], candidates)  # type: ignore[no-any-return]
+        return jax.tree.map(lambda values: values[index], candidates)
 
     # Weak penalties have nearly the same Hessian, and are the ones that depend on it most.
     strength = candidates.l2 + (0 if candidates.l1 is None else candidates.l1)

@@ -14,7 +14,7 @@ from jaxlr.kernels.objective import Params, pack, unpack
 from jaxlr.kernels.passes import accuracy, mean_loss, sampled_hessian
 from jaxlr.kernels.placement import program
 from jaxlr.kernels.rows import Rows, on_cpu
-from jaxlr.solvers.curvature import Curvature, dense_curvature, is_wide
+from jaxlr.solvers.curvature import Dense, is_wide
 from jaxlr.solvers.descending import Lane
 from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes
@@ -63,7 +63,7 @@ def _survey(static: Static, rows: Rows) -> tuple[Rows, Surveyed]:
     return replace(conditioned, uses=rows.uses), Surveyed(units, columns)
 
 
-def _start(static: Static, units: Units, columns: Columns, init: Params, warm: Array) -> Array:
+def _start(static: Static, units: Units, columns: Columns, init: Params, warm: Any) -> Array:
     """`init` if `warm`, or else the best fit without columns."""
     prior = jnp.log(columns.positives / columns.negatives) * static.fit_intercept
     cold = pack(Params(jnp.zeros_like(init.coef), prior))
@@ -93,15 +93,15 @@ def _lanes(rows: Rows, candidates: Candidates) -> Lanes:
 
 def _curvatures(
     static: Static, rows: Rows, columns: Columns, candidates: Candidates, point: Array, lanes: Lanes
-) -> Curvature:
+) -> Dense:
     """One Hessian, from as many rows as cost about a pass of all lanes, under each penalty."""
     worthwhile = 2 * rows.capacity * rows.shards * lanes.count // len(point)
     wanted = max(min(worthwhile, 400 * len(point)), 6 * len(point), 4000)
     hessian = sampled_hessian(rows, point, columns, sample_stride(rows, wanted))
 
-    def prepared(candidate: Candidates) -> Curvature:
+    def prepared(candidate: Candidates) -> Dense:
         problem = _problem(static, rows, columns, candidate)
-        return directions(problem).prepare(dense_curvature(problem, hessian), Lanes())
+        return directions(problem).prepare(Dense.of(problem, hessian), Lanes())
 
     # One at a time, a CPU keeps each matrix in cache.
     return jax.lax.map(prepared, candidates) if on_cpu() else jax.vmap(prepared)(candidates)
@@ -123,10 +123,12 @@ def optima(
     shared = None
     if not is_wide(rows):
         like_a_fold = whole._replace(total=surveyed.columns.total.mean())
-        shared = _curvatures(static, replace(rows, uses=None), like_a_fold, candidates, point, lanes)
+        shared = _curvatures(
+            static, replace(rows, uses=None), like_a_fold, candidates, point, lanes
+        )
 
-    def for_candidate(candidate: Candidates, shared: Curvature | None) -> Any:
-        def for_fold(uses: Array, columns: Columns, held: Array | None) -> Any:
+    def for_candidate(candidate: Candidates, shared: Dense | None) -> Any:
+        def for_fold(uses: Any, columns: Columns, held: Array | None) -> Any:
             problem = _problem(
                 static, replace(rows, uses=uses, lanes=lanes.count), columns, candidate
             )
@@ -147,7 +149,8 @@ def optima(
         held = None if held_out is None else held_out.uses
         return jax.vmap(for_fold, axis_name="fold")(rows.uses, surveyed.columns, held)
 
-    return surveyed, *jax.vmap(for_candidate, axis_name="candidate")(candidates, shared)
+    progress, history, scores = jax.vmap(for_candidate, axis_name="candidate")(candidates, shared)
+    return surveyed, progress, history, scores
 
 
 @program

@@ -19,6 +19,9 @@ from jaxlr.training.dataset import Dataset
 from jaxlr.training.design import Design
 from jaxlr.training.programs import Static
 
+# Compiling takes a thousand times as long as such a fit, so all narrower ones share a program.
+_SMALL_ROWS, _SMALL_WIDTH = 512, 16
+
 
 @dataclass(frozen=True)
 class Trainer:
@@ -70,9 +73,9 @@ class Trainer:
         """The training weights of the kept rows."""
         y, weights = self.data.y[self.kept], self.data.weights[self.kept]
         if self.class_weight is None:
-            return weights  # type: ignore[no-any-return]
+            return weights
         totals = np.bincount(y, weights)
-        return weights * (totals.mean() / totals)[y.astype(int)]  # type: ignore[no-any-return]
+        return weights * (totals.mean() / totals)[y.astype(int)]
 
     def base_rate_shift(self, uses: np.ndarray) -> Any:
         """What to add to each fold's intercept to bring it back to the true base rate."""
@@ -100,8 +103,11 @@ class Trainer:
         """Place the kept rows of X, with zero columns added to make up `width`."""
         if self.undersample is not None:
             X = X[self.kept]
-        if width > X.shape[1]:
-            X = np.pad(X, ((0, 0), (0, width - X.shape[1])))
+        descends = isinstance(self.solver, Descent)
+        if not descends and len(X) <= _SMALL_ROWS and not isinstance(X, jax.Array):
+            width = max(width, _SMALL_WIDTH)
         static = Static(bool(self.standardize), bool(self.fit_intercept), row_mesh(self.mesh))
-        centre = self.fit_intercept and (self.standardize or not isinstance(self.solver, Descent))
-        return Design(X, self.data.y[self.kept], self.weights, self.data.dtype, static, centre)
+        centre = self.fit_intercept and (self.standardize or not descends)
+        return Design(
+            X, self.data.y[self.kept], self.weights, self.data.dtype, static, centre, width
+        )

@@ -1,0 +1,59 @@
+"""What a model records of how, when and on what it was fitted."""
+
+import hashlib
+import time
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from jaxlr.solvers.solve import Solver
+from jaxlr.training.dataset import Dataset
+from jaxlr.training.design import Moments
+from jaxlr.training.programs import Candidates
+from jaxlr.training.trainer import Trainer
+
+_FINGERPRINT_CELLS = 2**13
+
+
+def _fingerprint(X: Any, y: np.ndarray, moments: Moments) -> str:
+    """Of the labels, the columns' moments and spread-out rows: hashing all of X outlasts a fit."""
+    sample = np.ascontiguousarray(X[:: -(-X.size // _FINGERPRINT_CELLS)])
+    parts = np.packbits(y), sample, *moments
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+
+def _describe(solver: Solver) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if callable(value):
+            return getattr(value, "__name__", type(value).__name__)
+        return value.item() if hasattr(value, "item") else value
+
+    values = {field.name: plain(getattr(solver, field.name)) for field in fields(solver)}
+    return {"name": type(solver).__name__, **values}
+
+
+def settings(trainer: Trainer, candidate: Candidates, firth: bool) -> dict[str, Any]:
+    return {
+        "l2": float(candidate.l2),
+        "l1": float(candidate.l1 or 0),
+        "firth": bool(firth),
+        "standardize": bool(trainer.standardize),
+        "fit_intercept": bool(trainer.fit_intercept),
+        "class_weight": trainer.class_weight,
+        "undersample": None if trainer.undersample is None else float(trainer.undersample),
+        "seed": int(trainer.seed),
+        "dtype": trainer.data.dtype.name,
+        "solver": _describe(trainer.solver),
+    }
+
+
+def run(data: Dataset, X: Any, moments: Moments, started: float) -> dict[str, Any]:
+    return {
+        "rows": len(data),
+        "rows_without_label": len(data.labelled) - int(np.count_nonzero(data.labelled)),
+        "fingerprint": _fingerprint(X, data.y, moments),
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": time.perf_counter() - started,
+    }
