@@ -1,6 +1,10 @@
 from pathlib import Path
 
+import jax
 import pytest
+
+# For the tests of meshes. A GPU, if there is one, stays the default device.
+jax.config.update("jax_num_cpu_devices", 3)
 
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
 

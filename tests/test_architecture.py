@@ -1,0 +1,71 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxlr
+
+PACKAGE = Path(jaxlr.__file__).parent
+SOURCES = {
+    path.relative_to(PACKAGE): path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py")
+}
+# A module imports only from its own part, and from those before it.
+LAYERS = [
+    *("version", "errors", "files", "kernels", "solvers", "tables", "assess", "settings"),
+    *("training", "summary", "model_file", "model", "fitting", "selection", "sweeping"),
+    *("rate_search", "jobs", "report", "estimators", "config", "__init__", "cli", "__main__"),
+]
+
+
+def imports(source):
+    """Those that run: an import for type checkers alone makes no dependency."""
+    tree = ast.parse(source)
+    tree.body = [n for n in tree.body if not ast.unparse(n).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{name.name}" for name in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (name.name for name in node.names)
+
+
+def test_imports_point_down():
+    for path, source in SOURCES.items():
+        own = LAYERS.index(path.parts[0].removesuffix(".py"))
+        for name in imports(source):
+            root, *rest = name.split(".")
+            if root == "jaxlr":
+                assert LAYERS.index(rest[0] if rest else "__init__") <= own, (path, name)
+            if path.parts[0] == "tables":
+                assert not re.match(r"jax\b|jaxlr\.(kernels|solvers)", name), (path, name)
+
+
+def test_only_the_gradient_checker_uses_autodiff():
+    autodiff = r"jax\.(grad|value_and_grad|jvp|vjp|jacfwd|jacrev|hessian|linearize)|optax\.lbfgs"
+    users = {
+        path.name
+        for path, source in SOURCES.items()
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Attribute) and re.fullmatch(autodiff, ast.unparse(node))
+    }
+    users |= {p.name for p, s in SOURCES.items() if any(re.match(autodiff, n) for n in imports(s))}
+    assert users == {"gradcheck.py"}
+
+
+def test_work_on_arrays_changes_no_setting_and_needs_no_table_library():
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import jaxlr
+jaxlr.fit, jaxlr.sweep, jaxlr.solve, jaxlr.check_gradient
+assert not jax.live_arrays()
+model = jaxlr.fit([[1], [2], [3], [4]], [0, 1, 0, 1], l2=0)
+model.predict([[5]]), model.summary()
+assert dict(jax.config.values) == before
+assert not {"pandas", "pyarrow", "matplotlib", "sklearn", "jinja2"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_every_export_exists():
+    assert all(getattr(jaxlr, name) is not None for name in jaxlr.__all__)

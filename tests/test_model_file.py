@@ -1,0 +1,94 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxlr
+from jaxlr import InputError
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "model-format-1.json"
+TABLE = pd.DataFrame(
+    {
+        "月费": [20.5, 31, np.nan, 48, 52.25, 60, 75, 80, 33, 91],
+        "plan": ["a", "b", "a", None, "b", "a", "b", "b", "a", "a"],
+    }
+)
+LABELS = pd.Series(["no", "no", "yes", "no", "yes", "no", "yes", "yes", "no", "yes"], name="left")
+
+
+def test_a_loaded_model_is_whole_and_predicts_bit_for_bit(tmp_path):
+    model = replace(jaxlr.fit(TABLE, LABELS), threshold=0.31)
+    model.save(tmp_path / "model.json")
+    loaded = jaxlr.load(tmp_path / "model.json")
+    assert (loaded.predict_proba(TABLE) == model.predict_proba(TABLE)).all()
+    assert (loaded.predict(TABLE) == model.predict(TABLE)).all()
+    for name in vars(model).keys() - {"history", "encoding"}:
+        np.testing.assert_equal(getattr(loaded, name), getattr(model, name))
+    assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+
+
+def test_a_model_in_format_1_opens():
+    model, fresh = jaxlr.load(FORMAT_1), jaxlr.fit(TABLE, LABELS)
+    assert model.feature_names == ["月费", "月费 (missing)", "plan=a", "plan=b", "plan=(missing)"]
+    assert (model.positive, model.target, model.threshold) == ("yes", "left", 0.4)
+    np.testing.assert_allclose(model.predict_proba(TABLE), fresh.predict_proba(TABLE), rtol=1e-7)
+    assert "月费" in str(model.summary())
+
+
+def test_the_fingerprint_tells_tables_apart():
+    changed = TABLE.replace({91: 91.01})
+    first, again, other = (
+        jaxlr.fit(table, LABELS).training["fingerprint"] for table in (TABLE, TABLE, changed)
+    )
+    assert first == again != other
+
+
+def test_reformatting_does_no_harm(tmp_path):
+    text = json.dumps(json.loads(FORMAT_1.read_bytes()), sort_keys=True).replace(".0,", ",")
+    (tmp_path / "m.json").write_text(text, encoding="utf-16")
+    assert (jaxlr.load(tmp_path / "m.json").coef == jaxlr.load(FORMAT_1).coef).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "newer jaxlr"),
+        ({"format": "other"}, "not a jaxlr model"),
+        ({"intercept": 0.25}, "checksum"),
+    ],
+)
+def test_a_newer_foreign_or_altered_file_is_refused(tmp_path, change, message):
+    (tmp_path / "m.json").write_text(json.dumps(json.loads(FORMAT_1.read_bytes()) | change))
+    with pytest.raises(InputError, match=message):
+        jaxlr.load(tmp_path / "m.json")
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(st.floats(0, 1), st.integers(0, 300), st.binary(max_size=3))
+def test_any_damage_gives_the_same_model_or_a_clear_error(tmp_path_factory, place, lost, put):
+    whole, path = FORMAT_1.read_bytes(), tmp_path_factory.getbasetemp() / "damaged.json"
+    start = int(place * len(whole))
+    path.write_bytes(whole[:start] + put + whole[start + lost :])
+    try:
+        damaged = jaxlr.load(path)
+    except InputError as error:
+        assert "damaged.json" in str(error)
+    else:
+        assert (damaged.predict_proba(TABLE) == jaxlr.load(FORMAT_1).predict_proba(TABLE)).all()
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def half_written(path, text, **_):
+        path.write_bytes(text[:20].encode())
+        raise OSError("disk full")
+
+    (tmp_path / "m.json").write_bytes(b"old")
+    monkeypatch.setattr(Path, "write_text", half_written)
+    with pytest.raises(OSError, match="disk full"):
+        jaxlr.load(FORMAT_1).save(tmp_path / "m.json")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
