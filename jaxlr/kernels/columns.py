@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxlr.kernels.objective import Block, Params, contract, sum_rows
 from jaxlr.kernels.rows import Rows, spread_index, sum_blocks
 
-_SAMPLE_ROWS = 31
+_SAMPLE_ROWS = 63
 
 
 class Columns(NamedTuple):
@@ -68,8 +68,9 @@ def condition(rows: Rows, centred: bool) -> Rows:
     sample = _sample(rows)
     centre = jnp.zeros_like(sample[0])
     if centred:
-        below = (sample[:, None] > sample[None]).sum(1)
-        centre = jnp.where(below <= _SAMPLE_ROWS // 2, sample, -jnp.inf).max(0)
+        few = sample[::3]
+        below = (few[:, None] > few[None]).sum(1)
+        centre = jnp.where(below <= len(few) // 2, few, -jnp.inf).max(0)
     sample, shifted = sample - centre, replace(rows, centre=centre, gain=jnp.ones_like(centre))
     logs, counts = lax.cond(
         (sample != 0).any(axis=0).all(),

@@ -126,8 +126,10 @@ def curvature(z: Array) -> Array:
 
 def hessian_sum(z: Array, block: Block) -> Array:
     """A.T @ diag(s * p * (1 - p)) @ A, where A is X with a last column of ones."""
-    design = jnp.pad(block.X, ((0, 0), (0, 1)), constant_values=1)
-    return matmul(design.T * (block.weight * curvature(z)), design)
+    bend = block.weight * curvature(z)
+    edge = jnp.append(contract(bend, block.X), sum_rows(bend))
+    inner = matmul(block.X.T * bend, block.X)
+    return jnp.block([[inner, edge[:-1, None]], [edge]])
 
 
 def as_block(

@@ -24,7 +24,7 @@ def inverse_root(matrix: Array) -> Array:
         return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
     if size == 1:
         return jnp.where(matrix > 0, lax.rsqrt(matrix), jnp.nan)
-    block = 1 if size <= 16 else 16 if size <= 256 else 128
+    block = 1 if size <= 16 else 16 if size <= 256 else 64
     index = jnp.arange(size + -size % block, dtype=jnp.int32)
     padding = (index[:, None] == index) & (index >= size)
     matrix = jnp.pad(matrix, (0, len(index) - size)) + padding.astype(matrix.dtype)

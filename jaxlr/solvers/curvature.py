@@ -62,6 +62,11 @@ class Dense(NamedTuple):
         factor, _ = lax.while_loop(lambda attempt: lanes.any(failed(attempt)), retry, untried)
         return self._replace(matrix=factor)
 
+    def serves(self, more_ridge: Array) -> Array:
+        """Whether, once `factored`, it will do for a penalty that is stronger by so much."""
+        inverse_diagonal = contract(jnp.ones_like(more_ridge), self.matrix**2) / self.diagonal
+        return (more_ridge >= 0).all() & (jnp.mean(more_ridge * inverse_diagonal) < 0.03)
+
     def solve(self, vector: Array, free: Array) -> Array:
         """The inverse Hessian times `vector`, once `factored`."""
         unit = jnp.where(free, lax.rsqrt(self.diagonal), 0)

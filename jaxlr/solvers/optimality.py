@@ -29,7 +29,7 @@ def remaining_gap(problem: Problem, point: Array, gradient: Array, direction: Ar
 def is_near(gap: Array, last_gap: Array, allowed: Array) -> Array:
     """Whether one more step will do. Where steps shrink the gap fast, that step is counted on."""
     shrinking = (
-        jnp.isfinite(last_gap) & (gap <= 10 * allowed) & (2 * gap * (gap / last_gap) <= allowed)
+        jnp.isfinite(last_gap) & (gap <= 25 * allowed) & (2 * gap * (gap / last_gap) <= allowed)
     )
     return (gap <= allowed) | shrinking
 

@@ -76,6 +76,13 @@ class Problem:
         lone = (self.columns.positives == 0) | (self.columns.negatives == 0)
         return lone & self.fit_intercept
 
+    @property
+    def without_columns(self) -> Array:
+        """The best point whose coefficients are all zero."""
+        columns = self.columns
+        prior = jnp.log(columns.positives / columns.negatives) if self.fit_intercept else 0
+        return jnp.append(jnp.zeros_like(columns.mean), prior)
+
     def slope(self, point: Array, gradient: Array, step: Array) -> Array:
         """What `step` adds to the objective if the smooth part keeps this gradient."""
         change = jnp.sum(gradient * step)

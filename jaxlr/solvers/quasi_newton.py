@@ -1,10 +1,11 @@
 """`QuasiNewton`: preconditioned BFGS steps to the optimum, for one lane or many."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -194,6 +195,23 @@ def sample_stride(rows: Rows, wanted: int) -> Array:
 
 def tolerance(solver: QuasiNewton, dtype: Any) -> Any:
     return (2e-7 if dtype == jnp.float32 else 1e-16) if solver.tol is None else solver.tol
+
+
+def start_near(problem: Problem, shared: Dense, anchor: Array, lanes: Lanes) -> Array:
+    """A guess at a lane's optimum, from passes that all the penalties of a fold have in common.
+
+    It is a Newton step from `anchor`, bent to match the gradient at the fit without columns,
+    near which strong penalties end.
+    """
+    method, zero, clock = directions(problem), jnp.zeros_like(anchor), jnp.int32(1)
+    ends = jnp.stack([jnp.where(problem.free, anchor, 0), problem.without_columns])
+    per_fold = replace(problem, rows=replace(problem.rows, lanes=max(lanes.count // 8, 1)))
+    start, slopes = ends[0], jnp.where(problem.free, jax.vmap(per_fold.evaluate)(ends)[1], 0)
+    pairs = method.remember(
+        method.blank(start), shared, start - ends[1], slopes[0] - slopes[1], clock
+    )
+    step: Array = method.propose(problem, shared, pairs, zero, start, slopes[0], clock, lanes)
+    return start + step
 
 
 def minimise(

@@ -13,14 +13,14 @@ from jaxlr.kernels.columns import Columns, Units, condition, survey
 from jaxlr.kernels.objective import Params, pack, unpack
 from jaxlr.kernels.passes import accuracy, mean_loss, sampled_hessian
 from jaxlr.kernels.placement import program
-from jaxlr.kernels.rows import Rows, on_cpu
+from jaxlr.kernels.rows import Rows
 from jaxlr.solvers.curvature import Dense, is_wide
 from jaxlr.solvers.descending import Lane
 from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.loop import Progress, Run
 from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.quasi_newton import QuasiNewton, directions, minimise, sample_stride
+from jaxlr.solvers.quasi_newton import QuasiNewton, minimise, sample_stride, start_near
 from jaxlr.solvers.settings import with_values
 from jaxlr.solvers.solution import History
 
@@ -63,13 +63,6 @@ def _survey(static: Static, rows: Rows) -> tuple[Rows, Surveyed]:
     return replace(conditioned, uses=rows.uses), Surveyed(units, columns)
 
 
-def _start(static: Static, units: Units, columns: Columns, init: Params, warm: Any) -> Array:
-    """`init` if `warm`, or else the best fit without columns."""
-    prior = jnp.log(columns.positives / columns.negatives) * static.fit_intercept
-    cold = pack(Params(jnp.zeros_like(init.coef), prior))
-    return jnp.where(warm, pack(units.from_params(init)), cold)
-
-
 @program
 def optimum(
     static: Static,
@@ -79,10 +72,11 @@ def optimum(
     init: Params,
     warm: Array,
 ) -> tuple[Surveyed, Progress, History]:
-    """One lane of `QuasiNewton`."""
+    """One lane of `QuasiNewton`, from `init` if it is `warm`."""
     rows, surveyed = _survey(static, rows)
     problem = _problem(static, rows, surveyed.columns, candidate)
-    run = minimise(problem, solver, _start(static, *surveyed, init, warm), Lanes())
+    start = jnp.where(warm, pack(surveyed.units.from_params(init)), problem.without_columns)
+    run = minimise(problem, solver, start, Lanes())
     return surveyed, run.progress, run.history
 
 
@@ -94,17 +88,28 @@ def _lanes(rows: Rows, candidates: Candidates) -> Lanes:
 def _curvatures(
     static: Static, rows: Rows, columns: Columns, candidates: Candidates, point: Array, lanes: Lanes
 ) -> Dense:
-    """One Hessian, from as many rows as cost about a pass of all lanes, under each penalty."""
-    worthwhile = 2 * rows.capacity * rows.shards * lanes.count // len(point)
+    """One Hessian, from as many rows as cost a pass or two of all lanes, under each penalty."""
+    worthwhile = 3 * rows.capacity * rows.shards * lanes.count // len(point)
     wanted = max(min(worthwhile, 400 * len(point)), 6 * len(point), 4000)
     hessian = sampled_hessian(rows, point, columns, sample_stride(rows, wanted))
 
-    def prepared(candidate: Candidates) -> Dense:
-        problem = _problem(static, rows, columns, candidate)
-        return directions(problem).prepare(Dense.of(problem, hessian), Lanes())
+    def problem(candidate: Candidates) -> Problem:
+        return _problem(static, rows, columns, candidate)
 
-    # One at a time, a CPU keeps each matrix in cache.
-    return jax.lax.map(prepared, candidates) if on_cpu() else jax.vmap(prepared)(candidates)
+    if candidates.l1 is not None:
+        return jax.vmap(lambda candidate: Dense.of(problem(candidate), hessian))(candidates)
+
+    def factor(last: tuple[Dense, Array], candidate: Candidates) -> tuple[Any, Dense]:
+        own = problem(candidate)
+        last = jax.lax.cond(
+            last[0].serves(own.ridge - last[1]),
+            lambda: last,
+            lambda: (Dense.of(own, hessian).factored(Lanes()), own.ridge),
+        )
+        return last, last[0]
+
+    none_yet = Dense(point, hessian), jnp.full_like(point, jnp.inf)
+    return jax.lax.scan(factor, none_yet, candidates)[1]
 
 
 @program
@@ -132,14 +137,7 @@ def optima(
             problem = _problem(
                 static, replace(rows, uses=uses, lanes=lanes.count), columns, candidate
             )
-            start = jnp.where(problem.free, point, 0)
-            if shared is not None:
-                # A Newton step from the anchor needs a pass per fold only, not per lane.
-                gradient = problem.evaluate(point)[1] - problem.ridge * (point - start)
-                method, zero = directions(problem), jnp.zeros_like(point)
-                start += method.propose(
-                    problem, shared, method.blank(point), zero, start, gradient, jnp.int32(0), lanes
-                )
+            start = point if shared is None else start_near(problem, shared, point, lanes)
             if held is not None:
                 problem = replace(problem, validation=replace(problem.rows, uses=held))
             run = minimise(problem, solver, start, lanes, shared)
@@ -156,10 +154,9 @@ def optima(
 @program
 def zeroing_penalty(static: Static, rows: Rows) -> Array:
     """The smallest l1 at which every coefficient is zero."""
-    rows, (units, columns) = _survey(static, rows)
-    zero = jnp.zeros_like(columns.mean)
+    rows, (_, columns) = _survey(static, rows)
     problem = _problem(static, rows, columns, Candidates(0.0))
-    _, gradient = problem.evaluate(_start(static, units, columns, Params(zero, zero.sum()), False))
+    _, gradient = problem.evaluate(problem.without_columns)
     slopes = jnp.where(problem.free[:-1], abs(unpack(gradient).coef) / problem.scale, 0)
     return slopes.max(initial=0) * columns.total
 
