@@ -128,6 +128,13 @@ def test_the_summary_matches_statsmodels():
     np.testing.assert_allclose(ours[columns].T, [*expected, *theirs.conf_int().T], rtol=1e-6)
 
 
+def test_firths_equations_hold_on_many_rows():
+    X, y = make_problem(50_000, 20, dtype="f8")
+    design, p = sm.add_constant(X), fit(X, y, firth=True).predict_proba(X)
+    leverages = np.sum(np.linalg.qr(design * np.sqrt(p * (1 - p))[:, None])[0] ** 2, axis=1)
+    np.testing.assert_allclose((y - p + leverages * (0.5 - p)) @ design, 0, atol=1e-5)
+
+
 def test_bootstrap_intervals_are_near_walds():
     X, y = make_problem(500, 6, dtype="f8")
     wald, model = fit(X, y, l2=0).inference, fit(X, y, l2=1e-3, bootstrap=200)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -108,3 +109,16 @@ def test_orders_look_random():
     # Sorted rows must not give lopsided batches: their means spread as random ones would.
     spread = (one[: 195 * 256].reshape(-1, 256) / 50_000).mean(axis=1).std()
     assert spread == pytest.approx(np.sqrt(1 / 12 / 256), rel=0.25)
+
+
+@pytest.mark.parametrize("lanes", [(64, 1), (1, 200), (20, 5)])
+def test_sums_of_many_lanes_on_many_rows(lanes):
+    """At these sizes the CPU compiler fuses and tiles operations, which it can get wrong."""
+    X, y = make_problem(16_384, 3)
+    rows = row_blocks.Rows(*jax.device_put((X, y * 1.0, np.ones(len(y)))), len(y), lanes=64)
+    points = np.random.default_rng(0).normal(size=(*lanes, 4)).astype("f4")
+    summed, slopes = jax.jit(jax.vmap(jax.vmap(partial(loss_and_gradient_sums, rows))))(points)
+    design = np.column_stack([X, np.ones(len(y))])
+    z = points @ design.T
+    np.testing.assert_allclose(summed, (np.logaddexp(0, z) - y * z).sum(-1), rtol=1e-6)
+    np.testing.assert_allclose(slopes, (1 / (1 + np.exp(-z)) - y) @ design, atol=0.02)

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, brier_score_loss, log_loss,
 import jaxlr
 from bench.reference import lasso, make_problem, objective, relative_gap, standard_deviations
 from jaxlr import ConvergenceWarning, InputError, JaxlrWarning, Status, fit, sweep
-from jaxlr.training import chunks
+from jaxlr.training import chunks, programs
 
 X, Y = make_problem(300, 6, dtype="f8")
 FOLDS, L2 = np.arange(300) % 3, [0.01, 3, 30, 1e4]
@@ -160,3 +160,11 @@ def test_the_lasso_path_starts_at_the_smallest_penalty_that_zeroes_everything():
 def test_bad_settings_get_a_clear_error(options, message):
     with pytest.raises(jaxlr.InputError, match=message):
         sweep(X, Y, **options)
+
+
+def test_the_shared_hessian_serves_every_lane_of_an_ordinary_sweep(monkeypatch):
+    """A lane that it fails is solved again alone, which would hide any fault but for the time."""
+    optimum, lone_fits = programs.optimum, []
+    monkeypatch.setattr(programs, "optimum", lambda *a: lone_fits.append(a) or optimum(*a))
+    sweep(X, Y, l2=L2, folds=FOLDS)
+    assert len(lone_fits) == 2  # the anchor and the refit

@@ -66,11 +66,11 @@ def contract(vector: Array, other: Array, axis: int = 0) -> Array:
 
 
 def sum_rows(values: Array) -> Array:
-    """A sum, as a matrix product where it is long: XLA's reductions are slower on a CPU."""
+    """A sum, as a matrix-vector product where it is long: XLA's reductions are slower on a CPU."""
     if len(values) % 128 or len(values) < 1024:
         return contract(values, jnp.ones_like(values))
-    # Two columns of halves, since one column of ones would get the slower matrix-vector code.
-    return matmul(values.reshape(-1, 128), jnp.full((128, 2), 0.5, values.dtype)).sum()
+    # Keep this a vector of ones. jaxlib 0.10.2 miscompiles a sum fused onto a matrix product.
+    return matmul(values.reshape(-1, 128), jnp.ones(128, values.dtype)).sum()
 
 
 def logits(params: Params, block: Block) -> Array:

@@ -19,6 +19,7 @@ from jaxlr.kernels.objective import (
 )
 from jaxlr.kernels.rows import Rows, accumulate, block_rows, max_blocks, spread_index, sum_blocks
 
+_LEAST_SAMPLE = 2000
 _OUTLIER = 100  # times a column's ordinary size
 
 
@@ -75,11 +76,19 @@ def audit_sums(
     return summed, jnp.append(diagonal, corner), held[0] / held[1] if held else None
 
 
+def sample_stride(rows: Rows, wanted: int) -> Array:
+    return jnp.maximum(rows.real_count // max(wanted, _LEAST_SAMPLE), 1).astype(jnp.int32)
+
+
 def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -> Array:
     """The Hessian of the mean log loss, from one row in every `stride`."""
     params = unpack(point)
-    size = min(block_rows(rows.lanes * rows.columns // 8 + 1, rows.columns) * 2, 2048)
-    size = min(size if rows.lanes > 1 else 2048, rows.capacity)
+    if rows.capacity * rows.shards < 2 * _LEAST_SAMPLE:  # the stride is 1, so spare the gather
+        summed = sum_blocks(rows, lambda block: hessian_sum(logits(params, block), block))
+        return summed / columns.total
+    # Each lane weighs its own copy of a block.
+    size = min(block_rows(rows.lanes * rows.columns // 16 + 1, 1), 2048, rows.capacity)
+    size = size if rows.lanes > 1 else min(2048, rows.capacity)
 
     def term(i: Array) -> tuple[Array, Array, Array]:
         block = rows.take(spread_index(i * size + jnp.arange(size, dtype=jnp.int32), stride))

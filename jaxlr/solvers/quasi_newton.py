@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlr.kernels.passes import sampled_hessian
-from jaxlr.kernels.rows import Rows
+from jaxlr.kernels.passes import sample_stride, sampled_hessian
 from jaxlr.solvers import lbfgs, proximal
 from jaxlr.solvers.curvature import Dense, Wide, common_factors, is_wide
 from jaxlr.solvers.lanes import Lanes, select
@@ -175,7 +174,7 @@ def _step(
     if refresh is not None:
         urgent = suspect | audited
         # Late in a run the Hessian has done what it can, and BFGS needs its memory kept.
-        wait = min(problem.rows.columns // 40, 5) + clock // 12
+        wait = min(problem.rows.columns // 40 + 2 * (lanes.count > 1), 5) + clock // 12
         due = (status == Status.RUNNING.value) & (urgent | restart | (slow & (refresh.age >= wait)))
         stride = jnp.where(refresh.due, -(-refresh.stride // 3), refresh.stride)
         refresh = refresh._replace(due=due, stride=jnp.where(urgent, 1, stride))
@@ -187,10 +186,6 @@ def _step(
     least_gap = jnp.where(audited, gap, jnp.minimum(gap, memory.least_gap))
     memory = _Memory(gradient, direction, pairs, boost, gap, least_gap, idle, refresh)
     return Progress(point, loss, clock, status, validation_loss), memory, clock
-
-
-def sample_stride(rows: Rows, wanted: int) -> Array:
-    return jnp.maximum(rows.real_count // wanted, 1).astype(jnp.int32)
 
 
 def tolerance(solver: QuasiNewton, dtype: Any) -> Any:
@@ -231,7 +226,7 @@ def minimise(
     refresh = None
     if shared is None and not is_wide(problem.rows):
         unformed = Dense(zero, jnp.zeros((len(start),) * 2, start.dtype))
-        stride = sample_stride(problem.rows, max(2000, 6 * len(start)))
+        stride = sample_stride(problem.rows, 6 * len(start))
         refresh = _Refresh(unformed, stride, jnp.int32(0), jnp.bool_(True))
     pairs = directions(problem).blank(start)
     memory = _Memory(zero, zero, pairs, zero, infinite, infinite, jnp.int32(0), refresh)

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxlr.kernels.columns import Columns, Units, condition, survey
 from jaxlr.kernels.objective import Params, pack, unpack
-from jaxlr.kernels.passes import accuracy, mean_loss, sampled_hessian
+from jaxlr.kernels.passes import accuracy, mean_loss, sample_stride, sampled_hessian
 from jaxlr.kernels.placement import program
 from jaxlr.kernels.rows import Rows
 from jaxlr.solvers.curvature import Dense, is_wide
@@ -20,7 +20,7 @@ from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.loop import Progress, Run
 from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.quasi_newton import QuasiNewton, minimise, sample_stride, start_near
+from jaxlr.solvers.quasi_newton import QuasiNewton, minimise, start_near
 from jaxlr.solvers.settings import with_values
 from jaxlr.solvers.solution import History
 
