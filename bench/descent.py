@@ -1,0 +1,198 @@
+"""Gradient descent: a per-row loop, vectorised NumPy, plain jit + vmap and jaxlr on the same work.
+
+Times are per epoch for all lanes. Each way is first checked to reach the same parameters.
+"""
+
+import argparse
+import math
+import warnings
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.figure import Figure
+
+import jaxlr
+from bench.reference import make_problem
+from bench.timing import RESULTS, interleaved, publish, rounded, size
+from jaxlr.solvers.shuffle import shuffled
+
+L2 = 1.0
+BASELINE = "NumPy float64"
+
+
+def per_row_loop(X, y, rate, epochs):
+    rows, coef, intercept = list(zip(X.tolist(), y.tolist(), strict=True)), [0.0] * X.shape[1], 0.0
+    for _ in range(epochs):
+        slopes, slope, loss = [L2 * c for c in coef], 0.0, 0.0
+        for row, label in rows:
+            p = 1 / (1 + math.exp(-intercept - sum(c * x for c, x in zip(coef, row, strict=True))))
+            loss -= math.log(p if label else 1 - p)
+            slope += p - label
+            for j, x in enumerate(row):
+                slopes[j] += (p - label) * x
+        coef = [c - rate * g / len(rows) for c, g in zip(coef, slopes, strict=True)]
+        intercept -= rate * slope / len(rows)
+    return np.array([coef])
+
+
+def vectorised(X, y, rate, epochs, batch=None, order=None):
+    """The textbook loop. At full batch it records the loss each epoch."""
+    coef, intercept, losses = np.zeros(X.shape[1], X.dtype), X.dtype.type(0), []
+    rng = np.random.default_rng(0)
+    for epoch in range(epochs):
+        parts = [slice(None)]
+        if batch:
+            rows = rng.permutation(len(y)) if order is None else order(epoch)
+            parts = (rows[start : start + batch] for start in range(0, len(y), batch))
+        for part in parts:
+            some, labels = X[part], y[part]
+            p = 1 / (1 + np.exp(-(some @ coef + intercept)))
+            if not batch:
+                losses.append(-np.mean(labels * np.log(p) + (1 - labels) * np.log(1 - p)))
+            errors = p - labels
+            coef -= rate * (some.T @ errors / len(labels) + L2 * coef / len(y))
+            intercept -= rate * errors.mean()
+    return coef[None]
+
+
+@partial(jax.jit, static_argnames="epochs")
+def plain_jax(X, y, rates, epochs):
+    def train(rate):
+        def epoch(params, _):
+            coef, intercept = params
+            z = jnp.matmul(X, coef, precision="highest") + intercept
+            errors = jax.nn.sigmoid(z) - y
+            slope = (jnp.matmul(errors, X, precision="highest") + L2 * coef) / len(y)
+            loss = jnp.mean(jnp.logaddexp(0, z) - y * z)
+            return (coef - rate * slope, intercept - rate * errors.mean()), loss
+
+        (coef, _), losses = jax.lax.scan(epoch, (jnp.zeros(X.shape[1]), 0.0), length=epochs)
+        return coef, losses
+
+    return jax.vmap(train)(rates)
+
+
+@partial(jax.jit, static_argnames=("epochs", "batch"))
+def with_solve(X, y, rates, epochs, batch):
+    def train(rate):
+        solution = jaxlr.solve(X, y, l2=L2, solver=jaxlr.Descent(rate, epochs, batch_size=batch))
+        return solution.params.coef, solution.history.loss
+
+    return jax.vmap(train)(rates) if len(rates) > 1 else train(rates[0])
+
+
+def with_models(X, y, rates, epochs, batch):
+    """These validate and copy X, and end with a fit that measures the distance to the optimum."""
+    options = {"l2": L2, "standardize": False}
+    solver = jaxlr.Descent(float(rates[0]), epochs, batch_size=batch)
+    if len(rates) == 1:
+        return jaxlr.fit(X, y, solver=solver, **options).coef[None]
+    return jaxlr.sweep(X, y, learning_rate=rates, solver=solver, folds=None, **options).coef[0]
+
+
+def with_sgd_classifier(X, y, rate, epochs):
+    from sklearn.linear_model import SGDClassifier
+
+    rule = {"learning_rate": "constant", "eta0": rate, "max_iter": epochs, "tol": None}
+    return SGDClassifier("log_loss", alpha=L2 / len(y), **rule).fit(X, y).coef_
+
+
+def compare(shape, lanes, batch, epochs, repeats):
+    X, y = make_problem(*shape)
+    X64, y64, y32 = X.astype(float), y.astype(float), y.astype(np.float32)
+    rates = np.geomspace(0.1, 0.001, lanes) / (1000 if batch == 1 else 1)
+    rate, on_device = float(rates[0]), jax.device_put((X, y32, rates.astype(np.float32)))
+    brief = 1 if batch == 1 else min(epochs, 20)
+    # Name: (the function, its epochs, how many times it would have to run to do all the work).
+    ways = {
+        BASELINE: (partial(vectorised, X64, y64, rate, batch=batch), brief, lanes),
+        "NumPy float32": (partial(vectorised, X, y32, rate, batch=batch), brief, lanes),
+        "jaxlr solve": (partial(with_solve, *on_device, batch=batch), epochs, 1),
+        "jaxlr fit, sweep": (partial(with_models, X, y, rates, batch=batch), epochs, 1),
+    }
+    if not batch:
+        few = min(len(y), 200_000 // shape[1])
+        loop = partial(per_row_loop, X64[:few], y[:few], rate)
+        np.testing.assert_allclose(loop(2), vectorised(X64[:few], y64[:few], rate, 2), rtol=1e-6)
+        plain = partial(plain_jax, *on_device)
+        ways = {"Python loop": (loop, 1, lanes * len(y) / few), **ways}
+        ways["plain jit + vmap"] = plain, epochs if lanes == 1 else brief, 1
+    if batch == 1:
+        ways["SGDClassifier"] = partial(with_sgd_classifier, X, y, rate), epochs, lanes
+
+    def order(epoch):
+        return np.asarray(shuffled(jnp.arange(len(y)), len(y), 0, jnp.int32(epoch)))
+
+    calls = {name: partial(function, length) for name, (function, length, _) in ways.items()}
+    results, rows = interleaved(calls, repeats), []
+    expected = {}
+    for name, (first, warm, result) in results.items():
+        _, length, copies = ways[name]
+        if name != "Python loop":
+            if length not in expected:
+                expected[length] = vectorised(X64, y64, rate, length, batch, order)[0]
+            coef = np.reshape(result[0] if isinstance(result, tuple) else result, (-1, shape[1]))
+            # Those that shuffle in their own way agree only up to the noise of the order.
+            slack = 0.05 if batch and not name.startswith("jaxlr") else 1e-4
+            np.testing.assert_allclose(coef[0], expected[length], atol=slack, err_msg=name)
+        rows.append(
+            {
+                "size": "x".join(map(str, shape)),
+                "batch": str(batch or "full"),
+                "lanes": lanes,
+                "way": name,
+                "ms per epoch": rounded(1e3 * warm / length * copies),
+                "extrapolated": "yes" if copies > 1 else "",
+                "compile s": round(max(first - warm, 0), 1) if "j" in name else None,
+            }
+        )
+    baseline = next(row["ms per epoch"] for row in rows if row["way"] == BASELINE)
+    return [row | {"speed-up": rounded(baseline / row["ms per epoch"])} for row in rows]
+
+
+def draw(groups, path):
+    figure = Figure(figsize=(8, 1.7 * len(groups) + 0.5), layout="constrained")
+    for axes, rows in zip(figure.subplots(len(groups), squeeze=False)[:, 0], groups, strict=True):
+        names = [row["way"] + " (extrapolated)" * bool(row["extrapolated"]) for row in rows]
+        axes.bar_label(axes.barh(names, [row["ms per epoch"] for row in rows], log=True), padding=3)
+        axes.invert_yaxis()
+        axes.set_title("{size}, batch {batch}, {lanes} lanes".format(**rows[0]), fontsize=10)
+    figure.supxlabel("ms per epoch")
+    figure.savefig(path)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", type=size, default=[(50_000, 8), (100_000, 100)])
+    parser.add_argument("--lanes", nargs="+", type=int, default=[1, 64])
+    parser.add_argument("--batches", nargs="+", type=int, default=[0, 256, 1], help="0 is full")
+    parser.add_argument("--epochs", type=int, default=200, help="at full batch; fewer with batches")
+    parser.add_argument("--backend", choices=("cpu", "gpu"))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.add_argument("--quick", action="store_true", help="tiny sizes: a check, not a timing")
+    flags = parser.parse_args()
+    if flags.quick:
+        flags.sizes, flags.lanes, flags.batches = [(2000, 3)], [2], [0]
+        flags.epochs, flags.repeats = 8, 1
+    if flags.backend == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    if flags.backend not in (None, jax.default_backend()):
+        parser.error("JAX finds no GPU")
+    warnings.simplefilter("ignore", UserWarning)  # short runs end far from the optimum
+    groups = [
+        compare(shape, lanes, batch or None, -(-flags.epochs // share), flags.repeats)
+        for batch in flags.batches
+        for share in [{0: 1, 1: 20}.get(batch, 4)]
+        for shape in flags.sizes
+        for lanes in (flags.lanes if batch != 1 else [1])
+    ]
+    publish("descent", [row for rows in groups for row in rows], flags.out)
+    draw(groups, flags.out / "descent.png")
+
+
+if __name__ == "__main__":
+    main()
