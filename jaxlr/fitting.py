@@ -29,6 +29,7 @@ from jaxlr.training.descend import descend
 from jaxlr.training.design import Design, Fits, Moments, refuse_non_finite
 from jaxlr.training.grid import as_candidates, as_values
 from jaxlr.training.optimise import optimum
+from jaxlr.training.processes import hosts_of
 from jaxlr.training.programs import Candidates
 from jaxlr.training.trainer import Trainer
 
@@ -66,33 +67,42 @@ def fit(
     `l2` is 1 unless given (0 with `firth`); with `standardize` the penalties act on standardised
     coefficients. `init` is a warm start. `validation` is (X, y) or (X, y, weights), and
     `log_every` a number of epochs; both are for `Descent`. `bootstrap` is a number of refits,
-    for the intervals in `Model.summary`.
+    for the intervals in `Model.summary`. If `mesh` spans processes, each passes its own rows.
     """
-    solver = QuasiNewton() if solver is None else solver
-    check_solver(solver, validation is not None)
-    check_count("bootstrap", bootstrap, MOST_LANES)
-    check_count("log_every", log_every)
-    given = {"l2": (not firth) if l2 is None else l2, "l1": l1}
-    penalties = {name: as_values(name, value) for name, value in given.items()}
-    if any(values.size > 1 for values in penalties.values()):
-        raise InputError("fit takes one value of each penalty. For several, use sweep.")
-    candidate = as_candidates({name: values[0] for name, values in penalties.items()})
-    if log_every and not isinstance(solver, Descent):
-        raise InputError("log_every counts epochs, so it has no effect without solver=Descent().")
-    if firth and (is_penalised(candidate) or solver != QuasiNewton() or bootstrap or mesh):
-        raise InputError("Firth's fit takes no penalty, solver, bootstrap or mesh. Leave them out.")
+    hosts = hosts_of(mesh)
+    with hosts.together():
+        solver = QuasiNewton() if solver is None else solver
+        check_solver(solver, validation is not None)
+        check_count("bootstrap", bootstrap, MOST_LANES)
+        check_count("log_every", log_every)
+        given = {"l2": (not firth) if l2 is None else l2, "l1": l1}
+        penalties = {name: as_values(name, value) for name, value in given.items()}
+        if any(values.size > 1 for values in penalties.values()):
+            raise InputError("fit takes one value of each penalty. For several, use sweep.")
+        candidate = as_candidates({name: values[0] for name, values in penalties.items()})
+        if log_every and not isinstance(solver, Descent):
+            raise InputError(
+                "log_every counts epochs, so it has no effect without solver=Descent()."
+            )
+        if firth and (is_penalised(candidate) or solver != QuasiNewton() or bootstrap or mesh):
+            raise InputError(
+                "Firth's fit takes no penalty, solver, bootstrap or mesh. Leave them out."
+            )
+        if hosts.many and validation is not None:
+            raise InputError("validation does not work across processes. Use sweep with folds.")
+        hosts.agree(penalties=candidate, bootstrap=bootstrap, log_every=log_every)
 
-    data = Dataset.of(X, y, sample_weight, positive, dtype, columns)
-    trainer = Trainer(
-        data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
-    )
-    options = {
-        "validation": validation,
-        "firth": firth,
-        "bootstrap": bootstrap,
-        "log_every": log_every,
-    }
-    return fit_candidate(trainer, candidate, init=init, **options)  # type: ignore[arg-type]
+        data = Dataset.of(X, y, sample_weight, positive, dtype, columns, hosts=hosts)
+        trainer = Trainer(
+            data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
+        )
+        options = {
+            "validation": validation,
+            "firth": firth,
+            "bootstrap": bootstrap,
+            "log_every": log_every,
+        }
+        return fit_candidate(trainer, candidate, init=init, **options)  # type: ignore[arg-type]
 
 
 def is_penalised(candidate: Candidates) -> bool:
@@ -166,7 +176,7 @@ def _inference(
     if not penalised and isinstance(X, jax.Array) and not on_cpu():
         return Inference(withheld="They are computed on the host. Pass X as a NumPy array.")
     data = trainer.data
-    X = X if penalised else np.asarray(X)
+    X = X if penalised or data.hosts.many else np.asarray(X)
     arguments = data.y, data.weights, *params, trainer.fit_intercept
     return infer(X, *arguments, feature_names=names, penalised=penalised, firth=firth)
 
@@ -225,6 +235,7 @@ def fit_candidate(
         encoding, X, design = placed
         names = feature_names(encoding, design.width)
         start = None if init is None else _start(init, names)
+        data.hosts.agree(init=start)
         if isinstance(solver, Descent):
             watched = (
                 None

@@ -24,6 +24,7 @@ from jaxlr.training import grid as grids
 from jaxlr.training.cross_validation import CrossValidation
 from jaxlr.training.dataset import Dataset
 from jaxlr.training.folds import as_folds
+from jaxlr.training.processes import hosts_of
 from jaxlr.training.trainer import Trainer
 
 
@@ -101,22 +102,28 @@ def sweep(
     """Cross-validate the product of `learning_rate`, `l1` and `l2`, or paired `candidates`.
 
     None for a penalty means its default grid. `folds` is a count, a fold id per row, a list of
-    (train, validation) indices, or None to train and score on all rows.
+    (train, validation) indices, or None to train and score on all rows. If `mesh` spans
+    processes, each passes its own rows.
     """
-    given = {"learning_rate": learning_rate, "l1": l1, "l2": l2}
-    if candidates is not None and (l2 is not None or learning_rate is not None or np.any(l1 != 0)):
-        raise InputError("Give either candidates, or lists of l2, l1 and learning_rate.")
-    paired = None if candidates is None else grids.paired(candidates)
-    if solver is None:
-        solver = QuasiNewton() if (paired or given).get("learning_rate") is None else Descent()
-    data = Dataset.of(X, y, sample_weight, positive, dtype, columns)
-    trainer = Trainer(
-        data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
-    )
-    validation = CrossValidation(
-        trainer, as_folds(folds, data, seed), paired or given, paired is not None
-    )
-    return run_sweep(validation, metric, one_standard_error, held_out=folds is not None)
+    hosts = hosts_of(mesh)
+    with hosts.together():
+        given = {"learning_rate": learning_rate, "l1": l1, "l2": l2}
+        if candidates is not None and (
+            l2 is not None or learning_rate is not None or np.any(l1 != 0)
+        ):
+            raise InputError("Give either candidates, or lists of l2, l1 and learning_rate.")
+        paired = None if candidates is None else grids.paired(candidates)
+        if solver is None:
+            solver = QuasiNewton() if (paired or given).get("learning_rate") is None else Descent()
+        hosts.agree(grid=paired or given, metric=metric, one_standard_error=one_standard_error)
+        data = Dataset.of(X, y, sample_weight, positive, dtype, columns, hosts=hosts)
+        trainer = Trainer(
+            data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
+        )
+        validation = CrossValidation(
+            trainer, as_folds(folds, data, seed, data.hosts), paired or given, paired is not None
+        )
+        return run_sweep(validation, metric, one_standard_error, held_out=folds is not None)
 
 
 def _usable(status: np.ndarray, scores: np.ndarray, solver: Solver) -> np.ndarray:

@@ -18,6 +18,7 @@ from jaxlr.assess.gram import (
 )
 from jaxlr.assess.intervals import roc_auc_interval
 from jaxlr.assess.ranking import rank
+from jaxlr.tables.hosts import own_rows, sample_rows
 
 LEAKING_AUC_OF_VALUES, LEAKING_AUC_OF_LEVELS = 0.98, 0.95
 LEAKING_AUC_LOWER_BOUND = 0.85  # of the 95% interval, so that a few rows prove nothing
@@ -62,14 +63,17 @@ def _scan(
     lows, highs = np.full((2, n), np.inf), np.full((2, n), -np.inf)
     is_flag, ones = np.ones(n, bool), np.zeros(n)
     in_class = ~y & (weights > 0), y & (weights > 0)
-    for rows in row_blocks(X):
+    own, hosts = own_rows(X)
+    for rows in row_blocks(own):
         for label in (0, 1):
-            block = X[rows][in_class[label][rows]]
+            block = own[rows][in_class[label][hosts.own][rows]]
             lows[label] = np.minimum(lows[label], block.min(axis=0, initial=np.inf))
             highs[label] = np.maximum(highs[label], block.max(axis=0, initial=-np.inf))
             flags = block[:, is_flag]
             ones[is_flag] += flags.sum(axis=0)
             is_flag[np.flatnonzero(is_flag)] = ((flags == 0) | (flags == 1)).all(axis=0)
+    lows, highs = np.min(hosts.gather(lows), axis=0), np.max(hosts.gather(highs), axis=0)
+    is_flag, ones = np.all(hosts.gather(is_flag), axis=0), hosts.sum(ones)
     class_rows = np.flatnonzero(in_class[0]), np.flatnonzero(in_class[1])
     return _Table(X, y, weights, names, sources, class_rows, lows, highs, is_flag, ones)
 
@@ -91,13 +95,15 @@ def _log_choose(total: int, chosen: int) -> float:
 def _pure_groups(table: _Table) -> list[_PureGroup]:
     """For each feature whose classes overlap in one value at most, its least likely pure side."""
     lows, highs, groups = table.lows, table.highs, []
+    own, hosts = own_rows(table.X)
     is_parted = (highs[0] <= lows[1]) | (highs[1] <= lows[0])
     for j in np.flatnonzero(is_parted & (lows.min(axis=0) < highs.max(axis=0))).tolist():
         sides = []
         for label, rows in enumerate(table.class_rows):
             above = lows[label, j] >= highs[1 - label, j]
             edge = (highs if above else lows)[1 - label, j]
-            count = int((table.X[rows, j] > edge if above else table.X[rows, j] < edge).sum())
+            values = own[hosts.take(rows)[0], j]
+            count = int(hosts.sum((values > edge if above else values < edge).sum()))
             log_chance = _log_choose(len(rows), count) - _log_choose(table.rows, count)
             where = f"is {int(above)}" if table.is_flag[j] else f"{'<>'[int(above)]} {edge:.6g}"
             group = _PureGroup(
@@ -126,6 +132,8 @@ def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
     rng = np.random.default_rng(0)
     rows = np.concatenate([rng.permutation(r)[:LEAKAGE_ROWS_PER_CLASS] for r in table.class_rows])
     y, weights = table.y[rows], table.weights[rows] / table.weights[rows].mean()
+    rising, places = np.unique(rows, return_inverse=True)
+    sample = sample_rows(table.X, rising)
 
     def evidence(scores: np.ndarray, cut: float, subject: str) -> list[str]:
         ranking = rank(y, scores, weights)
@@ -141,13 +149,13 @@ def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
         flags, numbers = features[table.is_flag[features]], features[~table.is_flag[features]]
         found = []
         if len(flags):
-            levels = (table.X[np.ix_(rows, flags)] @ np.arange(1, len(flags) + 1)).astype(int)
+            levels = (sample[np.ix_(places, flags)] @ np.arange(1, len(flags) + 1)).astype(int)
             subject = "where it is missing" if len(numbers) else "its levels"
             found += evidence(
                 _held_out_level_rates(levels, y, weights), LEAKING_AUC_OF_LEVELS, subject
             )
         for j in numbers:
-            found += evidence(table.X[rows, j], LEAKING_AUC_OF_VALUES, "its values")
+            found += evidence(sample[places, j], LEAKING_AUC_OF_VALUES, "its values")
         if found := found + [telling[j] for j in features if j in telling]:
             message = (
                 f"{source} gives the label away: {found[0]}. If it is recorded only once the "

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlr.tables.hosts import own_rows
+
 MAX_COLUMNS = 2000  # wider than this, a Gram matrix and its eigenvectors cost more than the fit
 SINGULAR = 1e-12  # an eigenvalue below this share of the largest is round-off
 BLOCK_CELLS = 2**18
@@ -33,10 +35,11 @@ class Gram(NamedTuple):
 def weighted_gram(
     X: np.ndarray, weights: np.ndarray, *, centred: bool = True, target: np.ndarray | None = None
 ) -> Gram:
-    n = X.shape[1]
+    (X, hosts), n, total = own_rows(X), X.shape[1], weights.sum()
+    weights, target = weights[hosts.own], None if target is None else target[hosts.own]
     centre, matrix, moments = np.zeros(n), np.zeros((n + 1, n + 1)), np.zeros(n + 1)
     if centred:
-        centre = sum((weights[rows] @ X[rows] for rows in row_blocks(X)), centre) / weights.sum()
+        centre = hosts.sum(sum((weights[rows] @ X[rows] for rows in row_blocks(X)), centre)) / total
     for rows in row_blocks(X):
         block = np.empty((len(X[rows]), n + 1))
         np.subtract(X[rows], centre, out=block[:, :n])
@@ -45,7 +48,7 @@ def weighted_gram(
             moments += target[rows] @ block
         block *= np.sqrt(weights[rows, None])
         matrix += block.T @ block
-    return Gram(matrix, centre, moments)
+    return Gram(hosts.sum(matrix), centre, hosts.sum(moments))
 
 
 def unit_diagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from jaxlr.assess.gram import (
 )
 from jaxlr.assess.intervals import Z_95
 from jaxlr.assess.metrics import probabilities, row_log_losses, scored_rows
+from jaxlr.tables.hosts import own_rows
 
 Cause = Literal["penalty", "too_wide", "dependent", "separation", "not_converged"]
 MAX_DISTANCE = 0.1  # from the optimum, in standard errors
@@ -121,7 +122,9 @@ def _separated_columns(
             step = step / 2
         logits = logits + step
         newton = _newton(X, y, weights, logits, fit_intercept=len(newton.step) > n)
-    moves = np.abs(newton.step[:n]) * np.ptp(X, axis=0)
+    own, hosts = own_rows(X)
+    extremes = hosts.concatenate(np.stack([own.min(axis=0), own.max(axis=0)]) if len(own) else own)
+    moves = np.abs(newton.step[:n]) * np.ptp(extremes, axis=0)
     return np.flatnonzero(moves > 1e-3 * moves.max(initial=0)).tolist()
 
 

@@ -11,17 +11,18 @@ from typing import Any
 
 import jaxlr
 from jaxlr import config
-from jaxlr.cli import printing
+from jaxlr.cli import cluster, printing
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.files import replacing, replacing_in
 from jaxlr.jobs import checks, inputs
 from jaxlr.jobs.experiments import run_experiments
 from jaxlr.jobs.scoring import FileScorer
 from jaxlr.jobs.study import run_study
-from jaxlr.settings import LabelOptions, TableSettings, TrainSettings
+from jaxlr.settings import LabelOptions, TableSettings, TrainSettings, flat
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.synthetic import churn_table, exam_scores
 from jaxlr.tables.write import write_csv
+from jaxlr.training.processes import hosts_of
 
 
 def _write_json(path: Path, record: Any) -> None:
@@ -29,12 +30,18 @@ def _write_json(path: Path, record: Any) -> None:
     path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def _train(data: Path, settings: TrainSettings, out: Path) -> None:
+def _train(parts: list[Path], settings: TrainSettings, out: Path, mesh: Any = None) -> None:
     from jaxlr.report.page import render
 
-    frame = inputs.read(data, settings, settings.validation.group)
-    study = run_study(frame, settings)
-    record = {"data": data.name, **study.record}
+    hosts = hosts_of(mesh)
+    hosts.agree(**flat(settings))
+    frame = inputs.read_parts(parts, settings, hosts, settings.validation.group)
+    study = run_study(frame, settings, mesh)
+    hosts.check_in()
+    if hosts.index:
+        return
+    others = f" and {len(parts) - 1:,} more" if len(parts) > 1 else ""
+    record = {"data": parts[0].name + others, **study.record}
     with replacing_in(out) as scratch:
         study.model.save(scratch / "model.json")
         _write_json(scratch / "metrics.json", record)
@@ -45,7 +52,10 @@ def _train(data: Path, settings: TrainSettings, out: Path) -> None:
 
 
 def train(flags: Namespace) -> None:
-    _train(flags.data, config.train_settings(flags), flags.out)
+    mesh = cluster.mesh(flags.all_devices)
+    hosts = hosts_of(mesh)
+    with cluster.leaving_at_once(hosts.many), hosts.together():
+        _train(flags.data, config.train_settings(flags), flags.out, mesh)
 
 
 def demo(flags: Namespace) -> None:
@@ -53,7 +63,7 @@ def demo(flags: Namespace) -> None:
     with replacing(flags.out / "churn.csv") as scratch:
         table.to_csv(scratch, index=False)
     printing.show(f"Generated {flags.out / 'churn.csv'}\n")
-    _train(flags.out / "churn.csv", settings, flags.out)
+    _train([flags.out / "churn.csv"], settings, flags.out)
     data = inputs.dataset(table, settings)
     printing.show("", printing.rate_gaps(checks.rate_gaps(data)))
     printing.show(

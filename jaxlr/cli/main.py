@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from jaxlr.cli import runtime
+from jaxlr.cli import cluster, runtime
 from jaxlr.cli.parser import build_parser
 from jaxlr.errors import InputError
 from jaxlr.tables.text import printable
@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            if hasattr(flags, "coordinator"):
+                cluster.join(flags)
             if hasattr(flags, "device"):
                 runtime.start_jax(flags.device)
             from jaxlr.cli import commands

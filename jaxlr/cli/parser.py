@@ -42,11 +42,17 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("data", type=Path, help=_TABLE)
 
     sub = command("train", "Cross-validate, fit and test a model.", *groups_of(TrainSettings))
-    sub.add_argument("data", type=Path, help=_TABLE)
+    sub.add_argument("data", type=Path, nargs="+", help=f"{_TABLE}, or several parts of one")
     sub.add_argument(
         "--config", type=Path, metavar="FILE", help="TOML settings; flags override them"
     )
     folder(sub, "jaxlr-run")
+    spread = sub.add_argument_group("Several devices or processes.").add_argument
+    spread("--all-devices", action="store_true", help="divide the rows among all devices")
+    spread("--coordinator", metavar="HOST:PORT", help="where process 0 listens for the others")
+    spread("--processes", type=int, metavar="N", help="how many processes divide the parts")
+    spread("--process-index", type=int, metavar="I", help="which of them this is, from 0")
+    spread("--slurm", action="store_true", help="let JAX find the processes of a Slurm job")
 
     sub = command("predict", "Score each row of a table, as CSV.", ReadOptions, computes=False)
     sub.add_argument("model", type=Path, help="a model.json")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxlr.assess.data_findings import data_findings
 from jaxlr.assess.findings import Finding, merge_findings
@@ -38,17 +39,17 @@ def split_coefficients(splits: list[Split], names: list[str]) -> np.ndarray:
     return np.array([[split.coef.get(name, 0.0) for name in names] for split in splits])
 
 
-def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray) -> bool:
+def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray, mesh: Mesh | None) -> bool:
     """Whether some plane parts the classes. Only a model that nearly does is worth the search."""
     if not roc_auc(train.y, logits, train.weights) > 0.99:
         return False
-    trainer = Trainer(replace(train, dtype=np.dtype(np.float64)), QuasiNewton())
+    trainer = Trainer(replace(train, dtype=np.dtype(np.float64)), QuasiNewton(), mesh=mesh)
     with trainer.precision():
         best, _ = optimum(trainer.design(X), Candidates(0.0), QuasiNewton())
     return bool(((X @ best.coef + best.intercept > 0) == train.y)[train.weights > 0].all())
 
 
-def diagnose(model: Model, train: Dataset, splits: list[Split]) -> list[Finding]:
+def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Mesh | None) -> list[Finding]:
     assert model.encoding is not None
     X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
     logits = X @ model.coef + model.intercept
@@ -57,7 +58,7 @@ def diagnose(model: Model, train: Dataset, splits: list[Split]) -> list[Finding]
     groups = [
         data_findings(
             *(X, train.y, train.weights, names, sources, train.features.missing_rates),
-            completely_separated=_is_separable(train, X, logits),
+            completely_separated=_is_separable(train, X, logits, mesh),
         ),
         score_findings(y, held_logits, weights, log_loss(train.y, logits, train.weights)),
         model_findings(

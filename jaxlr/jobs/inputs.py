@@ -1,5 +1,6 @@
 """From a job's settings to its dataset and its solver."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +14,9 @@ from jaxlr.settings import DescentOptions, TableSettings
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.settings import check_count
 from jaxlr.tables.frames import find_column
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.parts import join_parts
 from jaxlr.tables.read import read_table
 from jaxlr.tables.text import listing
 from jaxlr.training.dataset import Dataset
@@ -32,6 +35,20 @@ def read(path: Path, settings: TableSettings, *as_text: str | None) -> pd.DataFr
     lenient = tuple(name for name in (settings.label.target, *as_text) if name is not None)
     columns = replace(settings.columns, drop=settings.columns.drop + lenient)
     return read_table(path, columns, **asdict(settings.read))
+
+
+def read_parts(
+    paths: Sequence[Path], settings: TableSettings, hosts: Hosts, *as_text: str | None
+) -> pd.DataFrame:
+    """This process's run of the parts, as one table."""
+    hosts.agree(parts=[path.name for path in paths])
+    count = hosts.sum(1)
+    if len(paths) < count:
+        raise InputError(f"{count} processes need at least {count} parts; got {len(paths)}.")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("A part is named twice, so its rows would both train and test.")
+    own = paths[hosts.index * len(paths) // count : (hosts.index + 1) * len(paths) // count]
+    return join_parts([(path.name, read(path, settings, *as_text)) for path in own], hosts)
 
 
 def roles(
@@ -54,13 +71,24 @@ def roles(
 
 
 def dataset(
-    frame: pd.DataFrame, settings: TableSettings, *others: str | None, dtype: Any = None
+    frame: pd.DataFrame,
+    settings: TableSettings,
+    *others: str | None,
+    dtype: Any = None,
+    hosts: Hosts = ALONE,
 ) -> Dataset:
     (target, columns), label = roles(frame, settings, *others), settings.label
     weights = None if label.weight is None else frame[find_column(frame, label.weight)]
     features = frame.drop(columns=target)
     return Dataset.of(
-        features, frame[target], weights, label.positive, dtype, columns, announce=False
+        features,
+        frame[target],
+        weights,
+        label.positive,
+        dtype,
+        columns,
+        announce=False,
+        hosts=hosts,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
+from jax.sharding import Mesh
 
 from jaxlr.assess.metrics import evaluate
 from jaxlr.assess.thresholds import check_threshold_rule, choose_threshold, threshold_table
@@ -24,11 +25,13 @@ from jaxlr.solvers.settings import check_count
 from jaxlr.sweeping import Sweep, refit, run_sweep
 from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.frames import find_column
+from jaxlr.tables.parts import whole_column
 from jaxlr.tables.splits import Plan, plan_validation
 from jaxlr.training.chunks import MOST_LANES
 from jaxlr.training.cross_validation import CrossValidation
 from jaxlr.training.dataset import Dataset
 from jaxlr.training.folds import as_folds
+from jaxlr.training.processes import hosts_of
 from jaxlr.training.programs import Candidates
 from jaxlr.training.trainer import Trainer
 from jaxlr.version import __version__
@@ -51,6 +54,9 @@ class _Validated(NamedTuple):
 def _plan(
     frame: pd.DataFrame, data: Dataset, settings: TrainSettings
 ) -> tuple[Plan, dict[str, Any]]:
+    def keys(name: str) -> pd.Series:
+        return whole_column(frame[name], data.hosts)
+
     options = settings.validation
     group, when = (name and find_column(frame, name) for name in (options.group, options.time))
     design = options.design or ("time" if when else None)
@@ -59,7 +65,7 @@ def _plan(
     check_count("repeats", options.repeats, 1000)
     check_count("folds", options.folds, 1000)
     if not group and design != "time":
-        ids = (frame[name][data.labelled].dropna() for name in data.features.schema.id_columns)
+        ids = (keys(name)[data.labelled].dropna() for name in data.features.schema.id_columns)
         group = next((column.name for column in ids if not column.is_unique), None)
     design = design or ("grouped" if group else "kfold")
     plan = plan_validation(
@@ -69,8 +75,8 @@ def _plan(
         test_share=options.test_share,
         repeats=options.repeats,
         seed=options.seed,
-        groups=frame[group][data.labelled] if group else None,
-        times=sortable_times(frame[when])[data.labelled] if when else None,
+        groups=keys(group)[data.labelled] if group else None,
+        times=sortable_times(keys(when))[data.labelled] if when else None,
     )
     return plan, {"design": design, "group": group, "time": when, "metric": options.metric}
 
@@ -118,16 +124,21 @@ def _logits(model: Model, rows: Dataset) -> np.ndarray:
     return model.logits_and_notes(rows.features)[0]
 
 
-def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
+def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = None) -> Study:
+    """If `mesh` spans processes, `frame` holds this one's rows; call it in `Hosts.together`."""
     started, options, splitting = time.perf_counter(), settings.model, settings.validation
     rule: dict[str, Any] = {
         name: None if value == () else value for name, value in vars(settings.threshold).items()
     }
     check_threshold_rule(**rule)
     check_count("bootstrap", options.bootstrap, MOST_LANES)
+    if options.firth and mesh is not None:
+        raise InputError("Firth's fit runs on one process and one device. Use a penalty instead.")
     descends = settings.descent != DescentOptions()
     solver = inputs.descent(settings.descent, splitting.seed) if descends else QuasiNewton()
-    data = inputs.dataset(frame, settings, splitting.group, splitting.time, dtype=options.dtype)
+    data = inputs.dataset(
+        frame, settings, splitting.group, splitting.time, dtype=options.dtype, hosts=hosts_of(mesh)
+    )
     trainer = Trainer(
         data,
         solver,
@@ -135,6 +146,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
         class_weight=options.class_weight,
         undersample=options.undersample,
         seed=splitting.seed,
+        mesh=mesh,
     )
     plan, design = _plan(frame, data, settings)
     train, test = (data.take(np.flatnonzero(side)) for side in (~plan.test, plan.test))
@@ -160,11 +172,11 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
         "positive": model.positive,
         "negative": model.labels.negative,
         "rows": len(data),
-        "rows_without_label": len(frame) - len(data),
+        "rows_without_label": len(data.labelled) - len(data),
         "training_rows": len(train),
         "positive_rate": np.average(data.y, weights=data.weights),
         "test": tested and tested.to_dict(),
-        "findings": [finding.to_dict() for finding in diagnose(model, train, splits)],
+        "findings": [finding.to_dict() for finding in diagnose(model, train, splits, mesh)],
         "reading": schema.notes(),
         "columns": [
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
@@ -181,7 +193,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings) -> Study:
         "coefficients": record.coefficients(summary, splits),
         "coefficient_notes": summary.notes,
         "settings": job,
-        "device": device.device_kind,
+        "device": device.device_kind if mesh is None else f"{mesh.size} x {device.device_kind}",
         "seconds": time.perf_counter() - started,
     }
     return Study(model, record.plain(results))

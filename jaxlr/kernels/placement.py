@@ -1,6 +1,6 @@
 """Putting rows on devices once, and running a function of them there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from itertools import pairwise
@@ -23,8 +23,10 @@ def bucket(rows: int) -> int:
 
 
 def row_mesh(mesh: Mesh | None) -> Mesh | None:
-    """All of a mesh's devices along one axis."""
-    return None if mesh is None else Mesh(mesh.devices.ravel(), (_AXIS,))
+    """All of a mesh's devices along one axis, in the order of their processes."""
+    if mesh is None:
+        return None
+    return Mesh(sorted(mesh.devices.flat, key=lambda device: device.process_index), (_AXIS,))
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -38,29 +40,41 @@ def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 class Layout:
     """How `count` rows are padded, and divided among a mesh's devices."""
 
-    count: int
+    bounds: np.ndarray  # device d holds the rows from bounds[d] up to bounds[d + 1]
     capacity: int  # of one device
     mesh: Mesh | None = None
 
     @classmethod
-    def of(cls, X: Any, dtype: Any, mesh: Mesh | None) -> "Layout":
+    def of(cls, X: Any, dtype: Any, mesh: Mesh | None, processes: Sequence[int] = ()) -> "Layout":
+        """`processes` holds the bounds of each one's rows, if the mesh spans several."""
         if mesh is None and isinstance(X, jax.Array) and X.dtype == dtype:
-            return cls(len(X), len(X))  # already on its device, and used where it lies
-        return cls(len(X), bucket(-(-len(X) // (1 if mesh is None else mesh.size))), mesh)
+            return cls(np.array([0, len(X)]), len(X))  # on its device, and used where it lies
+        edges = processes or (0, len(X))
+        each = 1 if mesh is None else mesh.size // (len(edges) - 1)
+        starts = [a + d * (b - a) // each for a, b in pairwise(edges) for d in range(each)]
+        bounds = [*starts, edges[-1]]
+        return cls(np.array(bounds), bucket(max(b - a for a, b in pairwise(bounds))), mesh)
 
     @property
-    def _bounds(self) -> np.ndarray:
-        shards = 1 if self.mesh is None else self.mesh.size
-        return np.arange(shards + 1) * self.count // shards
+    def count(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def _own_bounds(self) -> np.ndarray:
+        """Those of this process's devices."""
+        if self.mesh is None or not self.mesh.is_multi_process:
+            return self.bounds
+        each = len(self.mesh.local_devices)
+        return self.bounds[jax.process_index() * each :][: each + 1]
 
     def _put(self, values: np.ndarray, axis: int = 0) -> jax.Array:
         if self.mesh is None:
             return jax.device_put(values)
-        spec = PartitionSpec(*[None] * axis, _AXIS)
-        return jax.device_put(values, NamedSharding(self.mesh, spec))
+        sharding = NamedSharding(self.mesh, PartitionSpec(*[None] * axis, _AXIS))
+        return jax.make_array_from_process_local_data(sharding, values)
 
     def _padded(self, values: np.ndarray, dtype: Any, axis: int, fill: Any, less: Any) -> jax.Array:
-        bounds = self._bounds
+        bounds = self._own_bounds - self._own_bounds[0]
         shape = list(values.shape)
         shape[axis] = self.capacity * (len(bounds) - 1)
         padded = _aligned_empty(tuple(shape), dtype)
@@ -75,16 +89,25 @@ class Layout:
         return self._put(padded, axis)
 
     def per_row(self, values: np.ndarray, dtype: Any = None) -> jax.Array:
-        """Place an array whose last axis runs over the rows. Padding is zero."""
-        return self._padded(values, dtype or values.dtype, values.ndim - 1, 0, None)
+        """Place an array whose last axis runs over the rows of all processes. Padding is zero."""
+        own = values[..., self._own_bounds[0] : self._own_bounds[-1]]
+        return self._padded(own, dtype or values.dtype, values.ndim - 1, 0, None)
 
-    def rows(self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: Any, less: Any) -> Rows:
-        """Place X minus `less`, which is subtracted before X is rounded to `dtype`."""
+    def rows(
+        self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: Any, less: Any, filler: Any = None
+    ) -> Rows:
+        """Place this process's X minus `less`, which is subtracted before rounding to `dtype`.
+
+        Padding repeats a real row: `filler`, or else the first.
+        """
         if not (isinstance(X, jax.Array) and X.dtype == dtype and self.mesh is None):
             X = np.asarray(X)
+            filler = X[0] if filler is None else filler
             with np.errstate(over="ignore", invalid="ignore"):  # the solver reports these
-                X = self._padded(X, dtype, 0, X[0] if less is None else X[0] - less, less)
-        count, first = np.diff(self._bounds).astype(np.int32), self._bounds[:-1].astype(np.int32)
+                X = self._padded(X, dtype, 0, filler if less is None else filler - less, less)
+        bounds = self._own_bounds.astype(np.int32)
+        shards: Any = np.diff(bounds), bounds[:-1]
+        count, first = shards if self.mesh is None else map(self._put, shards)
         return Rows(X, self.per_row(y, dtype), self.per_row(weights, dtype), count, first)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.schema import MISSING_LEVEL, Levels
 from jaxlr.tables.text import MISSING_WORDS
@@ -99,37 +100,47 @@ class Target(_Category):
         return effects[None]
 
     @staticmethod
-    def cross_fit(column: Levels, y: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+    def cross_fit(
+        column: Levels, y: np.ndarray, weights: np.ndarray, seed: int, hosts: Hosts = ALONE
+    ) -> np.ndarray:
         """Each row's effect as learned from the other folds."""
-        folds = np.random.default_rng(seed).permutation(len(y)) % CROSS_FIT_FOLDS
+        folds = (
+            np.random.default_rng(seed).permutation(hosts.sum(len(y)))[hosts.own] % CROSS_FIT_FOLDS
+        )
         result = np.empty(len(y))
         for fold in range(CROSS_FIT_FOLDS):
             held = folds == fold
-            result[held] = _effects(column, y, weights * ~held)[column.codes[held]]
+            result[held] = _effects(column, y, weights * ~held, hosts)[column.codes[held]]
         return result
 
 
 Encoder = Filled | OneHot | Target
 
 
-def fit_number(values: np.ndarray, weights: np.ndarray) -> Filled:
+def fit_number(values: np.ndarray, weights: np.ndarray, hosts: Hosts) -> Filled:
     gaps = np.isnan(values)
-    if has_gaps := bool(gaps.any()):
+    if has_gaps := bool(hosts.sum(gaps.any())):
         values, weights = values[~gaps], weights[~gaps]
-    if not len(values):
+    if not len(firsts := hosts.concatenate(values[:1])):
         return Filled(0.0, has_gaps)
     # Averaging offsets fills a constant column with exactly its value.
-    return Filled(float(values[0] + np.average(values - values[0], weights=weights)), has_gaps)
+    offsets, total = hosts.sum([((values - firsts[0]) * weights).sum(), weights.sum()])
+    return Filled(float(firsts[0] + offsets / total), has_gaps)
 
 
 def fit_category(
-    column: Levels, y: np.ndarray, weights: np.ndarray, options: ColumnOptions, reference: bool
+    column: Levels,
+    y: np.ndarray,
+    weights: np.ndarray,
+    options: ColumnOptions,
+    reference: bool,
+    hosts: Hosts,
 ) -> OneHot | Target:
-    totals = np.bincount(column.codes, weights, len(column.keys))
+    totals = hosts.sum(np.bincount(column.codes, weights, len(column.keys)))
     seen = np.flatnonzero(totals)
     levels, totals = [column.keys[code] for code in seen], totals[seen]
     if len(seen) > options.max_one_hot_levels:
-        return Target(levels, _effects(column, y, weights)[seen].tolist())
+        return Target(levels, _effects(column, y, weights, hosts)[seen].tolist())
     rare = totals < min(options.min_level_rows, RARE_SHARE * totals.sum())
     if rare.sum() < 2:  # A pool of one level would only hide its name.
         rare[:] = False
@@ -141,12 +152,12 @@ def fit_category(
     return OneHot(levels, (slots - first).tolist(), suffixes, shares[first:].tolist())
 
 
-def _effects(column: Levels, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    positive = np.bincount(column.codes, weights * y, len(column.keys))
-    negative = np.bincount(column.codes, weights * ~y, len(column.keys))
+def _effects(column: Levels, y: np.ndarray, weights: np.ndarray, hosts: Hosts) -> np.ndarray:
+    positive = hosts.sum(np.bincount(column.codes, weights * y, len(column.keys)))
+    negative = hosts.sum(np.bincount(column.codes, weights * ~y, len(column.keys)))
     if not (positive.any() and negative.any()):
         return np.zeros(len(column.keys))
-    rate = positive.sum() / weights.sum()
+    rate = positive.sum() / hosts.sum(weights.sum())
     return np.log1p(positive / (SMOOTHING_ROWS * rate)) - np.log1p(
         negative / (SMOOTHING_ROWS * (1 - rate))
     )

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlr.errors import InputError
 from jaxlr.tables.dates import DATE_FORMATS
 from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target, fit_category, fit_number
+from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, NUMBER
 from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ColumnOptions
@@ -66,12 +67,12 @@ class Encoding:
         seed: int = 0,
     ) -> "Encoding":
         """Learn from the rows of positive weight. A weight of 2 counts as two rows."""
-        rows, y, weights = _training_rows(y, weights)
+        rows, y, weights, hosts = _training_rows(y, weights, parsed.hosts)
         options = parsed.schema.options
         encoders = {
-            name: fit_category(column[rows], y, weights, options, reference_level)
+            name: fit_category(column[rows], y, weights, options, reference_level, hosts)
             if isinstance(column, Levels)
-            else fit_number(column[rows], weights)
+            else fit_number(column[rows], weights, hosts)
             for name, column in parsed.columns.items()
         }
         return cls(parsed.schema, encoders, int(seed))
@@ -99,12 +100,12 @@ class Encoding:
         dtype: Any = np.float64,
     ) -> np.ndarray:
         """The matrix in which no row's target encoding has seen that row's own label."""
-        rows, y, weights = _training_rows(y, weights)
+        rows, y, weights, hosts = _training_rows(y, weights, parsed.hosts)
         inputs = self._inputs(parsed)
         for name, encoder in self.encoders.items():
             if isinstance(encoder, Target) and isinstance(levels := parsed.columns[name], Levels):
-                inputs[name][rows] = encoder.cross_fit(levels[rows], y, weights, self.seed)
-        return self._matrix(inputs, len(parsed), dtype)
+                inputs[name][rows] = encoder.cross_fit(levels[rows], y, weights, self.seed, hosts)
+        return parsed.hosts.matrix(self._matrix(inputs, len(parsed), dtype))
 
     def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
         """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
@@ -124,7 +125,9 @@ class Encoding:
         }
         unreadable = Counter(parsed.unreadable)
         notes = Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable)
-        return self._matrix(self._inputs(parsed), len(parsed), np.float64), notes
+        return parsed.hosts.matrix(
+            self._matrix(self._inputs(parsed), len(parsed), np.float64)
+        ), notes
 
     def _inputs(self, parsed: Parsed) -> dict[str, np.ndarray]:
         return {
@@ -185,10 +188,13 @@ def _fits(column: Column, encoder: Encoder) -> bool:
     return column.kind == NUMBER or (column.kind == DATE and column.date_format in DATE_FORMATS)
 
 
-def _training_rows(y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
-    """The indices, labels and weights of the rows of positive weight."""
+def _training_rows(
+    y: np.ndarray, weights: np.ndarray | None, hosts: Hosts
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Hosts]:
+    """The indices, labels and weights of this process's rows of positive weight."""
     weights = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
     rows = np.flatnonzero(weights > 0)
     if not len(rows):
         raise InputError("No row has a positive weight, so there is nothing to learn from.")
-    return rows, np.asarray(y, dtype=bool)[rows], weights[rows]
+    here, hosts = hosts.take(rows)
+    return here, np.asarray(y, dtype=bool)[rows[hosts.own]], weights[rows[hosts.own]], hosts

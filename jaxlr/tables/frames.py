@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.limits import check_columns
 from jaxlr.tables.text import canonical, listing
 
@@ -102,7 +103,9 @@ def trimmed(cells: pa.Array) -> pa.Array:
     return pc.if_else(blank, None, cells) if blank.true_count else cells
 
 
-def spread_sample(cells: pa.Array, size: int = 500) -> list[str]:
+def spread_sample(cells: pa.Array, size: int = 500, hosts: Hosts = ALONE) -> list[str]:
     """Filled cells from all along a column."""
     cells = cells.drop_null()
-    return cells.take(np.arange(0, len(cells), max(1, len(cells) // size))).to_pylist()
+    count = hosts.sum(len(cells))
+    here, _ = hosts.holding(len(cells)).take(np.arange(0, count, max(1, count // size)))
+    return [text for part in hosts.gather(cells.take(here).to_pylist()) for text in part]

@@ -3,10 +3,12 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from jaxlr.tables.dates import holds_dates
 from jaxlr.tables.frames import name_key, spread_sample
+from jaxlr.tables.hosts import ALONE, Hosts
 
 NUMBER, CATEGORY, DATE, ID, TEXT, CONSTANT = KINDS = (
     "number", "category", "date", "id", "free text", "constant"
@@ -31,39 +33,54 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ENTITY_ID.fullmatch(name_key(name)) or _ANY_ID.search(name.strip()))
 
 
-def kind_of_numbers(name: str, values: np.ndarray, leads_headerless: bool) -> tuple[str, str]:
+def _count_distinct(values: np.ndarray, hosts: Hosts) -> int:
+    values = np.unique(values)
+    return len(np.unique(hosts.concatenate(values)) if hosts.many else values)
+
+
+def kind_of_numbers(
+    name: str, values: np.ndarray, leads_headerless: bool, hosts: Hosts = ALONE
+) -> tuple[str, str]:
     """The kind and, if that leaves the column out, the reason."""
-    filled = values[~np.isnan(values)]
-    if not len(filled):
+    own = values[~np.isnan(values)]
+    rows, filled, fractions = hosts.sum([len(values), len(own), (own != np.rint(own)).any()])
+    if not filled:
         return CONSTANT, "it is empty"
-    low, high, complete = filled.min(), filled.max(), len(filled) == len(values)
+    lows, highs = zip(
+        *hosts.gather([own.min(initial=np.inf), own.max(initial=-np.inf)]), strict=True
+    )
+    low, high, complete = min(lows), max(highs), filled == rows
     if low == high and complete:
         return CONSTANT, "it has one value"
-    if (filled != np.rint(filled)).any():
+    if fractions:
         return NUMBER, ""
     if is_named_as_id(name):
-        return _kind_of_named_id(name, len(np.unique(filled)), len(filled))
-    if complete and len(values) >= _ROWS_TO_TELL:
+        return _kind_of_named_id(name, _count_distinct(own, hosts), filled)
+    if complete and rows >= _ROWS_TO_TELL:
         # Twice the row count allows for rows removed after they were numbered.
-        counts_rows = len(values) - 1 <= high - low < 2 * len(values)
+        counts_rows = rows - 1 <= high - low < 2 * rows
         is_key = leads_headerless and low >= 1000
-        if (counts_rows or is_key) and len(np.unique(values)) == len(values):
+        if (counts_rows or is_key) and _count_distinct(own, hosts) == rows:
             return ID, "it numbers the rows"
     return NUMBER, ""
 
 
-def kind_of_text(name: str, cells: pa.Array) -> tuple[str, str]:
+def kind_of_text(name: str, cells: pa.Array, hosts: Hosts = ALONE) -> tuple[str, str]:
     """The kind and, if that leaves the column out, the reason."""
-    levels, filled = len(cells.unique().drop_null()), len(cells) - cells.null_count
-    if levels + bool(cells.null_count) <= 1:
+    texts = cells.unique().drop_null()
+    levels = len(texts)
+    if hosts.many:  # hashes, since free text would be most of the table
+        levels = _count_distinct(pd.util.hash_array(texts.to_numpy(False)), hosts)
+    filled, blanks = hosts.sum([len(cells) - cells.null_count, cells.null_count])
+    if levels + bool(blanks) <= 1:
         return CONSTANT, "it has one value" if filled else "it is empty"
     if is_named_as_id(name):
         return _kind_of_named_id(name, levels, filled)
-    if holds_dates(cells):
+    sample = spread_sample(cells, hosts=hosts)
+    if holds_dates(pa.array(sample, pa.large_string())):
         return DATE, "dates do not recur; name it under --features to use it as a number"
     if levels > _FEW_LEVELS and re.fullmatch(_ENTITY, name_key(name)):
         return ID, "its name says so"
-    sample = spread_sample(cells)
     if levels > _FEW_LEVELS and all(map(_WITH_UNIT.fullmatch, sample)):
         return TEXT, "its numbers carry units; remove these to use it"
     words = np.mean([len(text.split()) for text in sample])

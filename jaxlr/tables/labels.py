@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.text import MISSING_WORDS, canonical, listing
 
 Label = bool | int | float | str
@@ -59,6 +60,12 @@ def _plain(value: Any) -> Label:
     return value if isinstance(value, bool | int | float) else str(value).strip()
 
 
+def _distinct_everywhere(y: Any, hosts: Hosts) -> tuple[list[Any], np.ndarray]:
+    values, codes = ([], np.zeros(0, int)) if np.shape(y) == (0,) else distinct(y)
+    values, places = hosts.union([value if value is None else _plain(value) for value in values])
+    return values, hosts.concatenate(places[codes])
+
+
 @dataclass(frozen=True)
 class Labels:
     """The two classes, sorted and spelled as the user spells them, and which one is positive."""
@@ -76,10 +83,10 @@ class Labels:
 
     @classmethod
     def infer_and_encode(
-        cls, y: Any, positive: Any = None
+        cls, y: Any, positive: Any = None, hosts: Hosts = ALONE
     ) -> tuple["Labels", np.ndarray, np.ndarray]:
-        """`infer` and `encode` in one pass: (labels, is_positive, labelled)."""
-        values, codes = distinct(y)
+        """`infer` and `encode` in one pass: (labels, is_positive, labelled), of all processes."""
+        values, codes = _distinct_everywhere(y, hosts) if hosts.many else distinct(y)
         labels = cls._from_distinct(values, codes, positive)
         return labels, *labels._encode_distinct(values, codes)
 

@@ -14,9 +14,11 @@ from jaxlr.errors import InputError
 from jaxlr.tables import kinds, limits
 from jaxlr.tables.dates import date_format, to_days
 from jaxlr.tables.frames import as_cells, as_frame, cell_text, find_column, match_names
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, ID, NUMBER
 from jaxlr.tables.numbers import CODE, Numbers, matches, read_number_columns
 from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.parts import merged_commas, whole_column
 from jaxlr.tables.text import canonical, listing, printable
 
 MISSING_LEVEL = ""
@@ -63,15 +65,17 @@ class Parsed:
     rows: int
     columns: dict[str, np.ndarray | Levels]
     unreadable: dict[str, int]
+    hosts: Hosts = ALONE
 
     def __len__(self) -> int:
         return self.rows
 
     def take(self, rows: Any) -> "Parsed":
         """The rows at these indices, or under this mask."""
+        rows, hosts = self.hosts.take(rows)
         rows = np.arange(self.rows)[rows]
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return replace(self, rows=len(rows), columns=columns)
+        return replace(self, rows=len(rows), columns=columns, hosts=hosts)
 
     @property
     def missing_rates(self) -> dict[str, float]:
@@ -80,12 +84,14 @@ class Parsed:
                 return np.isnan(column)
             return (np.array(column.keys) == MISSING_LEVEL)[column.codes]
 
-        return {name: float(gaps(column).mean()) for name, column in self.columns.items()}
+        counts = self.hosts.sum(np.array([gaps(column).sum() for column in self.columns.values()]))
+        return dict(zip(self.columns, (counts / self.hosts.sum(self.rows)).tolist(), strict=True))
 
     @property
     def is_plain(self) -> bool:
         """Whether all are numbers without gaps, so that any rows give the same encoding."""
-        return not any(isinstance(c, Levels) or np.isnan(c).any() for c in self.columns.values())
+        odd = any(isinstance(c, Levels) or np.isnan(c).any() for c in self.columns.values())
+        return not self.hosts.sum(odd)
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,9 @@ class Schema:
     origin: Origin = field(default_factory=Origin)
 
     @classmethod
-    def infer(cls, frame: Any, options: ColumnOptions | None = None) -> "Schema":
+    def infer(
+        cls, frame: Any, options: ColumnOptions | None = None, hosts: Hosts = ALONE
+    ) -> "Schema":
         """Judge every column of `frame`, which must not include the labels."""
         frame, options = as_frame(frame), options or ColumnOptions()
         origin = Origin(**json.loads(frame.attrs.get("origin", "{}")))
@@ -113,26 +121,35 @@ class Schema:
         decimals = dict.fromkeys(origin.decimal_commas, ",") | {
             name: n[1] for name, n in numbers.items()
         }
+        if hosts.many:
+            commas = [name for name, mark in decimals.items() if mark == ","]
+            decimals = dict.fromkeys(merged_commas(hosts.gather(commas)), ",")
         columns = []
         for name, column in series.items():
             is_numeric = name in numbers or column.dtype.kind in _NUMERIC
+            if hosts.many:
+                may_mix = name in categorical | unused or kinds.is_named_as_id(name)
+                is_numeric = _is_numeric_everywhere(column, is_numeric, may_mix, hosts)
             if is_numeric:
                 values = numbers[name][0] if name in numbers else _floats(column)
                 if np.isinf(values).any() and name not in unused:
                     place = _row(int(np.isinf(values).argmax()))
                     raise InputError(f"Column {name!r}, {place} is infinite. Correct or blank it.")
                 leads = not origin.has_header and name == "1"
-                kind, reason = kinds.kind_of_numbers(name, values, leads)
+                kind, reason = kinds.kind_of_numbers(name, values, leads, hosts)
             else:
-                cells = texts[name] if name in texts else as_cells(column.dropna()[:1000])
-                kind, reason = kinds.kind_of_text(name, cells)
+                some = column.dropna()[:1000] if column.dtype.kind == "M" else column
+                cells = texts[name] if name in texts else as_cells(some)
+                kind, reason = kinds.kind_of_text(name, cells, hosts)
             if name in unused:
                 reason = "as asked"
             elif name in categorical:
                 kind, reason = CATEGORY, ""
             elif name in wanted and reason:
                 kind, reason = DATE if kind == DATE else NUMBER if is_numeric else CATEGORY, ""
-            form = date_format(column) if kind == DATE and not reason else ""
+            form = ""
+            if kind == DATE and not reason:
+                form = date_format(whole_column(column.drop_duplicates(), hosts))
             columns.append(Column(name, kind, reason, decimals.get(name, "."), form))
         return cls(tuple(columns), options, origin)
 
@@ -166,7 +183,7 @@ class Schema:
             )
         return found
 
-    def parse(self, frame: Any) -> Parsed:
+    def parse(self, frame: Any, hosts: Hosts = ALONE) -> Parsed:
         """Read the feature columns by these rules alone, counting the cells that fit none."""
         frame = as_frame(frame)
         if not self.used:
@@ -180,7 +197,7 @@ class Schema:
         for rule in self.used:
             column, decimal = series[found[rule.name]], frame.attrs.get("decimal", rule.decimal)
             if rule.kind == CATEGORY:
-                columns[rule.name] = _levels(rule.name, as_cells(column), decimal)
+                columns[rule.name] = _levels(rule.name, as_cells(column), decimal, hosts)
                 continue
             columns[rule.name], failed, proven = _numbers(rule, column, decimal)
             if failed.any():
@@ -190,7 +207,7 @@ class Schema:
         for rule in self.used:
             if rule.kind == NUMBER and rule.decimal in disproved:
                 _refuse_open_mark(rule, series[found[rule.name]])
-        return Parsed(self, len(frame), columns, unreadable)
+        return Parsed(self, len(frame), columns, unreadable, hosts)
 
 
 def chosen_columns(frame: pd.DataFrame, options: ColumnOptions) -> tuple[set[str], ...]:
@@ -200,6 +217,17 @@ def chosen_columns(frame: pd.DataFrame, options: ColumnOptions) -> tuple[set[str
         for names in (options.categorical, options.drop, options.features)
     )
     return categorical, unused | (set(frame.columns) - wanted if wanted else set()), wanted
+
+
+def _is_numeric_everywhere(column: pd.Series, here: bool, may_mix: bool, hosts: Hosts) -> bool:
+    """A process on which the column is blank has no say."""
+    votes = set(hosts.gather(None if column.isna().all() else here)) - {None}
+    if len(votes) > 1 and not may_mix:
+        raise InputError(
+            f"Column {column.name!r} holds numbers on one process and text on another. Correct "
+            "the cells, or name the column under --categorical or --drop."
+        )
+    return all(votes)
 
 
 def _row(index: int) -> str:
@@ -235,9 +263,12 @@ def _refuse_open_mark(rule: Column, column: pd.Series) -> None:
             raise numbers.ambiguity(rule.name, lambda row: "in a table with a new decimal mark")
 
 
-def _levels(name: str, cells: pa.Array, decimal: str) -> Levels:
+def _levels(name: str, cells: pa.Array, decimal: str, hosts: Hosts) -> Levels:
     encoded = cells.fill_null(MISSING_LEVEL).dictionary_encode()
     spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
+    if hosts.many:
+        everywhere, positions = hosts.union(spellings.to_pylist())
+        spellings, codes = pa.array(everywhere, pa.large_string()), positions[codes]
     if len(spellings) > limits.MAX_LEVELS:
         raise InputError(
             f"Column {name!r} has {len(spellings):,} levels and the limit is "
@@ -250,7 +281,8 @@ def _levels(name: str, cells: pa.Array, decimal: str) -> Levels:
         (0, value, cell_text(value)) if value == value else (1 + (not text), 0, _level_key(text))
         for text, value in zip(texts, values.tolist(), strict=True)
     ]
-    rarest_first = np.argsort(np.bincount(codes, minlength=len(texts)), kind="stable").tolist()
+    counts = hosts.sum(np.bincount(codes, minlength=len(texts)))
+    rarest_first = np.argsort(counts, kind="stable").tolist()
     names = {places[index]: texts[index] for index in rarest_first}
     code_of = {place: code for code, place in enumerate(sorted(names))}
     return Levels(

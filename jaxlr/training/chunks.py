@@ -51,7 +51,7 @@ def run_lanes(
 ) -> Fits:
     """Fit every candidate to every fold: fold f takes row i `uses[f, i]` times."""
     folds, count = len(uses), len(candidates.l2)
-    numbers = _working_bytes() // design.dtype.itemsize
+    numbers = min(design.hosts.gather(_working_bytes())) // design.dtype.itemsize
     # Past a few hundred lanes a CPU gains nothing, and all of them wait for the slowest.
     lanes = min(
         numbers // (_VECTORS_PER_LANE * (design.rows.columns + 1)), 256 if on_cpu() else 4096

@@ -8,12 +8,15 @@ import jax
 import numpy as np
 
 from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.limits import check_bytes, check_columns
 from jaxlr.tables.options import ColumnOptions
 
 if TYPE_CHECKING:
     from jaxlr.tables.encoding import Encoding
+
+_MOST_ROWS = 2**31 - 1  # devices number them in 32 bits
 
 
 def is_table(X: Any) -> bool:
@@ -87,9 +90,23 @@ def _check_aligned(X: Any, *columns: Any) -> None:
             )
 
 
+def _own_part(X: Any, hosts: Hosts) -> Any:
+    """This process's X, once it is known to match the others'."""
+    if isinstance(X, jax.Array) and not X.is_fully_addressable:
+        raise InputError("X spans processes. Pass each process its own rows only.")
+    hosts.agree(columns=[*map(str, X.columns)] if is_table(X) else X.shape[1])
+    if is_table(X):
+        return X
+    hosts.agree(precision_of_X=_precision(X, None))
+    return np.asarray(X)
+
+
 @dataclass(frozen=True)
 class Dataset:
-    """The labelled rows. `features` is a matrix, or a table's `Parsed` columns."""
+    """The labelled rows. `features` is a matrix, or a table's `Parsed` columns.
+
+    Across processes, `features` are this one's only, and all other arrays cover every row.
+    """
 
     features: Any
     y: np.ndarray
@@ -98,6 +115,7 @@ class Dataset:
     labelled: np.ndarray  # a mask over the user's rows
     dtype: np.dtype
     target: str | None = None
+    hosts: Hosts = ALONE  # how the user's rows are divided
 
     @classmethod
     def of(
@@ -109,30 +127,41 @@ class Dataset:
         dtype: Any = None,
         columns: ColumnOptions | None = None,
         announce: bool = True,
+        hosts: Hosts = ALONE,
     ) -> "Dataset":
         X = X if is_table(X) else as_matrix(X)
         check_columns(X.shape[1])
-        labels, is_positive, labelled = Labels.infer_and_encode(y, positive)
-        if len(X) != len(labelled) or not X.shape[1]:
+        if hosts.many:
+            X, hosts = _own_part(X, hosts), hosts.holding(len(X))
+            hosts.agree(positive=positive, use_of_weights=sample_weight is not None)
+            hosts.agree(column_options=columns, dtype=_precision(X, dtype))
+            if hosts.bounds[-1] > _MOST_ROWS:
+                raise InputError(f"The limit is {_MOST_ROWS:,} rows in all. Use a sample.")
+        labels, is_positive, labelled = Labels.infer_and_encode(y, positive, hosts)
+        own = len(y) if hosts.many else len(labelled)
+        if len(X) != own or not X.shape[1]:
             raise InputError(
-                f"X has shape {X.shape} and there are {len(labelled):,} labels. Give one label "
+                f"X has shape {X.shape} and there are {own:,} labels. Give one label "
                 "for each row, and at least one column."
             )
         _check_aligned(X, y, sample_weight)
-        weights, precision = as_weights(sample_weight, len(X)), _precision(X, dtype)
+        weights = hosts.concatenate(as_weights(sample_weight, len(X)))
+        precision = _precision(X, dtype)
         name = getattr(y, "name", None)
         notes = []
         if is_table(X):
             from jaxlr.tables.schema import Schema
 
-            schema = Schema.infer(X, columns)
-            X = schema.parse(X)
+            schema = Schema.infer(X, columns, hosts)
+            X = schema.parse(X, hosts)
             notes = [n for n in schema.notes() if n.startswith("Left out") and "as asked" not in n]
         elif columns is not None:
             raise InputError("columns names the columns of a data frame, but X is an array.")
+        else:
+            X = hosts.matrix(X)
 
         target = name if isinstance(name, str) and name else None
-        data = cls(X, is_positive, weights, labels, labelled, precision, target)
+        data = cls(X, is_positive, weights, labels, labelled, precision, target, hosts)
         if not labelled.all():
             notes.append(f"Left out {np.count_nonzero(~labelled):,} rows without a label")
             data = data.take(np.flatnonzero(labelled))

@@ -54,6 +54,7 @@ def descend(
             run, progress = programs.advance_descents(static, job, surveyed, run, until)
             running = bool((np.asarray(progress.status) == Status.RUNNING).any())
             done, took = int(np.asarray(run.clock).max()), time.perf_counter() - started
+            took = max(design.hosts.gather(took))  # all must choose the same next stretch
             # The first stretch includes compiling, so it says nothing about the pace.
             if elapsed is not None:
                 stretch = int((done - clock) * min(_STRETCH_SECONDS / took, 16)) + 1

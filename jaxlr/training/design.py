@@ -13,6 +13,7 @@ from jaxlr.kernels.placement import Layout
 from jaxlr.kernels.rows import Rows
 from jaxlr.solvers.loop import Progress
 from jaxlr.solvers.solution import History
+from jaxlr.tables.hosts import Scattered, own_rows, sample_rows
 from jaxlr.training.programs import Candidates, Static, Surveyed
 
 _BLOCK_CELLS = 2**16
@@ -37,6 +38,8 @@ class Moments(NamedTuple):
 
 def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
     """X @ coef.T + intercept in float64, without a float64 copy of X."""
+    if isinstance(X, Scattered):
+        return X.hosts.concatenate(linear_scores(X.own, coef, intercept))
     X = np.asarray(X)
     with np.errstate(all="ignore"):  # callers look for what is not finite
         if X.dtype == np.float64 or X.size <= _BLOCK_CELLS:
@@ -48,6 +51,7 @@ def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
 
 def refuse_non_finite(X: Any, name: str = "X") -> None:
     """Name the first NaN or infinity in X, if it has one."""
+    X, hosts = own_rows(X)
     X = np.asarray(X)
     if len(bad := np.flatnonzero(~np.isfinite(X).all(axis=1))):
         column = int(np.argmin(np.isfinite(X[bad[0]])))
@@ -55,6 +59,7 @@ def refuse_non_finite(X: Any, name: str = "X") -> None:
             f"{name}[{bad[0]}, {column}] is {X[bad[0], column]}, and {len(bad):,} of its rows hold "
             "a NaN or an infinity. Fill them, or train on a data frame, whose blanks are imputed."
         )
+    hosts.check_in()
 
 
 class Design:
@@ -75,15 +80,19 @@ class Design:
     ) -> None:
         self.X, self.weights, self.dtype, self.static = X, weights, np.dtype(dtype), static
         self.width: int = X.shape[1]
+        own, self.hosts = own_rows(X)
         if padded_width > self.width:
-            X = np.pad(np.asarray(X), ((0, 0), (0, padded_width - self.width)))
+            own = np.pad(np.asarray(own), ((0, 0), (0, padded_width - self.width)))
+            X = self.hosts.matrix(own)
         # Rounding to float32 comes after this shift, or a timestamp would lose its last digits.
         self._shift = None
         if centre and self.dtype == np.float32 and X.dtype != self.dtype:
-            sample = np.sort(np.asarray(X[:: -(-len(X) // 63)], np.float64), axis=0)
+            sample = np.sort(sample_rows(X, np.s_[:: -(-len(X) // 63)]).astype(float), axis=0)
             self._shift = np.nan_to_num(sample[len(sample) // 2])
-        self.layout = Layout.of(X, dtype, static.mesh)
-        self.rows = self.layout.rows(X, y, weights, dtype, self._shift)
+        self.layout = Layout.of(X, dtype, static.mesh, self.hosts.bounds)
+        filler = sample_rows(X, np.s_[:1])[0] if self.hosts.many else None  # it may have no rows
+        self.rows = self.layout.rows(own, y, weights, dtype, self._shift, filler)
+        self.hosts.check_in()  # a compiled program would wait for a process that has failed
 
     def folded(self, uses: np.ndarray) -> Rows:
         return replace(self.rows, uses=self.layout.per_row(uses))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.splits import stratified_folds
 from jaxlr.training.dataset import Dataset
@@ -41,7 +42,7 @@ def _counts(index: Any, rows: int) -> np.ndarray:
     return counts.astype(np.min_scalar_type(counts.max()))
 
 
-def _from_user(folds: Any, labelled: np.ndarray) -> Folds:
+def _from_user(folds: Any, labelled: np.ndarray, hosts: Hosts) -> Folds:
     forms = (
         "folds must be a count, a fold id per row, a list of (train, validation) indices or None"
     )
@@ -50,12 +51,13 @@ def _from_user(folds: Any, labelled: np.ndarray) -> Folds:
     folds = folds if hasattr(folds, "__len__") else list(folds)
     first = next(iter(folds), None)
     if isinstance(first, str) or not hasattr(first, "__len__") or getattr(first, "ndim", 1) == 0:
-        ids = np.asarray(folds)
-        if ids.shape != labelled.shape or (ids != ids).any():
-            raise InputError(
-                f"{forms}; got {len(ids):,} ids, or blanks, for {len(labelled):,} rows."
-            )
+        ids, rows = np.asarray(folds), len(labelled[hosts.own])
+        if ids.shape != (rows,) or (ids != ids).any():
+            raise InputError(f"{forms}; got {len(ids):,} ids, or blanks, for {rows:,} rows.")
+        ids = hosts.concatenate(ids.astype(str) if hosts.many and ids.dtype == object else ids)
         return _from_ids(ids[labelled], np.unique(ids[labelled]))
+    if hosts.many:
+        raise InputError("Across processes, give folds as a count, or as a fold id per row.")
     if any(len(pair) != 2 for pair in folds):
         raise InputError(f"{forms}; got an entry that is not a pair.")
     check_size(len(folds), len(labelled))
@@ -63,8 +65,12 @@ def _from_user(folds: Any, labelled: np.ndarray) -> Folds:
     return Folds(*(np.stack(side).compress(labelled, axis=1) for side in sides))
 
 
-def as_folds(folds: Any, data: Dataset, seed: int) -> Folds:
-    """With `folds=None`, one fold trains on all rows and is scored on them."""
+def as_folds(folds: Any, data: Dataset, seed: int, hosts: Hosts = ALONE) -> Folds:
+    """With `folds=None`, one fold trains on all rows and is scored on them.
+
+    With `hosts`, fold ids are those of this process's rows.
+    """
+    hosts.agree(folds=str(folds) if folds is None or isinstance(folds, Integral) else "ids")
     if folds is None:
         everything = np.ones((1, len(data)), np.uint8)
         return Folds(everything, everything)
@@ -73,7 +79,7 @@ def as_folds(folds: Any, data: Dataset, seed: int) -> Folds:
             stratified_folds(data.y, int(folds), seed), np.arange(int(folds), dtype=np.int32)
         )
     else:
-        result = _from_user(folds, data.labelled)
+        result = _from_user(folds, data.labelled, hosts)
     if not (usable := data.has_both_classes(result.train)).all():
         raise InputError(
             f"Fold {np.argmin(usable)} has only one class among its training rows. Use fewer "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.solvers.solve import Solver
+from jaxlr.tables.hosts import sample_rows
 from jaxlr.training.dataset import Dataset
 from jaxlr.training.design import Moments
 from jaxlr.training.programs import Candidates
@@ -19,7 +20,7 @@ _FINGERPRINT_CELLS = 2**13
 
 def _fingerprint(X: Any, y: np.ndarray, moments: Moments) -> str:
     """Of the labels, the columns' moments and spread-out rows: hashing all of X outlasts a fit."""
-    sample = np.ascontiguousarray(X[:: -(-X.size // _FINGERPRINT_CELLS)])
+    sample = sample_rows(X, np.s_[:: -(-len(X) * X.shape[1] // _FINGERPRINT_CELLS)])
     parts = np.packbits(y), sample, *moments
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 

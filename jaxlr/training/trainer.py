@@ -52,6 +52,7 @@ class Trainer:
             raise InputError(f"undersample is the share of negatives kept, up to 1; got {share!r}.")
         if self.rebalances and not self.fit_intercept:
             raise InputError("Rebalancing is undone through the intercept, so it needs one.")
+        self.data.hosts.agree(**{k: v for k, v in vars(self).items() if k not in ("data", "mesh")})
 
     @property
     def rebalances(self) -> bool:

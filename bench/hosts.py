@@ -1,0 +1,99 @@
+"""One process against two, on one machine's CPU: python -m bench.hosts [ROWSxCOLUMNS ...]
+
+Each process is held to one core, as a stand-in for a host. A lone process with two cores shows
+what the same cores give without any exchange.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import warnings
+from functools import partial
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+import jaxlr
+from bench.reference import make_problem
+from bench.timing import publish, rounded, seconds, size
+
+SIZES, REPEATS = ("20000x20", "500000x100"), 3
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def join(address, count, index):
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        *(address, count, index),
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+        shutdown_timeout_seconds=30,
+    )
+
+
+def work(address, count, index, cores, sizes):
+    """Print the warm seconds and the loss of each job, as a line of JSON."""
+    os.sched_setaffinity(0, cores)
+    warnings.simplefilter("ignore", jaxlr.JaxlrWarning)
+    mesh, found = None, {}
+    if count > 1:
+        join(address, count, index)
+        mesh = Mesh(jax.devices(), ("rows",))
+    for text in sizes:
+        own = [np.array_split(values, count)[index] for values in make_problem(*size(text))]
+        for name, function in {"fit": jaxlr.fit, "sweep 5 x 20": jaxlr.sweep}.items():
+            runs = [seconds(partial(function, *own, mesh=mesh)) for _ in range(1 + REPEATS)]
+            warm = np.median([took for took, _ in runs[1:]])
+            found[f"{text} {name}"] = (
+                warm,
+                float(getattr(runs[0][1], "model", runs[0][1]).training["loss"]),
+            )
+    print(json.dumps(found))
+
+
+def launch(cores_by_process, sizes):
+    address, count = free_address(), len(cores_by_process)
+    processes = [
+        subprocess.Popen(
+            [
+                sys.executable,
+                "-m",
+                "bench.hosts",
+                "--work",
+                json.dumps([address, count, *own, sizes]),
+            ],
+            stdout=subprocess.PIPE,
+            env=os.environ | {"JAX_PLATFORMS": "cpu", "OPENBLAS_NUM_THREADS": "1"},
+        )
+        for own in enumerate(cores_by_process)
+    ]
+    outputs = [process.communicate()[0] for process in processes]
+    return json.loads(next(line for line in outputs[0].splitlines() if line.startswith(b"{")))
+
+
+def main(sizes):
+    a, b = sorted(os.sched_getaffinity(0))[:2]
+    setups = {"1 process, 1 core": [[a]], "1 process, 2 cores": [[a, b]], "2 processes": [[a], [b]]}
+    found = {name: launch(cores, sizes) for name, cores in setups.items()}
+    rows = [
+        {"job": job}
+        | {f"{name} (s)": rounded(times[job][0]) for name, times in found.items()}
+        | {"loss differs by": rounded(np.ptp([times[job][1] for times in found.values()]))}
+        for job in found["2 processes"]
+    ]
+    publish("hosts", rows)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--work"]:
+        work(*json.loads(sys.argv[2]))
+    else:
+        main(sys.argv[1:] or SIZES)

@@ -1,0 +1,67 @@
+"""Joining the other processes of a job, and leaving them after a failure."""
+
+import os
+import re
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.tables.text import printable
+
+_JOIN_SECONDS, _SILENT_SECONDS = 300, 30
+
+
+def join(flags: Namespace) -> None:
+    """Start `jax.distributed`, if the flags ask for it."""
+    import jax
+
+    address, count, index = given = flags.coordinator, flags.processes, flags.process_index
+    if not flags.slurm and given == (None, None, None):
+        return
+    if (count, index) != (None, None) if flags.slurm else None in given:
+        raise InputError("Give --coordinator, --processes and --process-index, or else --slurm.")
+    if not flags.slurm and not 0 <= index < count:
+        raise InputError(f"--process-index counts from 0, and must be below {count}; got {index}.")
+    if address is None:
+        message = "The coordinator listens on every interface. Add --coordinator to name one."
+        warnings.warn(message, JaxlrWarning, stacklevel=1)
+    elif not (port := re.fullmatch(r".+:(\d+)", address)) or not 0 < int(port[1]) < 2**16:
+        raise InputError(f"--coordinator must be HOST:PORT; got {address!r}.")
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    try:
+        jax.distributed.initialize(
+            *given,
+            cluster_detection_method="slurm" if flags.slurm else "deactivate",
+            coordinator_bind_address=address,
+            initialization_timeout=_JOIN_SECONDS,
+            heartbeat_timeout_seconds=_SILENT_SECONDS,
+            shutdown_timeout_seconds=_SILENT_SECONDS,
+        )
+    except (ValueError, RuntimeError, KeyError) as error:
+        raise InputError(f"Cannot join the other processes: {error}") from None
+
+
+def mesh(all_devices: bool) -> Any:
+    import jax
+
+    spread = all_devices or jax.process_count() > 1
+    return jax.sharding.Mesh(jax.devices(), ("rows",)) if spread else None
+
+
+@contextmanager
+def leaving_at_once(many: bool) -> Iterator[None]:
+    """After a failure that was not shared, JAX's own exit would wait for the others, then abort."""
+    try:
+        yield
+    except (KeyboardInterrupt, ConnectionError, RuntimeError, ValueError) as error:
+        if not many or isinstance(error, InputError):
+            raise
+        interrupted = isinstance(error, KeyboardInterrupt)
+        problem = f"The job broke off. If another process has ended, its output says why. {error}"
+        print("error:", "Interrupted." if interrupted else printable(problem), file=sys.stderr)
+        sys.stderr.flush()
+        os._exit(130 if interrupted else 1)

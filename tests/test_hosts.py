@@ -1,0 +1,246 @@
+"""Two real processes against one. Run as a script, this file is one of the two."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import time
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import Mock
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from jax.sharding import Mesh
+
+import jaxlr
+from bench.hosts import free_address, join
+from bench.reference import make_problem
+from jaxlr.cli import cluster, main
+from jaxlr.cli.parser import build_parser
+from jaxlr.tables.synthetic import churn_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
+ROOT, PATIENCE = Path(__file__).parents[1], 240
+
+# The first process has 150 rows, all negative, under a spelling that the second never uses.
+X, Y = make_problem(900, 5, dtype="f8")
+X, Y = X[np.argsort(Y)] + 3, np.sort(Y)
+LABELS = np.array(["NO"] * 150 + list(np.where(Y[150:], "yes", "no")), object)
+LABELS[[3, 400]] = None
+WEIGHTS, FOLDS, OWN = np.arange(900) % 4, np.arange(900) % 3, (slice(150), slice(150, None))
+BATCHES = jaxlr.Descent(epochs=3, batch_size=50, seed=1)
+
+
+def results(rows, mesh):
+    def given(function, rows=rows, X=X, **options):
+        return function(X[rows], LABELS[rows], sample_weight=WEIGHTS[rows], mesh=mesh, **options)
+
+    def swept(**options):
+        found = given(jaxlr.sweep, **{"folds": FOLDS[rows]} | options)
+        return found.candidates["l2"], found.coef, found.scores, found.best, found.model.coef
+
+    def fitted(**options):
+        model = given(jaxlr.fit, **options)
+        assert model.classes == ("no", "yes") and model.training["rows"] == 898
+        return model.coef, model.intercept, model.scale, model.inference.standard_errors
+
+    metrics = ("log_loss", "roc_auc", "average_precision", "brier")
+    return {metric: swept(metric=metric) for metric in metrics} | {
+        "rebalanced": swept(folds=3, class_weight="balanced"),
+        "descent": swept(solver=BATCHES, l2=[0.1, 50]),
+        "unpenalised": fitted(l2=0),
+        "one process without rows": fitted(rows=slice(0 if rows == OWN[0] else None)),
+    }
+
+
+def refusals(index, mesh):
+    rows, second = OWN[index], index == 1
+    pairs = [(np.arange(100), np.arange(100, 150))]
+    changes = {
+        r"X\[0, 0\] is nan": (jaxlr.fit, {"X": X[rows] * (np.nan if second else 1)}),
+        "weight in row 3 is -1": (jaxlr.fit, {"sample_weight": WEIGHTS[rows] - index}),
+        "same columns": (jaxlr.fit, {"X": X[rows, index:]}),
+        "same penalties": (jaxlr.fit, {"l2": 1 + index}),
+        "same seed": (jaxlr.sweep, {"seed": index}),
+        "validation does not work": (jaxlr.fit, {"solver": BATCHES, "validation": (X, Y)}),
+        "Firth": (jaxlr.fit, {"firth": True}),
+        "Across processes, give folds": (jaxlr.sweep, {"folds": pairs}),
+    }
+    for message, (function, change) in changes.items():
+        with pytest.raises(jaxlr.InputError, match=message):
+            function(**{"X": X[rows], "y": LABELS[rows], "mesh": mesh} | change)
+
+
+@contextmanager
+def two_processes(folder, arguments):
+    """`arguments(address, index)` follow `python`."""
+    address = free_address()
+    env = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"}
+    env["XDG_CACHE_HOME"] = str(folder / "cache")
+    options = {"cwd": folder, "env": env, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    commands = [[sys.executable, *map(str, arguments(address, index))] for index in (0, 1)]
+    with (
+        subprocess.Popen(commands[0], text=True, **options) as first,
+        subprocess.Popen(commands[1], text=True, **options) as second,
+    ):
+        try:
+            yield first, second
+        finally:
+            first.kill(), second.kill()
+
+
+def ended(processes, status):
+    """Each one's (stdout, stderr)."""
+    outputs = [process.communicate(timeout=PATIENCE) for process in processes]
+    assert all(process.returncode == status for process in processes), "\n".join(sum(outputs, ()))
+    return outputs
+
+
+def test_arrays_on_two_processes_give_one_processs_results_and_share_their_errors(tmp_path):
+    with two_processes(tmp_path, lambda address, index: [__file__, address, index]) as processes:
+        alone = results(slice(None), None)
+        ended(processes, 0)
+    first, second = (pickle.loads((tmp_path / f"{i}.pickle").read_bytes()) for i in (0, 1))
+    np.testing.assert_equal(first, second)
+    for name, expected in alone.items():
+        for found, value in zip(first[name], expected, strict=True):
+            np.testing.assert_allclose(found, value, rtol=1e-6, atol=1e-6, err_msg=name)
+
+
+@pytest.fixture
+def parts(tmp_path, monkeypatch):
+    """The first of three has one class, a constant, a blank column and a level of its own."""
+    monkeypatch.chdir(tmp_path)
+    rng, table = np.random.default_rng(0), churn_table().iloc[:1200].copy()
+    table.loc[:199, ["churn", "products", "age"]] = "no", 1, np.nan
+    table.loc[:39, "contract"] = "weekly"
+    table.loc[[5, 700], "churn"] = None
+    table["town"] = [f"town {number}" for number in rng.integers(80, size=1200)]
+    table["household"], table["serial"] = rng.integers(500, size=1200), np.arange(1200)
+    table["twice"], table["weight"] = 2 * table.monthly_charge, 1 + np.arange(1200) % 3
+    table["refund"] = (table.churn == "yes") & (table.serial % 5 == 0)
+    table.to_csv("whole.csv", index=False)
+    table[:200].to_csv("a.csv", index=False)
+    table[200:700].to_parquet("b.parquet")
+    table[700:].to_csv("c.csv", index=False)
+    return ["a.csv", "b.parquet", "c.csv"]
+
+
+def training(folder, *flags):
+    return two_processes(
+        folder,
+        lambda address, index: [
+            *("-m", "jaxlr", "train", *flags, "--target", "churn", "--out", f"run{index}"),
+            *("--coordinator", address, "--processes", 2, "--process-index", index),
+        ],
+    )
+
+
+def leaves(value, path=""):
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    varying = ("seconds", "finished_at", "fingerprint", "data", "device", "history", "steps")
+    return {
+        at: leaf
+        for key, item in items
+        if key not in (*varying, "threshold_table")
+        for at, leaf in leaves(item, f"{path}/{key}").items()
+    }
+
+
+def written(folder):
+    return leaves({file.name: json.loads(file.read_text()) for file in Path(folder).glob("*.json")})
+
+
+def test_train_writes_the_same_from_one_file_from_parts_and_from_two_processes(parts, tmp_path):
+    flags = ["--l2", "3", "30", "--folds", "3", "--group", "household", "--weight", "weight"]
+    with training(tmp_path, *parts, *flags) as processes:
+        assert main(["train", "whole.csv", *flags, "--target", "churn", "--out", "whole"]) == 0
+        assert main(["train", *parts, *flags, "--target", "churn", "--out", "parts"]) == 0
+        (shown, _), (silent, _) = ended(processes, 0)
+    assert "1,198 labelled rows" in shown and "rows" not in silent and not Path("run1").exists()
+    whole = written("whole")
+    assert {"contract=weekly", "town (target encoded)", "collinear"} <= set(whole.values())
+    for folder in ("parts", "run0"):
+        assert written(folder) == {
+            path: pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
+            for path, value in whole.items()
+        }
+
+
+def test_a_bad_part_on_one_process_ends_both_with_its_message(parts, tmp_path):
+    table = pd.read_csv("c.csv", dtype=str)
+    table.loc[7, "monthly_charge"] = "oops"
+    table.to_csv("c.csv", index=False)
+    with training(tmp_path, *parts) as processes:
+        (_, relayed), (_, own) = ended(processes, 2)
+    assert "error: Process 1 failed: c.csv: Column 'monthly_charge', line 9" in relayed
+    assert "error: c.csv" in own and "Traceback" not in relayed + own
+    assert not list(tmp_path.glob("run*"))
+
+
+def test_the_death_of_one_process_ends_the_other(parts, tmp_path):
+    with training(tmp_path, *parts, "--epochs", 10**6) as (first, second):
+        deadline = time.monotonic() + PATIENCE
+        while not list(tmp_path.glob("cache/jaxlr/*descents*")):  # until training has begun
+            assert first.poll() is None and time.monotonic() < deadline
+            time.sleep(0.1)
+        second.kill()
+        ((_, message),) = ended([first], 1)
+    assert "error: The job broke off" in message and "Traceback" not in message
+    assert not list(tmp_path.glob("run*"))
+
+
+def test_all_devices_shards_one_processs_rows(parts):
+    flags = ["--target", "churn", "--l2", "3", "--features", "tenure_months", "--all-devices"]
+    assert main(["train", *parts, *flags, "--out", "run"]) == 0
+    device = json.loads(Path("run/metrics.json").read_text())["device"]
+    assert device.startswith(f"{jax.device_count()} x ")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("a.csv a.csv", "named twice"),
+        ("a.csv narrow.csv", "has the column 'town'"),
+        ("a.csv commas.csv", "decimal comma"),
+        ("a.csv --firth --all-devices", "Firth"),
+        ("a.csv --processes 2", "Give --coordinator"),
+        ("a.csv --slurm --processes 2", "or else --slurm"),
+        ("a.csv --coordinator 127.0.0.1 --processes 2 --process-index 0", "HOST:PORT"),
+        ("a.csv --coordinator 127.0.0.1:1 --processes 2 --process-index 2", "below 2"),
+    ],
+)
+def test_parts_and_flags_that_do_not_fit_are_refused(parts, flags, message, capsys, monkeypatch):
+    monkeypatch.setattr(jax.distributed, "initialize", Mock(side_effect=AssertionError))
+    pd.read_csv("c.csv").drop(columns="town").to_csv("narrow.csv", index=False)
+    pd.read_csv("c.csv").to_csv("commas.csv", index=False, sep=";", decimal=",")
+    assert main(["train", *flags.split(), "--target", "churn"]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "method"), [("--slurm", "slurm"), ("--processes 2 --process-index 0", "deactivate")]
+)
+def test_the_coordinator_listens_on_the_given_address_only(flags, method, monkeypatch):
+    monkeypatch.setattr(jax.distributed, "initialize", initialize := Mock())
+    line = f"train a.csv --coordinator 127.0.0.1:4321 {flags}"
+    cluster.join(build_parser().parse_args(line.split()))
+    assert initialize.call_args.kwargs["coordinator_bind_address"] == "127.0.0.1:4321"
+    assert initialize.call_args.kwargs["cluster_detection_method"] == method
+
+
+if __name__ == "__main__":
+    address, index = sys.argv[1], int(sys.argv[2])
+    warnings.simplefilter("ignore", jaxlr.JaxlrWarning)
+    jax.config.update("jax_num_cpu_devices", 2)
+    join(address, 2, index)
+    mesh = Mesh(jax.devices()[::-1], ("any",))
+    refusals(index, mesh)
+    Path(f"{index}.pickle").write_bytes(pickle.dumps(results(OWN[index], mesh)))
