@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import time
@@ -20,9 +21,10 @@ from jax.sharding import Mesh
 import jaxlr
 from bench.hosts import free_address, join
 from bench.reference import make_problem
-from jaxlr.cli import cluster, main
+from jaxlr.cli import cluster
 from jaxlr.cli.parser import build_parser
 from jaxlr.tables.synthetic import churn_table
+from tests.test_cli_support import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 ROOT, PATIENCE = Path(__file__).parents[1], 240
@@ -149,7 +151,7 @@ def leaves(value, path=""):
     return {
         at: leaf
         for key, item in items
-        if key not in (*varying, "threshold_table")
+        if key not in (*varying, "threshold_table", "checksum")
         for at, leaf in leaves(item, f"{path}/{key}").items()
     }
 
@@ -161,8 +163,8 @@ def written(folder):
 def test_train_writes_the_same_from_one_file_from_parts_and_from_two_processes(parts, tmp_path):
     flags = ["--l2", "3", "30", "--folds", "3", "--group", "household", "--weight", "weight"]
     with training(tmp_path, *parts, *flags) as processes:
-        assert main(["train", "whole.csv", *flags, "--target", "churn", "--out", "whole"]) == 0
-        assert main(["train", *parts, *flags, "--target", "churn", "--out", "parts"]) == 0
+        assert run("train", "whole.csv", *flags, "--target", "churn", "--out", "whole").status == 0
+        assert run("train", *parts, *flags, "--target", "churn", "--out", "parts").status == 0
         (shown, _), (silent, _) = ended(processes, 0)
     assert "1,198 labelled rows" in shown and "rows" not in silent and not Path("run1").exists()
     whole = written("whole")
@@ -199,7 +201,7 @@ def test_the_death_of_one_process_ends_the_other(parts, tmp_path):
 
 def test_all_devices_shards_one_processs_rows(parts):
     flags = ["--target", "churn", "--l2", "3", "--features", "tenure_months", "--all-devices"]
-    assert main(["train", *parts, *flags, "--out", "run"]) == 0
+    assert run("train", *parts, *flags, "--out", "run").status == 0
     device = json.loads(Path("run/metrics.json").read_text())["device"]
     assert device.startswith(f"{jax.device_count()} x ")
 
@@ -217,12 +219,20 @@ def test_all_devices_shards_one_processs_rows(parts):
         ("a.csv --coordinator 127.0.0.1:1 --processes 2 --process-index 2", "below 2"),
     ],
 )
-def test_parts_and_flags_that_do_not_fit_are_refused(parts, flags, message, capsys, monkeypatch):
+def test_parts_and_flags_that_do_not_fit_are_refused(parts, flags, message, monkeypatch):
     monkeypatch.setattr(jax.distributed, "initialize", Mock(side_effect=AssertionError))
     pd.read_csv("c.csv").drop(columns="town").to_csv("narrow.csv", index=False)
     pd.read_csv("c.csv").to_csv("commas.csv", index=False, sep=";", decimal=",")
-    assert main(["train", *flags.split(), "--target", "churn"]) == 2
-    assert message in capsys.readouterr().err
+    status, _, shown = run("train", *flags.split(), "--target", "churn")
+    assert status == 2 and message in shown
+
+
+def test_a_port_that_is_taken_is_refused(monkeypatch):
+    monkeypatch.setattr(jax.distributed, "initialize", Mock(side_effect=AssertionError))
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = f"--coordinator 127.0.0.1:{taken.getsockname()[1]} --processes 2 --process-index 0"
+        status, _, shown = run("train", "a.csv", *flags.split())
+    assert status == 2 and "Cannot listen on" in shown
 
 
 @pytest.mark.parametrize(
@@ -230,9 +240,11 @@ def test_parts_and_flags_that_do_not_fit_are_refused(parts, flags, message, caps
 )
 def test_the_coordinator_listens_on_the_given_address_only(flags, method, monkeypatch):
     monkeypatch.setattr(jax.distributed, "initialize", initialize := Mock())
-    line = f"train a.csv --coordinator 127.0.0.1:4321 {flags}"
+    monkeypatch.setattr(jax.config, "update", Mock())
+    address = free_address()
+    line = f"train a.csv --coordinator {address} {flags}"
     cluster.join(build_parser().parse_args(line.split()))
-    assert initialize.call_args.kwargs["coordinator_bind_address"] == "127.0.0.1:4321"
+    assert initialize.call_args.kwargs["coordinator_bind_address"] == address
     assert initialize.call_args.kwargs["cluster_detection_method"] == method
 
 

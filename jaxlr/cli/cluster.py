@@ -1,7 +1,7 @@
 """Joining the other processes of a job, and leaving them after a failure."""
 
 import os
-import re
+import socket
 import sys
 import warnings
 from argparse import Namespace
@@ -13,6 +13,21 @@ from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.tables.text import printable
 
 _JOIN_SECONDS, _SILENT_SECONDS = 300, 30
+
+
+def _check_address(address: str, listens: bool) -> None:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"--coordinator must be HOST:PORT; got {address!r}.")
+    if listens:  # JAX crashes if it cannot
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            socket.create_server((host.strip("[]"), int(port)), family=family).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on {address}: {error.strerror}. Give a free port, on an address "
+                "of the host of process 0."
+            ) from None
 
 
 def join(flags: Namespace) -> None:
@@ -29,8 +44,8 @@ def join(flags: Namespace) -> None:
     if address is None:
         message = "The coordinator listens on every interface. Add --coordinator to name one."
         warnings.warn(message, JaxlrWarning, stacklevel=1)
-    elif not (port := re.fullmatch(r".+:(\d+)", address)) or not 0 < int(port[1]) < 2**16:
-        raise InputError(f"--coordinator must be HOST:PORT; got {address!r}.")
+    else:
+        _check_address(address, listens=index == 0)
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(
