@@ -120,9 +120,14 @@ def real_table(path, target):
     return X.astype(np.float32), (labels == model.positive).to_numpy(int)
 
 
-def race(job, shape, dtype, data, pythons, repeats):
+def label(settings):
+    return " ".join(str(value) for value in settings.values())
+
+
+def race(job, shape, dtype, data, pythons, repeats, earlier):
     arrays = problem(job, shape, data)
     X, given = arrays["X"], [arrays["y"], arrays.get("folds"), arrays["l1"], arrays["l2"]]
+    key = {"job": job, "size": "x".join(map(str, X.shape)), "dtype": dtype, "data": Path(data).name}
     judges = {standardised: Judge(X, *given, standardised) for standardised in (True, False)}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         np.savez(Path(folder, "problem.npz"), **arrays | {"X": X.astype(dtype)})
@@ -133,6 +138,8 @@ def race(job, shape, dtype, data, pythons, repeats):
             worker = Worker(name, python, Path(folder))
             stack.enter_context(worker.process)
             choices = families(name, job, dtype, X.shape[1])
+            known = [row["settings"] for row in earlier if {**row, **key, "library": name} == row]
+            choices = [[s] for family in choices for s in family if label(s) in known] or choices
             settings, gap, first = tune(worker, judges[name == "jaxlr"], choices)
             if settings is not None:
                 tuned[name] = worker, settings, gap, first, []
@@ -149,10 +156,7 @@ def race(job, shape, dtype, data, pythons, repeats):
     ours = np.median(tuned["jaxlr"][-1])
     return [
         {
-            "job": job,
-            "size": "x".join(map(str, X.shape)),
-            "dtype": dtype,
-            "data": Path(data).name,
+            **key,
             "library": name,
             "warm s": rounded(np.median(times)),
             "spread s": rounded(np.ptp(times)),
@@ -160,7 +164,7 @@ def race(job, shape, dtype, data, pythons, repeats):
             "first s": rounded(first["seconds"]),
             "peak MB": rounded(first["peak_mb"]),
             "gap": rounded(gap),
-            "settings": " ".join(str(value) for value in settings.values()),
+            "settings": label(settings),
         }
         for name, (_, settings, gap, first, times) in tuned.items()
     ]
@@ -184,6 +188,9 @@ def main():
     parser.add_argument("--data", nargs="+", default=["plain"], help=f"{[*DATA]} or FILE:TARGET")
     parser.add_argument("--peers", nargs="*", help="default: all that are installed")
     parser.add_argument("--adelie", metavar="PYTHON", help="the Python of an environment with it")
+    parser.add_argument(
+        "--tuned", nargs="+", type=Path, default=[], help="reuse race.json settings"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--quick", action="store_true", help="tiny sizes: a check, not a timing")
@@ -198,13 +205,14 @@ def main():
     pythons |= {
         name: path for name, path in peers.items() if flags.peers is None or name in flags.peers
     }
+    earlier = [row for path in flags.tuned for row in json.loads(path.read_text())["rows"]]
     rows = []
     for job in flags.jobs:
         for data in flags.data:
             for shape in flags.sizes or map(size, SIZES[job]) if data in DATA else [None]:
                 for dtype in flags.dtypes:
                     print(f"{job} {shape or ''} {dtype} {data}", file=sys.stderr)
-                    rows += race(job, shape, dtype, data, pythons, flags.repeats)
+                    rows += race(job, shape, dtype, data, pythons, flags.repeats, earlier)
     publish("race", rows, flags.out, **machine_peaks())
 
 

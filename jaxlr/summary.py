@@ -56,7 +56,8 @@ class Summary:
         if model.bootstrap:
             columns["lower"], columns["upper"] = model.bootstrap["lower"], model.bootstrap["upper"]
             notes.append(f"Intervals are from {model.bootstrap['resamples']:,} bootstrap refits.")
-        order = np.argsort(-np.abs(effects), kind="stable").tolist()
+        # Rounded, so that copies of a column keep their order whatever the round-off.
+        order = np.argsort(-np.abs(effects).round(7), kind="stable").tolist()
         order += [len(effects)] * model.settings["fit_intercept"]
         return cls([{name: values[i] for name, values in columns.items()} for i in order], notes)
 

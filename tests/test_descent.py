@@ -11,6 +11,7 @@ from cases import X8, Y8, counting_traces, estimates
 import jaxlr
 from bench.reference import make_problem, newton, objective, standard_deviations
 from jaxlr import Descent, InputError, Params, Status, solve
+from jaxlr.solvers.descending import Lane
 from jaxlr.solvers.shuffle import shuffled
 from jaxlr.training import descend
 
@@ -75,6 +76,14 @@ def test_records_fall_on_their_steps_and_change_nothing(every):
     steps = np.minimum(solution.history.step, 17)
     losses = [objective(X, Y, path[step][1:], path[step][0]) for step in steps]
     np.testing.assert_allclose(solution.history.loss, losses, rtol=1e-9)
+
+
+def test_pauses_within_an_epoch_change_nothing(monkeypatch):
+    monkeypatch.setattr(Lane, "_pause", 3)
+    solution = solve(X, Y, solver=Descent(0.05, epochs=2, batch_size=15))
+    path = textbook(X, np.ones(103), 0.05, 0, 2, 15)
+    np.testing.assert_allclose(estimates(solution.params), path[-1], rtol=1e-9)
+    assert solution.history.loss[1] == pytest.approx(objective(X, Y, path[6][1:], path[6][0]))
 
 
 def test_defaults():

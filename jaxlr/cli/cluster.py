@@ -3,13 +3,12 @@
 import os
 import socket
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError
 from jaxlr.tables.text import printable
 
 _JOIN_SECONDS, _SILENT_SECONDS = 300, 30
@@ -37,15 +36,14 @@ def join(flags: Namespace) -> None:
     address, count, index = given = flags.coordinator, flags.processes, flags.process_index
     if not flags.slurm and given == (None, None, None):
         return
-    if (count, index) != (None, None) if flags.slurm else None in given:
-        raise InputError("Give --coordinator, --processes and --process-index, or else --slurm.")
+    if address is None or ((count, index) != (None, None) if flags.slurm else None in given):
+        # Left to choose the address, JAX would listen on every interface.
+        raise InputError(
+            "Give --coordinator, with --processes and --process-index or else --slurm."
+        )
     if not flags.slurm and not 0 <= index < count:
         raise InputError(f"--process-index counts from 0, and must be below {count}; got {index}.")
-    if address is None:
-        message = "The coordinator listens on every interface. Add --coordinator to name one."
-        warnings.warn(message, JaxlrWarning, stacklevel=1)
-    else:
-        _check_address(address, listens=index == 0)
+    _check_address(address, listens=index == 0)
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(

@@ -113,6 +113,12 @@ class Lane:
     def _in_batches(self) -> bool:
         return self.timetable.per_epoch > 1
 
+    @property
+    def _pause(self) -> int:
+        """A long epoch is cut after so many updates, so that its driver can hear Ctrl-C."""
+        cells = self.timetable.batch * self.problem.rows.columns * (self.lanes.count + 8)
+        return max(2**18 // (1 + cells // 10_000), self.timetable.per_epoch // 16, 1)
+
     def _batches(self, progress: Progress, state: Any, clock: Array, stop: Array) -> Any:
         """Update up to `stop`, within one epoch: (point, state, steps, whether grad_tol held)."""
         problem, solver, rows = self.problem, self.solver, self.problem.rows
@@ -176,7 +182,7 @@ class Lane:
         small_gradient = small_change = patience_over = flat = jnp.bool_(False)
         if self._in_batches:
             stop = jnp.minimum((clock // every + 1) * every, (clock // per_epoch + 1) * per_epoch)
-            stop = jnp.minimum(stop, limit)
+            stop = jnp.minimum(jnp.minimum(stop, clock + self._pause), limit)
             point, state, steps, small_gradient = self._batches(old, memory.optimizer, clock, stop)
             loss, gradient, validation_loss = self._measure(point)
             judged = point, self._own_gradient(gradient)
