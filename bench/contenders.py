@@ -105,7 +105,7 @@ def with_glum(X, y, l1, l2, tol):
 
     model = GeneralizedLinearRegressor(
         family="binomial",
-        alpha=((l1 + l2) / len(y)).astype(X.dtype),
+        alpha=list(((l1 + l2) / len(y)).astype(X.dtype)),
         alpha_search=True,
         l1_ratio=float(l1.any()),
         gradient_tol=tol,

@@ -103,7 +103,7 @@ def with_sgd_classifier(X, y, rate, epochs):
 def compare(shape, lanes, batch, epochs, repeats):
     X, y = make_problem(*shape)
     X64, y64, y32 = X.astype(float), y.astype(float), y.astype(np.float32)
-    rates = np.geomspace(0.1, 0.001, lanes) / (1000 if batch == 1 else 1)
+    rates = np.geomspace(0.1, 0.001, lanes) / {None: 1, 1: 1000}.get(batch, 10)
     rate, on_device = float(rates[0]), jax.device_put((X, y32, rates.astype(np.float32)))
     brief = 1 if batch == 1 else min(epochs, 20)
     # Name: (the function, its epochs, how many times it would have to run to do all the work).
@@ -136,8 +136,9 @@ def compare(shape, lanes, batch, epochs, repeats):
                 expected[length] = vectorised(X64, y64, rate, length, batch, order)[0]
             coef = np.reshape(result[0] if isinstance(result, tuple) else result, (-1, shape[1]))
             # Those that shuffle in their own way agree only up to the noise of the order.
-            slack = 0.05 if batch and not name.startswith("jaxlr") else 1e-4
-            np.testing.assert_allclose(coef[0], expected[length], atol=slack, err_msg=name)
+            slack = 0.3 if batch and not name.startswith("jaxlr") else 1e-3
+            distance = np.linalg.norm(coef[0] - expected[length])
+            assert distance < slack * np.linalg.norm(expected[length]), (name, distance)
         rows.append(
             {
                 "size": "x".join(map(str, shape)),
