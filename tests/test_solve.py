@@ -93,7 +93,7 @@ def test_l1_gives_exact_zeros_and_the_optimum(solver):
     assert objective(X, y, coef, intercept, l1=12) < objective(X, y, *best, l1=12) * (1 + 1e-6)
 
 
-def test_float64_follows_the_callers_scope_and_reaches_twelve_digits():
+def test_float64_follows_the_callers_scope_and_reaches_nine_digits():
     X, y = make_problem(400, 10, dtype="f8")
     with jax.enable_x64(True):
         coef = solve(X, y).params.coef
