@@ -8,7 +8,6 @@ import warnings
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self
 
-import jax
 import numpy as np
 from sklearn import get_config, linear_model
 from sklearn.exceptions import ConvergenceWarning
@@ -32,7 +31,6 @@ from jaxlr.training.dataset import Dataset, as_matrix, as_weights
 from jaxlr.training.design import Design, Fits, linear_scores
 from jaxlr.training.folds import as_folds
 from jaxlr.training.optimise import optimum
-from jaxlr.training.programs import Candidates
 from jaxlr.training.trainer import Trainer
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
@@ -86,7 +84,7 @@ def _warn_if_unfinished(status: np.ndarray, subject: str) -> None:
 def _fit_one(
     trainer: Trainer, design: Design, grid: dict[str, np.ndarray], index: int, init: Params | None
 ) -> Fits:
-    candidate: Candidates = jax.tree.map(lambda values: values[index], grids.as_candidates(grid))
+    candidate = grids.as_candidates(grid).take(index)
     assert isinstance(trainer.solver, QuasiNewton)
     with trainer.precision():
         fits, _ = optimum(design, candidate, trainer.solver, init)

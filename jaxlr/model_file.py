@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlr.assess.inference import Inference
 from jaxlr.errors import InputError
-from jaxlr.files import replacing
+from jaxlr.files import replacing, write_json
 from jaxlr.solvers.solution import Status
 from jaxlr.tables.labels import Labels
 from jaxlr.version import __version__
@@ -44,8 +44,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     }
     record["checksum"] = _checksum(record)
     with replacing(path) as scratch:
-        text = json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False)
-        scratch.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+        write_json(scratch, record)
 
 
 def _fields(record: dict[str, Any]) -> dict[str, Any]:

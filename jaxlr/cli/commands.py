@@ -1,7 +1,6 @@
 """One function per command."""
 
 import importlib
-import json
 import sys
 import warnings
 from argparse import Namespace
@@ -13,7 +12,7 @@ import jaxlr
 from jaxlr import config
 from jaxlr.cli import cluster, printing
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.files import replacing, replacing_in
+from jaxlr.files import replacing, replacing_in, write_json
 from jaxlr.jobs import checks, inputs
 from jaxlr.jobs.experiments import run_experiments
 from jaxlr.jobs.scoring import FileScorer
@@ -23,11 +22,6 @@ from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.synthetic import churn_table, exam_scores
 from jaxlr.tables.write import write_csv
 from jaxlr.training.processes import hosts_of
-
-
-def _write_json(path: Path, record: Any) -> None:
-    text = json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
 def _train(parts: list[Path], settings: TrainSettings, out: Path, mesh: Any = None) -> None:
@@ -44,7 +38,7 @@ def _train(parts: list[Path], settings: TrainSettings, out: Path, mesh: Any = No
     record = {"data": parts[0].name + others, **study.record}
     with replacing_in(out) as scratch:
         study.model.save(scratch / "model.json")
-        _write_json(scratch / "metrics.json", record)
+        write_json(scratch / "metrics.json", record)
         (scratch / "report.html").write_text(render(record), "utf-8", errors="backslashreplace")
     printing.show(
         printing.study(record), f"Wrote model.json, metrics.json and report.html in {out}"
@@ -112,7 +106,7 @@ def evaluate(flags: Namespace) -> None:
     _warn_of_odd_cells(scorer)
     if flags.out is not None:
         with replacing(flags.out) as scratch:
-            _write_json(scratch, metrics)
+            write_json(scratch, metrics)
     heading = (
         f"{metrics['rows']:,} labelled rows, {scorer.rows - metrics['rows']:,} without a label; "
         f"positive class {scorer.model.positive!r}; threshold {metrics['threshold']:.3g}"

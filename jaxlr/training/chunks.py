@@ -67,7 +67,7 @@ def run_lanes(
         most = min(most, numbers // (4 * (design.rows.columns + 1) ** 2))
 
     def run(in_folds: np.ndarray, chosen: np.ndarray) -> Fits:
-        some = jax.tree.map(lambda values: values[chosen], candidates)
+        some = candidates.take(chosen)
         judged = None if scored is None else scored[in_folds]
         if not isinstance(solver, Descent):
             return optima(design, uses[in_folds], judged, some, solver)

@@ -1,8 +1,5 @@
 """Driving `QuasiNewton`: one fit, or folds x candidates around a shared anchor."""
 
-from typing import Any
-
-import jax
 import numpy as np
 
 from jaxlr.kernels.objective import Params
@@ -40,14 +37,14 @@ def optima(
     solver: QuasiNewton,
 ) -> Fits:
     """A lane that the shared Hessian did not serve is solved again alone, and has no score."""
-
-    def candidate(index: Any) -> Candidates:
-        return jax.tree.map(lambda values: values[index], candidates)
-
     # Weak penalties have nearly the same Hessian, and are the ones that depend on it most.
     strength = candidates.l2 + (0 if candidates.l1 is None else candidates.l1)
     ranked = np.argsort(strength)[np.count_nonzero(strength == 0) :]
-    middling = candidate(ranked[len(ranked) // 3]) if len(ranked) else candidate(0)._replace(l2=1)
+    middling = (
+        candidates.take(ranked[len(ranked) // 3])
+        if len(ranked)
+        else candidates.take(0)._replace(l2=1)
+    )
     anchor, whole = optimum(design, middling, with_values(solver, tol=_ANCHOR_TOL))
 
     most = solver.max_steps if is_wide(design.rows) else min(solver.max_steps, _SHARED_STEPS)
@@ -72,7 +69,9 @@ def optima(
         lane = fold, index
         start = Params(fits.coef[lane], fits.intercept[lane])
         warm = start if np.isfinite(fits.loss[lane]) else None
-        alone, _ = optimum(design, candidate(index), solver, warm, design.reweighted(uses[fold]))
+        alone, _ = optimum(
+            design, candidates.take(index), solver, warm, design.reweighted(uses[fold])
+        )
         for batched, value in zip(fits[:5], alone[:5], strict=True):
             batched[lane] = value
         fits.history.loss[lane] = alone.history.loss[: most + 1]

@@ -41,6 +41,9 @@ class Candidates(NamedTuple):
     l1: Any = None
     learning_rate: Any = None
 
+    def take(self, chosen: Any) -> "Candidates":
+        return jax.tree.map(lambda values: values[chosen], self)
+
 
 class Surveyed(NamedTuple):
     units: Units
@@ -173,7 +176,7 @@ class Descents(NamedTuple):
 def _each_descent(
     static: Static, job: Descents, surveyed: Surveyed, act: Callable[..., Any], *states: Any
 ) -> Any:
-    """`act(lane, held-out rows, *its states)` for every lane."""
+    """`act(lane, *its states)` for every lane."""
     lanes = _lanes(job.rows, job.candidates)
     lone = lanes.count == 1  # `vmap` would turn its matrix-vector products into slower ones
     lanes = Lanes() if lone else lanes
