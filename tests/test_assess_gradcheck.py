@@ -5,7 +5,8 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from jaxlr.assess.gradcheck import builtin_problems, check_gradient, step_size_study
+from jaxlr.assess.gradcheck import check_gradient, step_size_study
+from jaxlr.assess.probes import builtin_problems
 from jaxlr.errors import InputError
 from jaxlr.kernels import objective
 from jaxlr.kernels.objective import Params
@@ -139,6 +140,15 @@ def test_each_planted_mistake_is_caught_and_named(mistake, name, loss):
     assert result.likely_mistake in str(result)
 
 
+def test_dividing_by_one_row_too_few_is_named_by_its_factor():
+    def gradient(*args, **kwargs):
+        return Params(*(part * 200 / 199 for part in numpy_gradient()(*args, **kwargs)))
+
+    result = check(FULL, gradient=gradient)
+    assert result.verdict == "suspicious"
+    assert "1.00503 times" in result.likely_mistake
+
+
 def test_a_wrong_loss_is_told_from_a_wrong_gradient():
     result = check(FULL, loss=lambda *args, l2, **rest: numpy_loss(*args, l2=l2, **rest) * 3)
     assert result.verdict == "wrong"
@@ -195,6 +205,8 @@ def test_gradients_may_need_jax_arrays_or_return_float32():
         ({"y": ["no", "yes"]}, "as numbers"),
         ({"sample_weight": FULL.sample_weight - 1}, "negative"),
         ({"params": Params(np.zeros(2), 0.0)}, "each of the 5 columns"),
+        ({"params": np.zeros(6)}, "Give Params"),
+        ({"X": FULL.X * 1e200}, "too large"),
         ({"l2": -1}, "l2 is -1"),
         ({"step": 1}, "step is 1"),
         ({"gradient": lambda params, X, y: params}, "must take"),

@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike
 from jaxlr.assess.differences import Callback, Evaluator, step_size_study, value_at
 from jaxlr.assess.gradcheck_result import OK_UP_TO, Coordinate, GradientCheck, PointCheck
 from jaxlr.assess.mistakes import mistaken_gradients
-from jaxlr.assess.probes import Point, Problem, builtin_problems, checked_problem, probe_points
+from jaxlr.assess.probes import Point, Problem, checked_problem, probe_points
 from jaxlr.errors import InputError
 from jaxlr.kernels import objective
 from jaxlr.kernels.objective import Params
 
-__all__ = ["GradientCheck", "builtin_problems", "check_gradient", "step_size_study"]
+__all__ = ["GradientCheck", "check_gradient", "step_size_study"]
 
 MAX_COORDINATES = 2048  # wider problems use random directions, and skip the Hessian
 DIRECTIONS = 16
@@ -160,9 +160,11 @@ def _likely_mistake(
     if not offenders:
         return None
     misfit: dict[str, float] = {}
+    factor = np.divide(worst[0].gradient, worst[0].reference)
     for each in comparisons:
         if each.reference is not None:
-            for mistake, wrong in mistaken_gradients(problem, each.point, each.reference).items():
+            mistakes = mistaken_gradients(problem, each.point, each.reference, factor)
+            for mistake, wrong in mistakes.items():
                 # A mistake can magnify the reference's own error, so the match is loose.
                 error = each.errors_from(wrong, tolerance=1e-6).max()
                 misfit[mistake] = max(misfit.get(mistake, 0), error)

@@ -7,8 +7,13 @@ from jaxlr.assess.probes import Point, Problem, as_params
 from jaxlr.kernels import objective
 
 
-def mistaken_gradients(problem: Problem, point: Point, right: np.ndarray) -> dict[str, np.ndarray]:
-    """Each mistake in words, with the gradient that it gives where `right` is the true one."""
+def mistaken_gradients(
+    problem: Problem, point: Point, right: np.ndarray, factor: float
+) -> dict[str, np.ndarray]:
+    """Each mistake in words, with the gradient that it gives where `right` is the true one.
+
+    The more specific come first. `factor` is the ratio of wrong to right in some coordinate.
+    """
     X, y, weights, total = problem.X, problem.y, problem.sample_weight, problem.total_weight
     coef, intercept = point.theta[:-1], point.theta[-1]
     is_intercept = np.arange(len(right)) == len(coef)
@@ -45,4 +50,5 @@ def mistaken_gradients(problem: Problem, point: Point, right: np.ndarray) -> dic
         "the row weights are ignored in the sum over rows": unweighted / total + penalty,
         "an extra p(1-p) factor: it cancels in the chain rule": extra_factor / total + penalty,
         "the gradient equals jaxlr's, so look at the loss": row_sum(weights) / total + penalty,
+        f"it is {factor:.6g} times the true gradient: look at the divisor": right * factor,
     }

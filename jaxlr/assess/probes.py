@@ -40,15 +40,33 @@ def as_params(theta: Any) -> Params:
     return Params(theta[:-1], theta[-1])
 
 
+def _numbers(name: str, given: Any) -> np.ndarray:
+    try:
+        if np.iscomplexobj(given) or np.ma.is_masked(given):
+            raise TypeError("it has complex or masked values")
+        values = np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Give {name} as numbers: {error}.") from None
+    if not np.isfinite(np.vdot(values, values)):
+        raise InputError(
+            f"{name} holds NaN, infinity or values too large to square. Fill or drop those values."
+        )
+    # A view is a new array to JAX. For one that the caller's own jitted function has captured,
+    # it would use the float32 copy that it made then.
+    return values.view()
+
+
 def checked_problem(
     params: Params, X: ArrayLike, y: ArrayLike, l2: float, sample_weight: ArrayLike | None
 ) -> Problem:
     """The caller's arguments in float64, or an InputError."""
-    try:
-        coef, intercept, X, y = (np.asarray(part, np.float64) for part in (*params, X, y))
-        weights = np.asarray(np.ones(y.shape) if sample_weight is None else sample_weight, float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Give Params(coef, intercept), X and y as numbers: {error}.") from None
+    if not isinstance(params, tuple | list) or len(params) != 2:
+        raise InputError(f"params is a {type(params).__name__}. Give Params(coef, intercept).")
+    named = {"coef": params[0], "intercept": params[1], "X": X, "y": y, "l2": l2}
+    coef, intercept, X, y, penalty = (_numbers(*each) for each in named.items())
+    weights = (
+        np.ones(y.shape) if sample_weight is None else _numbers("sample_weight", sample_weight)
+    )
     if X.ndim != 2 or not X.size or not y.shape == weights.shape == X.shape[:1]:
         raise InputError(
             f"X, y and sample_weight have shapes {X.shape}, {y.shape} and {weights.shape}. "
@@ -59,18 +77,14 @@ def checked_problem(
             f"coef and intercept have shapes {coef.shape} and {intercept.shape}. "
             f"Give one coefficient for each of the {X.shape[1]} columns, and one intercept."
         )
-    named = {"coef": coef, "intercept": intercept, "X": X, "sample_weight": weights}
-    for name, values in named.items():
-        if not np.isfinite(values).all():
-            raise InputError(f"{name} holds NaN or infinity. Fill or drop those values.")
     if not np.isin(y, (0, 1)).all():
         raise InputError("y must hold only 0 and 1. Pass `y == positive_label`.")
     if weights.min() < 0 or not weights.any():
         raise InputError("sample_weight is negative or all zero. Give weights of 0 or more.")
-    if not 0 <= l2 < np.inf:
-        raise InputError(f"l2 is {l2}. Give a finite penalty of 0 or more.")
+    if penalty.ndim or penalty < 0:
+        raise InputError(f"l2 is {l2}. Give one penalty, of 0 or more.")
     params = as_params(np.append(coef, intercept))
-    return Problem(params, X, y, float(l2), None if sample_weight is None else weights)
+    return Problem(params, X, y, float(penalty), None if sample_weight is None else weights)
 
 
 def probe_points(problem: Problem, seed: int) -> list[Point]:
