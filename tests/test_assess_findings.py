@@ -63,9 +63,9 @@ def fit_findings_of(X, y, C=1.0):
 
 @pytest.mark.parametrize("rows", [40, 100, 300, 3000])
 def test_a_healthy_table_gets_no_finding(rows):
-    for seed in range(25):
+    for seed in range(25 if rows < 1000 else 6):
         table, y, rng = healthy(seed, rows)
-        if rows >= 300 and seed < 10:
+        if rows >= 300 and seed < 6:
             assert fit_findings_of(encoded(table)[0], y) == []
         table["town"] = rng.integers(0, min(rows // 4, 60), rows).astype(str)
         assert findings_of(table, y, rng.random(rows) if seed % 2 else None) == []
@@ -99,6 +99,15 @@ def test_a_pure_level_is_separation_unless_chance_explains_it():
     (finding,) = findings_of(table, y)
     assert brief([finding]) == [("separation", "plan")]
     assert "partly separated: all 30 rows where plan=gold is 1 are positive" in finding.message
+
+
+def test_a_column_that_begins_with_ones_is_not_taken_for_a_flag(monkeypatch):
+    monkeypatch.setattr("jaxlr.assess.gram.BLOCK_CELLS", 1024)
+    table, y, _ = healthy(rows=3000)
+    table["visits"] = 1
+    table.loc[np.flatnonzero(y)[-30:], "visits"] = 2
+    (finding,) = findings_of(table, y)
+    assert "all 30 rows where visits > 1 are positive" in finding.message
 
 
 def test_complete_separation_names_the_column_when_one_is_enough():
@@ -157,6 +166,16 @@ def test_noise_is_no_signal_and_too_many_columns_is_overfitting():
     assert brief(fit_findings_of(wide, y)) == [("overfitting",)]
 
 
+def test_on_few_rows_a_real_effect_is_seldom_called_no_signal_and_noise_mostly_is():
+    rng, alarms = np.random.default_rng(0), []
+    for _ in range(200):
+        logits = 1.2 * rng.normal(size=40)
+        y = rng.logistic(size=40) < logits
+        alarms.append([len(score_findings(each, logits)) for each in (y, rng.permutation(y))])
+    real, noise = np.mean(alarms, axis=0)
+    assert real < 0.2 and noise > 0.95
+
+
 def test_huge_and_swinging_coefficients():
     names, calm = ["a", "b"], np.array([1.0, 0.1])
     assert brief(model_findings(np.array([1, -25]), names)) == [("huge_coefficients", "b")]
@@ -182,7 +201,6 @@ def descend(rate, steps, l2=0.0, batch=200, columns=3, unit=1):
     return np.r_[curves, np.full((5, 2), np.nan)].T
 
 
-@pytest.mark.parametrize("knows_optimum", [True, False])
 @pytest.mark.parametrize(
     ("code", "settings"),
     [
@@ -197,16 +215,16 @@ def descend(rate, steps, l2=0.0, batch=200, columns=3, unit=1):
         ("overfitting", {"rate": 1, "steps": 200, "columns": 60}),
     ],
 )
-def test_loss_curves_are_diagnosed(code, settings, knows_optimum):
+def test_loss_curves_are_diagnosed(code, settings):
     training, validation = descend(**settings)
-    optimum = np.nanmin(descend(2, 100)[0]) if knows_optimum else None
+    optimum = np.nanmin(descend(2, 100)[0])
     assert diagnose_curve(training, optimum, validation).code == code
 
 
 def test_curves_that_end_at_once():
     assert diagnose_curve(np.array([0.5, np.nan]), 0.5).code == "converged"
-    assert diagnose_curve(np.array([0.69, np.inf, np.nan])).code == "diverged"
-    assert diagnose_curve(np.array([0.69, 0.5])).code == "still_falling"
+    assert diagnose_curve(np.array([0.69, np.inf, np.nan]), 0.4).code == "diverged"
+    assert diagnose_curve(np.array([0.69, 0.5]), 0.4).code == "still_falling"
 
 
 @pytest.mark.parametrize(

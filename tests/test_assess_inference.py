@@ -6,7 +6,6 @@ import pytest
 import statsmodels.api as sm
 from scipy.optimize import linprog, minimize
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from jaxlr.assess.firth import fit_firth
 from jaxlr.assess.gram import dependent_columns
@@ -23,9 +22,15 @@ def sample(seed, rows=200, columns=4):
     return X, rng.random(rows) < expit(X @ rng.normal(size=columns) / 2), rng.integers(0, 4, rows)
 
 
-def infer_at_fit(X, y, tol=1e-8, **options):
-    fit = LogisticRegression(C=1e12, tol=tol, max_iter=2000).fit(X, y)
-    return infer(X, y, None, fit.coef_[0], fit.intercept_[0], **options)
+def infer_at_fit(X, y, tol=1e-8):
+    A = np.c_[X, np.ones(len(y))]
+
+    def cost_and_slope(theta):
+        z = A @ theta
+        return np.mean(np.logaddexp(0, z) - y * z), (expit(z) - y) @ A / len(y)
+
+    theta = minimize(cost_and_slope, np.zeros(A.shape[1]), jac=True, tol=tol).x
+    return infer(X, y, None, theta[:-1], theta[-1])
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])

@@ -96,7 +96,7 @@ def test_intervals_match_wilson_and_pairwise_delong():
     assert evaluate(y, logits).intervals["accuracy"] == pytest.approx(wilson)
     wins = (np.sign(logits[y, None] - logits[~y]) + 1) / 2
     delong = wins.mean(1).var(ddof=1) / y.sum() + wins.mean(0).var(ddof=1) / (~y).sum()
-    assert rank(y, logits).roc_auc_variance() == pytest.approx(delong)
+    assert rank(y, logits).roc_auc_variance(y.sum(), (~y).sum()) == pytest.approx(delong)
     assert evaluate(y, y * 2.0 - 1).intervals["roc_auc"][0] < 0.95
 
 
@@ -106,6 +106,28 @@ def test_intervals_cover_the_population_value():
     for name in truth["intervals"]:
         coverage = np.mean([ends[name][0] <= truth[name] <= ends[name][1] for ends in samples])
         assert 0.92 <= coverage <= 0.99, name
+
+
+def test_intervals_cover_the_population_value_under_sampling_weights():
+    def sampled(seed):
+        """One negative in four is kept, and stands for the rest; the weights sum to 1."""
+        y, logits, _ = predictions(6 * seed, rows=1000)
+        kept = y | (np.arange(1000) % 4 == 0)
+        weights = np.where(y[kept], 1, 4)
+        return y[kept], logits[kept], weights / weights.sum()
+
+    truth = evaluate(*predictions(0, rows=200_000)).to_dict()
+    samples = [evaluate(*sampled(seed)).intervals for seed in range(1, 301)]
+    for name in truth["intervals"]:
+        coverage = np.mean([ends[name][0] <= truth[name] <= ends[name][1] for ends in samples])
+        assert 0.92 <= coverage <= 0.99, name
+
+
+@pytest.mark.parametrize("weight", [1 / 60, 1234.56])
+def test_equal_fractional_weights_leave_the_intervals_as_they_were(weight):
+    y, logits, _ = predictions(0)
+    for name, ends in evaluate(y, logits, np.full(60, weight)).intervals.items():
+        assert ends == pytest.approx(evaluate(y, logits).intervals[name])
 
 
 def test_deciles_and_curves():

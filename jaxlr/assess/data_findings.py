@@ -16,7 +16,7 @@ from jaxlr.assess.gram import (
     split_spectrum,
     weighted_gram,
 )
-from jaxlr.assess.intervals import roc_auc_interval
+from jaxlr.assess.intervals import cautious_auc_interval
 from jaxlr.assess.ranking import rank
 from jaxlr.tables.hosts import own_rows, sample_rows
 
@@ -43,7 +43,7 @@ class _Table:
     lows: np.ndarray  # (class, feature)
     highs: np.ndarray
     is_flag: np.ndarray  # holds only 0 and 1: a level, or a missing indicator
-    ones: np.ndarray  # rows where a flag is 1
+    ones: np.ndarray  # (class, flag): rows where it is 1
 
     @property
     def rows(self) -> int:
@@ -59,19 +59,23 @@ class _Table:
 def _scan(
     X: np.ndarray, y: np.ndarray, weights: np.ndarray, names: Sequence[str], sources: Sequence[str]
 ) -> _Table:
-    n = X.shape[1]
+    (own, hosts), n = own_rows(X), X.shape[1]
     lows, highs = np.full((2, n), np.inf), np.full((2, n), -np.inf)
-    is_flag, ones = np.ones(n, bool), np.zeros(n)
-    in_class = ~y & (weights > 0), y & (weights > 0)
-    own, hosts = own_rows(X)
+    is_flag, ones = np.ones(n, bool), np.zeros((2, n))
+    in_class = np.array([~y, y]) & (weights > 0)
     for rows in row_blocks(own):
-        for label in (0, 1):
-            block = own[rows][in_class[label][hosts.own][rows]]
-            lows[label] = np.minimum(lows[label], block.min(axis=0, initial=np.inf))
-            highs[label] = np.maximum(highs[label], block.max(axis=0, initial=-np.inf))
-            flags = block[:, is_flag]
-            ones[is_flag] += flags.sum(axis=0)
-            is_flag[np.flatnonzero(is_flag)] = ((flags == 0) | (flags == 1)).all(axis=0)
+        block, members = own[rows], in_class[:, hosts.own][:, rows]
+        counted, counts = members.any(axis=0), members.sum(axis=1, keepdims=True)
+        is_flag &= counted @ ((block != 0) & (block != 1)).astype(np.float32) == 0
+        ones += (sums := members @ block)
+        # A flag's sums tell its extremes, which costs far less than seeking them.
+        low, high = 1.0 * (sums == counts), 1.0 * (sums > 0)
+        numbers = block.T[~is_flag]
+        for label in np.flatnonzero(counts):
+            values = numbers.compress(members[label], axis=1)
+            low[label, ~is_flag], high[label, ~is_flag] = values.min(axis=1), values.max(axis=1)
+        np.minimum(lows, low, out=lows, where=counts > 0)
+        np.maximum(highs, high, out=highs, where=counts > 0)
     lows, highs = np.min(hosts.gather(lows), axis=0), np.max(hosts.gather(highs), axis=0)
     is_flag, ones = np.all(hosts.gather(is_flag), axis=0), hosts.sum(ones)
     class_rows = np.flatnonzero(in_class[0]), np.flatnonzero(in_class[1])
@@ -102,8 +106,12 @@ def _pure_groups(table: _Table) -> list[_PureGroup]:
         for label, rows in enumerate(table.class_rows):
             above = lows[label, j] >= highs[1 - label, j]
             edge = (highs if above else lows)[1 - label, j]
-            values = own[hosts.take(rows)[0], j]
-            count = int(hosts.sum((values > edge if above else values < edge).sum()))
+            if table.is_flag[j]:
+                ones = int(table.ones[label, j])
+                count = ones * int(edge == 0) if above else (len(rows) - ones) * int(edge == 1)
+            else:
+                values = own[hosts.take(rows)[0], j]
+                count = int(hosts.sum((values > edge if above else values < edge).sum()))
             log_chance = _log_choose(len(rows), count) - _log_choose(table.rows, count)
             where = f"is {int(above)}" if table.is_flag[j] else f"{'<>'[int(above)]} {edge:.6g}"
             group = _PureGroup(
@@ -121,7 +129,7 @@ def _pure_groups(table: _Table) -> list[_PureGroup]:
 
 def _held_out_level_rates(levels: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's level's rate in the other half of the rows, lest small levels memorise labels."""
-    halves = np.arange(len(y)) % 2
+    halves, weights = np.arange(len(y)) % 2, weights / weights.mean()
     cells, size = 2 * levels + halves, 2 * levels.max() + 2
     positives = np.bincount(cells, weights * y, size) + np.average(y, weights=weights)
     return (positives / (np.bincount(cells, weights, size) + 1))[cells ^ 1]
@@ -130,15 +138,20 @@ def _held_out_level_rates(levels: np.ndarray, y: np.ndarray, weights: np.ndarray
 def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
     # An AUC does not depend on the balance of the classes, so each is sampled on its own.
     rng = np.random.default_rng(0)
-    rows = np.concatenate([rng.permutation(r)[:LEAKAGE_ROWS_PER_CLASS] for r in table.class_rows])
-    y, weights = table.y[rows], table.weights[rows] / table.weights[rows].mean()
+    rows = np.concatenate(
+        [
+            rng.choice(r, min(len(r), LEAKAGE_ROWS_PER_CLASS), replace=False)
+            for r in table.class_rows
+        ]
+    )
+    y, weights = table.y[rows], table.weights[rows]
     rising, places = np.unique(rows, return_inverse=True)
     sample = sample_rows(table.X, rising)
 
     def evidence(scores: np.ndarray, cut: float, subject: str) -> list[str]:
         ranking = rank(y, scores, weights)
         auc = max(ranking.roc_auc(), 1 - ranking.roc_auc())
-        ends = roc_auc_interval(ranking) if auc >= cut else None
+        ends = cautious_auc_interval(ranking, y, weights) if auc >= cut else None
         if ends and max(ends[0], 1 - ends[1]) >= LEAKING_AUC_LOWER_BOUND:
             return [f"by {subject} alone, the AUC is {auc:.3f}"]
         return []
@@ -149,7 +162,7 @@ def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
         flags, numbers = features[table.is_flag[features]], features[~table.is_flag[features]]
         found = []
         if len(flags):
-            levels = (sample[np.ix_(places, flags)] @ np.arange(1, len(flags) + 1)).astype(int)
+            levels = (sample[:, flags] @ np.arange(1.0, len(flags) + 1)).astype(int)[places]
             subject = "where it is missing" if len(numbers) else "its levels"
             found += evidence(
                 _held_out_level_rates(levels, y, weights), LEAKING_AUC_OF_LEVELS, subject
@@ -184,14 +197,15 @@ def _collinear(table: _Table, skipped: set[str]) -> list[Finding]:
         return []
     correlations, deviations = weighted_gram(table.X, table.weights).correlations()
     sources = np.array(table.sources, dtype=object)
-    is_rare = table.is_flag & (np.minimum(table.ones, table.rows - table.ones) < RARE_LEVEL_ROWS)
+    ones = table.ones.sum(axis=0)
+    is_rare = table.is_flag & (np.minimum(ones, table.rows - ones) < RARE_LEVEL_ROWS)
     usable = (deviations > 0) & ~is_rare & np.array([name not in skipped for name in sources], bool)
     between_sources = (sources[:, None] != sources) & np.outer(usable, usable)
 
     # The levels of one column sum to one by design, so the commonest stands aside.
     for features in table.features_by_source().values():
-        if table.is_flag[features].all() and table.ones[features].sum() == table.rows:
-            usable[features[table.ones[features].argmax()]] = False
+        if table.is_flag[features].all() and ones[features].sum() == table.rows:
+            usable[features[ones[features].argmax()]] = False
     kept, exact = np.flatnonzero(usable), []
     if len(kept) < table.rows - 1:  # wider than that, any columns are dependent
         spectrum = split_spectrum(correlations[np.ix_(kept, kept)])
@@ -228,7 +242,7 @@ def data_findings(
     y: np.ndarray,
     weights: np.ndarray | None,
     feature_names: Sequence[str],
-    sources: Sequence[str] | None = None,
+    sources: Sequence[str],
     missing_rates: Mapping[str, float] | None = None,
     *,
     completely_separated: bool = False,
@@ -240,7 +254,7 @@ def data_findings(
     """
     y = np.asarray(y, bool)
     weights = np.ones(len(y)) if weights is None else np.asarray(weights, np.float64)
-    table = _scan(X, y, weights, feature_names, feature_names if sources is None else sources)
+    table = _scan(X, y, weights, feature_names, sources)
     pure_groups = _pure_groups(table)
     findings = _leakage(table, pure_groups)
     leaking = {finding.columns[0] for finding in findings}

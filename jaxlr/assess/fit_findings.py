@@ -6,11 +6,12 @@ from itertools import compress
 import numpy as np
 
 from jaxlr.assess.findings import Finding, distinct, listed
-from jaxlr.assess.intervals import Z_95, roc_auc_interval
+from jaxlr.assess.intervals import Z_95, cautious_auc_interval
 from jaxlr.assess.metrics import row_log_losses, scored_rows
 from jaxlr.assess.ranking import rank
 
 CLEAR_AUC = 0.6  # an interval wholly above this shows signal, however poor the probabilities
+GOOD_AUC = 0.8  # an interval that reaches this leaves a model that beats the base rate unproven
 OVERFITTING_GAP = 0.25  # held-out minus training loss, as a share of the base rate's loss
 HUGE_COEFFICIENT = 10.0  # per standard deviation: odds of 22,000 to 1
 SWINGING_COEFFICIENT = 0.5  # reached with both signs
@@ -47,15 +48,16 @@ def score_findings(
 ) -> list[Finding]:
     """`no_signal` or `overfitting`, from held-out logits and the training rows' plain log loss."""
     y, logits, weights = scored_rows(y, logits, weights)
-    ranking = rank(y, logits, weights / weights[weights > 0].mean())
-    if (auc_interval := roc_auc_interval(ranking)) is None:
+    ranking = rank(y, logits, weights)
+    if (auc_interval := cautious_auc_interval(ranking, y, weights)) is None:
         return []
     losses = row_log_losses(y, logits)
     base_losses = row_log_losses(y, np.log((weights @ y) / (weights @ ~y)))
     held_out, margin = _mean_and_margin(losses, weights)
     gain, gain_margin = _mean_and_margin(base_losses - losses, weights)
     base = held_out + gain
-    if gain <= gain_margin and auc_interval[0] < CLEAR_AUC:
+    is_promising = auc_interval[0] >= CLEAR_AUC or (gain > 0 and auc_interval[1] >= GOOD_AUC)
+    if gain <= gain_margin and not is_promising:
         message = (
             f"On held-out rows the model is not clearly better than the base rate: log loss "
             f"{held_out:.3f} against {base:.3f}, AUC {ranking.roc_auc():.2f}. Check that the "
@@ -119,7 +121,7 @@ def _recorded(history: np.ndarray) -> np.ndarray:
     return history[: np.flatnonzero(~np.isnan(history)).max(initial=0) + 1]
 
 
-def _curve_code(losses: np.ndarray, optimum: float | None, validation: np.ndarray | None) -> str:
+def _curve_code(losses: np.ndarray, optimum: float, validation: np.ndarray | None) -> str:
     first, last, half = losses[0], losses[-1], losses[(len(losses) - 1) // 2 :]
     if not np.isfinite(losses).all():
         return "diverged"
@@ -131,27 +133,16 @@ def _curve_code(losses: np.ndarray, optimum: float | None, validation: np.ndarra
     if validation is not None and validation[-1] > validation.min() * (1 + VALIDATION_RISE):
         return "overfitting"
 
-    fall, late_fall = first - last, half[0] - last
-    if optimum is not None:
-        gap = last - optimum
-        if gap <= SETTLED * optimum:
-            return "converged"
-        return "flat" if gap > 3 * fall or gap > 100 * late_fall else "still_falling"
-    # A converged curve made nearly all of its fall early, however small that fall was.
-    if fall < SETTLED * first:
-        return "flat" if late_fall >= fall / 10 else "converged"
-    return "still_falling" if late_fall > SETTLED * last else "converged"
+    gap, fall, late_fall = last - optimum, first - last, half[0] - last
+    if gap <= SETTLED * optimum:
+        return "converged"
+    return "flat" if gap > 3 * fall or gap > 100 * late_fall else "still_falling"
 
 
 def diagnose_curve(
-    history: np.ndarray,
-    optimum_loss: float | None = None,
-    validation_history: np.ndarray | None = None,
+    history: np.ndarray, optimum_loss: float, validation_history: np.ndarray | None = None
 ) -> Finding:
-    """How training went, from a curve that starts at the initial loss and ends in NaN padding.
-
-    Without `optimum_loss`, a curve that stalls after an early fall looks converged.
-    """
+    """How training went, from a curve that starts at the initial loss and ends in NaN padding."""
     validation = None if validation_history is None else _recorded(validation_history)
     code = _curve_code(_recorded(history), optimum_loss, validation)
     return Finding(code, (), CURVE_MESSAGES[code])

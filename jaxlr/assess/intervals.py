@@ -1,4 +1,4 @@
-"""Closed-form 95% intervals. A weight counts as that many rows; None stands for undefined."""
+"""Closed-form 95% intervals. None stands for undefined."""
 
 import math
 from statistics import NormalDist
@@ -11,9 +11,22 @@ Interval = tuple[float, float]
 Z_95 = NormalDist().inv_cdf(0.975)
 
 
-def proportion_interval(share: float | None, rows: float) -> Interval | None:
+def weight_variances(weights: np.ndarray) -> np.ndarray:
+    """What each row adds to the variance of a weighted sum, if its value has variance 1.
+
+    Whole numbers count repeated rows. Other weights cannot, so each then stands for one row.
+    """
+    return weights if (weights == np.floor(weights)).all() else weights**2
+
+
+def effective_rows(weight: float, variance: float) -> float:
+    """Kish's count of the unweighted rows that would tell as much, from sums over some rows."""
+    return weight * (weight / variance) if variance else 0.0
+
+
+def proportion_interval(share: float, rows: float) -> Interval | None:
     """Wilson's score interval, which stays honest at 0 and at 1."""
-    if share is None or math.isnan(share):
+    if math.isnan(share) or not rows:
         return None
     prior = Z_95**2 / rows
     centre = (share + prior / 2) / (1 + prior)
@@ -21,31 +34,64 @@ def proportion_interval(share: float | None, rows: float) -> Interval | None:
     return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))
 
 
-def f1_interval(hits: float, errors: float) -> Interval | None:
-    """F1 is 2J / (1 + J), and J = hits / (hits + errors) is a proportion."""
-    rows = hits + errors
-    ends = proportion_interval(hits / rows if rows else None, rows)
+def share_interval(
+    weights: np.ndarray, variances: np.ndarray, hits: list[int], misses: list[int]
+) -> Interval | None:
+    """Of hits / (hits + misses), which index the outcomes' summed weights and variances."""
+    total = float(weights[hits + misses].sum())
+    if not total:
+        return None
+    share = float(weights[hits].sum()) / total
+    variance = variances[hits + misses].sum()
+    if 0 < share < 1:
+        # Where the outcomes weigh differently, the rarer one's weights matter more.
+        odds = share / (1 - share)
+        variance = variances[hits].sum() / odds + variances[misses].sum() * odds
+    return proportion_interval(share, effective_rows(total, float(variance)))
+
+
+def f1_interval(ends: Interval | None) -> Interval | None:
+    """From the interval of J = hits / (hits + errors), since F1 is 2J / (1 + J)."""
     return ends and (2 * ends[0] / (1 + ends[0]), 2 * ends[1] / (1 + ends[1]))
 
 
-def mean_loss_interval(losses: np.ndarray, weights: np.ndarray) -> Interval | None:
+def mean_loss_interval(
+    losses: np.ndarray, weights: np.ndarray, variances: np.ndarray
+) -> Interval | None:
     """The normal interval of a mean, on the log scale: losses are positive and skewed."""
-    rows = float(weights.sum())
-    mean = float(weights @ losses / rows)
+    total = float(weights.sum())
+    mean, rows = float(weights @ losses / total), effective_rows(total, variances.sum())
     if rows < 2 or mean == 0:
         return None
-    relative_error = math.sqrt(weights @ (losses / mean - 1) ** 2 / (rows * (rows - 1)))
-    # Only fractional weights can push it past 1, and then without limit.
-    factor = math.exp(Z_95 * min(relative_error, 1))
+    spread = math.sqrt(variances @ (losses / mean - 1) ** 2 * rows / (rows - 1))
+    factor = math.exp(Z_95 * spread / total)
     return mean / factor, mean * factor
 
 
-def roc_auc_interval(ranking: Ranking) -> Interval | None:
-    """DeLong's interval, on the logit scale so that it stays within 0 and 1."""
-    auc, variance = ranking.roc_auc(), ranking.roc_auc_variance()
+def roc_auc_interval(ranking: Ranking, positives: float, negatives: float) -> Interval | None:
+    """DeLong's interval for classes of so many rows, on the logit scale to stay within 0 and 1."""
+    auc, variance = ranking.roc_auc(), ranking.roc_auc_variance(positives, negatives)
     if not (variance > 0 and 1e-12 < auc < 1 - 1e-12):
         # A perfect ranking has no DeLong variance. A proportion of the rarer class bounds it.
-        rarer = min(ranking.true_positives[-1], ranking.false_positives[-1])
-        return proportion_interval(auc, float(rarer))
+        return proportion_interval(auc, min(positives, negatives))
     centre, half = math.log(auc / (1 - auc)), Z_95 * math.sqrt(variance) / (auc * (1 - auc))
     return (1 + math.tanh((centre - half) / 2)) / 2, (1 + math.tanh((centre + half) / 2)) / 2
+
+
+def average_precision_interval(
+    ranking: Ranking, positives: float, negatives: float
+) -> Interval | None:
+    """As for a share of the positives, but wider where a few heavy negatives stand for many."""
+    if not (positives and negatives):
+        return None
+    precision = ranking.average_precision()
+    heavier = (ranking.false_positives[-1] / negatives) / (ranking.true_positives[-1] / positives)
+    return proportion_interval(precision, positives / (1 + precision * max(float(heavier) - 1, 0)))
+
+
+def cautious_auc_interval(ranking: Ranking, y: np.ndarray, weights: np.ndarray) -> Interval | None:
+    """With no weight taken for a count: a finding must hold if whole numbers are amounts."""
+    rows = (
+        effective_rows(float(own.sum()), float(own @ own)) for own in (weights * y, weights * ~y)
+    )
+    return roc_auc_interval(ranking, *rows)

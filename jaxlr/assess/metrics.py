@@ -6,16 +6,20 @@ Ranks and losses come from the logits: large ones all round to a probability of 
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlr.assess.intervals import (
     Interval,
+    average_precision_interval,
+    effective_rows,
     f1_interval,
     mean_loss_interval,
-    proportion_interval,
     roc_auc_interval,
+    share_interval,
+    weight_variances,
 )
 from jaxlr.assess.ranking import rank
 from jaxlr.errors import InputError
@@ -99,7 +103,7 @@ class Confusion(NamedTuple):
         """Accuracy, precision, recall and F1; None where the denominator is empty."""
         hits, errors = self.true_positive, self.false_positive + self.false_negative
         return {
-            "accuracy": 1 - errors / sum(self),
+            "accuracy": (hits + self.true_negative) / (hits + self.true_negative + errors),
             "precision": _ratio(hits, hits + self.false_positive),
             "recall": _ratio(hits, hits + self.false_negative),
             "f1": _ratio(2 * hits, 2 * hits + errors),
@@ -159,11 +163,16 @@ def evaluate(
     """Every metric, with intervals, calibration, lift and curves."""
     y, logits, weights = scored_rows(y, logits, weights)
     ranking = rank(y, logits, weights)
-    confusion = Confusion.tally(y, decide(logits, threshold), weights)
-    rates = confusion.rates()
-    total, hits = sum(confusion), confusion.true_positive
-    positives = hits + confusion.false_negative
-    positive_rate = positives / total
+    flagged, variances = decide(logits, threshold), weight_variances(weights)
+    confusion, scatter = (Confusion.tally(y, flagged, each) for each in (weights, variances))
+    share = partial(share_interval, np.array(confusion), np.array(scatter))
+    tn, fp, fn, tp = range(4)
+    positives, negatives = (
+        effective_rows(confusion[a] + confusion[b], scatter[a] + scatter[b])
+        for a, b in ((tp, fn), (tn, fp))
+    )
+    rates, total = confusion.rates(), sum(confusion)
+    positive_rate = (confusion.true_positive + confusion.false_negative) / total
     losses, squares = row_log_losses(y, logits), row_squared_errors(y, logits)
     auc, mean_precision = ranking.roc_auc(), ranking.average_precision()
     roc, precision_recall = ranking.curves() if ranking.has_both_classes else (None, None)
@@ -182,14 +191,14 @@ def evaluate(
         **rates,
         confusion=confusion._asdict(),
         intervals={
-            "roc_auc": roc_auc_interval(ranking),
-            "average_precision": proportion_interval(mean_precision, positives),
-            "log_loss": mean_loss_interval(losses, weights),
-            "brier": mean_loss_interval(squares, weights),
-            "accuracy": proportion_interval(rates["accuracy"], total),
-            "precision": proportion_interval(rates["precision"], hits + confusion.false_positive),
-            "recall": proportion_interval(rates["recall"], positives),
-            "f1": f1_interval(hits, confusion.false_positive + confusion.false_negative),
+            "roc_auc": roc_auc_interval(ranking, positives, negatives),
+            "average_precision": average_precision_interval(ranking, positives, negatives),
+            "log_loss": mean_loss_interval(losses, weights, variances),
+            "brier": mean_loss_interval(squares, weights, variances),
+            "accuracy": share([tp, tn], [fp, fn]),
+            "precision": share([tp], [fp]),
+            "recall": share([tp], [fn]),
+            "f1": f1_interval(share([tp], [fp, fn])),
         },
         calibration=[
             {"predicted": mean, "observed": rate}

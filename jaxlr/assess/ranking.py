@@ -55,17 +55,15 @@ class Ranking:
             return np.nan
         return min(1.0, float(self.negatives @ self._positives_above / self.false_positives[-1]))
 
-    def roc_auc_variance(self) -> float:
-        """DeLong's estimate; NaN unless each class weighs more than one row."""
-        positives, negatives = self.true_positives[-1], self.false_positives[-1]
-        if min(positives, negatives) <= 1:
+    def roc_auc_variance(self, positive_rows: float, negative_rows: float) -> float:
+        """DeLong's estimate; NaN unless each class has more than one row."""
+        if min(positive_rows, negative_rows) <= 1:
             return np.nan
-        auc = self.roc_auc()
-        negatives_below = 1 - (self.false_positives - self.negatives / 2) / negatives
-        return float(
-            self.positives @ (negatives_below - auc) ** 2 / (positives * (positives - 1))
-            + self.negatives @ (self._positives_above - auc) ** 2 / (negatives * (negatives - 1))
-        )
+        auc, positives, negatives = self.roc_auc(), self.true_positives, self.false_positives
+        negatives_below = 1 - (negatives - self.negatives / 2) / negatives[-1]
+        among_positives = self.positives @ (negatives_below - auc) ** 2 / positives[-1]
+        among_negatives = self.negatives @ (self._positives_above - auc) ** 2 / negatives[-1]
+        return float(among_positives / (positive_rows - 1) + among_negatives / (negative_rows - 1))
 
     def average_precision(self) -> float:
         if not self.has_both_classes:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlr.assess.metrics import Confusion, decide, probabilities, scored_rows
+from jaxlr.assess.metrics import Confusion, probabilities, scored_rows
 from jaxlr.assess.ranking import Ranking, rank
 from jaxlr.errors import InputError
 
@@ -82,9 +82,14 @@ def threshold_table(
 ) -> list[dict[str, Any]]:
     """The outcomes and rates at thresholds 0.05, 0.10, ..., 0.95."""
     y, logits, weights = scored_rows(y, logits, weights)
+    thresholds = np.arange(1, 20) / 20
+    # One pass serves them all: count each class by how many thresholds its rows reach.
+    reached = np.searchsorted(thresholds, probabilities(logits), side="right")
+    bands = np.bincount(2 * reached + y, weights, minlength=2 * len(thresholds) + 2).reshape(-1, 2)
     table = []
-    for threshold in (step / 20 for step in range(1, 20)):
-        counts = Confusion.tally(y, decide(logits, threshold), weights)
+    for band, threshold in enumerate(thresholds.tolist(), 1):
+        below, above = bands[:band].sum(axis=0).tolist(), bands[band:].sum(axis=0).tolist()
+        counts = Confusion(below[0], above[0], below[1], above[1])
         flagged = (counts.true_positive + counts.false_positive) / sum(counts)
         table.append(
             {"threshold": threshold, "flagged": flagged} | counts.rates() | counts._asdict()
