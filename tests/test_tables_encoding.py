@@ -64,6 +64,13 @@ def auc(scores, y):
         ("day", ["31/01/2024", "01/02/2024"], "date"),
         ("note", [f"called about bill number {row}" for row in range(ROWS)], "free text"),
         ("day", ["31.01.2024", "01.02.2024"], "date"),
+        ("SignupDate", [45322, 43890.5], "date"),
+        ("created_at", [20240131, 20200229], "date"),
+        ("spend_to_date", [45322, 43890], "number"),
+        ("days_since_update", [45322, 43890], "number"),
+        ("votes_for_candidate", [45322, 43890], "number"),
+        ("date_gap", [3, 400], "number"),
+        ("income", [45322, 43890], "number"),
         ("host", ["10.0.0.1", "10.1.2.3"], "category"),
         ("age", ["07", *map(str, RNG.integers(10, 90, size=99))], "number"),
         ("wait", pd.to_timedelta(RNG.random(ROWS), "D"), "number"),
@@ -146,6 +153,13 @@ def test_an_integer_weight_equals_a_repeated_row():
     rows = np.repeat(np.arange(ROWS), weights)
     weighted, repeated = fit(MIXED, Y, weights)[0], fit(MIXED.iloc[rows], Y[rows])[0]
     assert weighted.transform(MIXED)[0] == pytest.approx(repeated.transform(MIXED)[0])
+
+
+def test_a_target_encoding_is_the_smoothed_log_odds_less_those_of_all_rows():
+    frame, y = pd.DataFrame({"c": list("aaaabbbb")}), np.array([1, 1, 1, 0, 0, 0, 0, 0], bool)
+    encoding, _ = fit(frame, y, max_one_hot_levels=1)
+    expected = np.log([(3 + 7.5) / (1 + 12.5), 7.5 / (4 + 12.5)]) - np.log(3 / 5)
+    assert encoding.transform(frame)[0][[0, -1], 0] == pytest.approx(expected)
 
 
 def test_target_encoding_finds_real_signal_and_none_in_random_levels():

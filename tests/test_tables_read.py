@@ -1,13 +1,17 @@
 import csv
 import gzip
 import io
+from datetime import date, timedelta
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.tables import clean, limits, sources
+from jaxlr.tables import clean, delimited, limits
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.options import ColumnOptions, ReadOptions
@@ -38,7 +42,7 @@ def save(tmp_path):
 def both_ways(request, monkeypatch):
     if request.param == "fast":
         monkeypatch.setattr(clean, "MIN_BYTES", 0)
-        monkeypatch.setattr(sources, "BLOCK_CHARACTERS", 700)
+        monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 700)
 
 
 def trained(path, target="y"):
@@ -149,7 +153,9 @@ def test_a_faulty_file_is_refused_with_its_cause(save, both_ways, text, cause):
         read_table(save(text))
 
 
-def test_a_totals_row_is_left_out_and_reported(save):
+@pytest.mark.parametrize("size", [10, 25, 4000, 2**22])
+def test_a_totals_row_is_left_out_and_reported_wherever_blocks_end(save, monkeypatch, size):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", size)
     with pytest.warns(JaxlrWarning, match="Line 7"):
         assert len(read_table(save(CLEAN + "Total,193,54,3\n"))) == 5
 
@@ -162,6 +168,7 @@ def test_a_totals_row_is_left_out_and_reported(save):
         "b;3;2,5;10001",
         "b;3;4;01234",
         ";;;",
+        "b;99999999999999999;1;10001",
         " NA ;NA;?;",
         '"b\nc";1;2;10001',
         'b; "1"; 2;3',
@@ -192,7 +199,7 @@ def test_numbers_as_column_names_are_a_header(save):
 
 
 def test_quoted_line_breaks_survive_block_ends(save, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20)
     frame = pd.DataFrame({"note": [f"line\n{row}\nend" for row in range(30)], "x": range(30)})
     pd.testing.assert_frame_equal(read_table(save(frame.to_csv(index=False))), frame)
 
@@ -200,6 +207,31 @@ def test_quoted_line_breaks_survive_block_ends(save, monkeypatch):
 def test_an_accent_far_into_a_file_is_decoded(save):
     text = "town,x\n" + "Paris,1\n" * 100_000 + "Genève,2\nOrléans en été,3\n"
     assert read_table(save(text.encode("cp1252")))["town"].iloc[-2] == "Genève"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "São Åse niño °C l’an µg größe ações AÇÃO €"),
+        ("gbk", "是 男 北京 A级 客户ID 张喆"),
+    ],
+)
+def test_one_word_tells_western_text_from_chinese(save, encoding, words):
+    for word in words.split():
+        assert read_table(save(f"x,y\n{word},1\nb,0\n".encode(encoding)))["x"][0] == word
+
+
+def test_excel_dates_are_dates_with_or_without_their_format(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["joined", "join_date", "wait"])
+    book.active.append([date(2024, 1, 31), 45322, timedelta(hours=36)])
+    book.active.append([date(2020, 2, 29), 43890, timedelta(minutes=1)])
+    book.save(path := tmp_path / "t.xlsx")
+    frame = read_table(path)
+    assert [column.name for column in Schema.infer(frame).used] == ["wait"]
+    parsed = Schema.infer(frame, ColumnOptions(features=tuple(frame))).parse(frame)
+    days = [(day - date(1970, 1, 1)).days for day in (date(2024, 1, 31), date(2020, 2, 29))]
+    assert [values.tolist() for values in parsed.columns.values()] == [days, days, [129600, 60]]
 
 
 def test_parquet_and_excel_equal_the_csv_for_training_and_scoring(save, tmp_path):
@@ -212,6 +244,15 @@ def test_parquet_and_excel_equal_the_csv_for_training_and_scoring(save, tmp_path
     for path in (tmp_path / "t.PARQUET", tmp_path / "t.xlsx"):
         pd.testing.assert_frame_equal(read_table(path), frame)
         assert np.array_equal(scored(path, encoding), X)
+
+
+def test_what_other_programs_attach_to_a_table_is_ignored(tmp_path):
+    frame = pd.DataFrame({"x": ["1.500", "2.5"]})
+    frame.attrs = {"origin": "a survey"}
+    assert Schema.infer(frame).parse(frame).columns["x"].tolist() == [1.5, 2.5]
+    table = pa.table({"x": [1, 2]}, metadata={"pandas": "{cut off"})
+    pq.write_table(table, path := tmp_path / "t.parquet")
+    assert read_table(path)["x"].tolist() == [1, 2]
 
 
 def test_two_sheets_of_data_need_a_choice_and_error_cells_are_named(tmp_path):
@@ -261,7 +302,7 @@ def test_headerless_files_score_with_or_without_their_labels(save):
 
 def test_a_large_file_comes_in_chunks_with_its_labels(save, monkeypatch):
     encoding, X = trained(save(CLEAN))
-    monkeypatch.setattr(sources, "BLOCK_CHARACTERS", 10)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 10)
     chunks = list(read_chunks(save(CLEAN), encoding))
     assert len(chunks) > 2
     assert pd.concat(chunks)["y"].tolist() == list("01011")

@@ -3,7 +3,7 @@ import pytest
 
 from jaxlr.errors import InputError
 from jaxlr.tables.options import DESIGNS
-from jaxlr.tables.splits import grouped_folds, plan_validation, stratified_folds
+from jaxlr.tables.splits import plan_validation, stratified_folds
 
 RNG = np.random.default_rng(0)
 Y = RNG.random(2000) < 0.2
@@ -35,7 +35,12 @@ def test_two_positives_are_enough_for_five_folds_and_one_is_not():
 
 
 def test_grouped_folds_are_even_and_treat_spellings_as_one_group():
-    ids = grouped_folds(Y, [f"{'cC'[row % 2]}{group}" for row, group in enumerate(GROUPS)], 5, 0)
+    groups = [f"{'cC'[row % 2]}{group}" for row, group in enumerate(GROUPS)]
+    ids = np.full(len(Y), -1)
+    for fold, (_, rows) in enumerate(
+        plan_validation(Y, "grouped", groups=groups, test_share=0).folds
+    ):
+        ids[rows] = fold
     assert len(set(zip(GROUPS, ids, strict=True))) == len(set(GROUPS))
     assert np.bincount(ids, Y) == pytest.approx([Y.sum() / 5] * 5, rel=0.1)
 

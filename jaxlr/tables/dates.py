@@ -1,10 +1,10 @@
 """Dates as days since 1970."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from jaxlr.errors import InputError
 from jaxlr.tables.frames import as_cells, spread_sample
@@ -21,11 +21,20 @@ _DATE = re.compile(
     rf"((19|20)\d\d[-/.年](0?[1-9]|1[0-2])([-/.月]\d\d?日?)?|\d\d?[-/. ](\d\d?|{_MONTH})[-/. ]"
     rf"(\d\d){{1,2}}|{_MONTH}( \d\d?,?)? \d{{4}}|\d\d/(19|20)\d\d)([ t]\d\d?:\d\d.*)?"
 )
+# A spreadsheet's date without its format: five digits count the days from 1927 to 2173.
+_SERIAL = r"\d{5}([.,]\d+)?"
+_SERIAL_OF_1970, _SERIAL_OF_2100 = 25569, 73051
 
 
-def holds_dates(cells: pa.Array) -> bool:
-    sample = {canonical(text) for text in spread_sample(cells)} - MISSING_WORDS
-    return sum(bool(_DATE.fullmatch(text)) for text in sample) > 0.8 * len(sample)
+def are_dates(sample: Iterable[str]) -> bool:
+    texts = set(map(canonical, set(sample))) - MISSING_WORDS
+    return sum(bool(_DATE.fullmatch(text)) for text in texts) > 0.8 * len(texts)
+
+
+def are_days(low: float, high: float) -> bool:
+    """Whether numbers in this range could be a spreadsheet's serial dates, or YYYYMMDD."""
+    are_serial = low >= 10_000 and _SERIAL_OF_1970 <= high < _SERIAL_OF_2100
+    return are_serial or 1900_01_01 <= low <= high <= 2099_12_31
 
 
 def date_format(column: pd.Series) -> str:
@@ -34,6 +43,8 @@ def date_format(column: pd.Series) -> str:
         return ISO
     texts = as_cells(column).unique().drop_null().to_pylist()
     texts = pd.Series([text for text in texts if canonical(text) not in MISSING_WORDS], dtype="str")
+    if not np.isnan(to_days(texts[:50], ISO)).any() and not np.isnan(to_days(texts, ISO)).any():
+        return ISO
     misses = {form: np.isnan(to_days(texts[:50], form)).sum() for form in DATE_FORMATS}
     readings = {
         form: to_days(texts, form) for form in misses if misses[form] == min(misses.values())
@@ -54,15 +65,19 @@ def date_format(column: pd.Series) -> str:
 
 
 def to_days(column: pd.Series, form: str) -> np.ndarray:
-    """NaN where a cell is blank or fits neither `form` nor ISO 8601."""
+    """NaN where a cell is blank or is no date in `form`, in ISO 8601 or as a serial number."""
     if column.dtype.kind == "M":
         return _days(column, ISO)
     encoded = as_cells(column).fill_null("").dictionary_encode()
     texts = encoded.dictionary.to_pandas()
     days = _days(texts, ISO)
-    for clock in () if form == ISO else _CLOCKS:
-        words = texts[np.isnan(days)].str.replace("[-/., 年月日]+", " ", regex=True).str.strip()
-        days[np.isnan(days)] = _days(words, form + clock)
+    if (serial := texts.str.fullmatch(_SERIAL).to_numpy()).any():
+        days[serial] = texts[serial].str.replace(",", ".").astype(float) - _SERIAL_OF_1970
+    clocks = _CLOCKS if texts.str.contains(":", regex=False).any() else _CLOCKS[:1]
+    for clock in () if form == ISO else clocks:
+        if (unread := np.isnan(days) & (texts != "").to_numpy()).any():
+            words = texts[unread].str.replace("[-/., 年月日]+", " ", regex=True).str.strip()
+            days[unread] = _days(words, form + clock)
     return days[encoded.indices.to_numpy()]
 
 
@@ -70,7 +85,7 @@ def sortable_times(column: pd.Series) -> np.ndarray:
     """A date or number column as floats in time order, with NaN for a blank."""
     if column.dtype.kind in "iuf":
         return column.to_numpy(np.float64, na_value=np.nan)
-    if column.dtype.kind == "M" or holds_dates(cells := as_cells(column)):
+    if column.dtype.kind == "M" or are_dates(spread_sample(cells := as_cells(column))):
         return to_days(column, date_format(column))
     if (numbers := Numbers(cells, ".")).unreadable.any():
         stranger = cells[int(numbers.unreadable.argmax())].as_py()

@@ -9,8 +9,9 @@ import pandas as pd
 from jaxlr.tables.encoders import Target
 from jaxlr.tables.frames import as_frame, find_column
 from jaxlr.tables.labels import Labels
+from jaxlr.tables.levels import MISSING_LEVEL, Levels
 from jaxlr.tables.options import ColumnOptions
-from jaxlr.tables.schema import MISSING_LEVEL, Column, Levels, Schema
+from jaxlr.tables.schema import Column, Schema
 from jaxlr.tables.text import printable
 
 
@@ -80,11 +81,18 @@ def describe(
         _summarise(column, features[column.name], parsed.get(column.name), y, labelled)
         for column in schema.columns
     ]
-    compared = frame.drop(columns=schema.id_columns)
-    nested = {name: str for name, dtype in compared.dtypes.items() if dtype == np.object_}
-    duplicates = int(compared.astype(nested).duplicated().sum())
+    duplicates = _count_duplicates(frame.drop(columns=schema.id_columns))
     positives, unlabelled = int(y.sum()), int((~labelled).sum())
     return Description(len(frame), target, labels, positives, unlabelled, duplicates, summaries)
+
+
+def _count_duplicates(frame: pd.DataFrame) -> int:
+    # Numbers are quick to hash, and leave few rows whose text must be compared.
+    if not (numbers := frame.select_dtypes("number", exclude="timedelta")).empty:
+        hashes = pd.util.hash_pandas_object(numbers + 0, index=False)  # -0.0 + 0 is 0.0
+        frame = frame[hashes.duplicated(keep=False).to_numpy()]
+    nested = {name: str for name, dtype in frame.dtypes.items() if dtype == np.object_}
+    return int(frame.astype(nested).duplicated().sum())
 
 
 def _summarise(
@@ -121,5 +129,6 @@ def _summarise(
 def _auc(scores: np.ndarray, y: np.ndarray) -> float:
     if y.all() or not y.any():
         return 0.5
-    ranks = pd.Series(scores).rank().to_numpy()
-    return float(0.5 + (ranks[y].mean() - ranks[~y].mean()) / len(y))
+    positives, negatives = np.sort(scores[y]), np.sort(scores[~y])
+    below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
+    return float(below / (2 * len(positives) * len(negatives)))

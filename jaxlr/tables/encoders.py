@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.tables.levels import MISSING_LEVEL, Levels
 from jaxlr.tables.options import ColumnOptions
-from jaxlr.tables.schema import MISSING_LEVEL, Levels
 from jaxlr.tables.text import MISSING_WORDS
 
 SMOOTHING_ROWS = 20
@@ -104,14 +104,12 @@ class Target(_Category):
         column: Levels, y: np.ndarray, weights: np.ndarray, seed: int, hosts: Hosts = ALONE
     ) -> np.ndarray:
         """Each row's effect as learned from the other folds."""
-        folds = (
-            np.random.default_rng(seed).permutation(hosts.sum(len(y)))[hosts.own] % CROSS_FIT_FOLDS
-        )
-        result = np.empty(len(y))
-        for fold in range(CROSS_FIT_FOLDS):
-            held = folds == fold
-            result[held] = _effects(column, y, weights * ~held, hosts)[column.codes[held]]
-        return result
+        order = np.random.default_rng(seed).permutation(hosts.sum(len(y)))[hosts.own]
+        cells = order % CROSS_FIT_FOLDS * len(column.keys) + column.codes
+        totals = _class_totals(cells, CROSS_FIT_FOLDS * len(column.keys), y, weights, hosts)
+        by_fold = totals.reshape(CROSS_FIT_FOLDS, -1, 2)
+        others = (np.delete(by_fold, fold, axis=0).sum(axis=0) for fold in range(CROSS_FIT_FOLDS))
+        return np.concatenate(list(map(_effects, others)))[cells]
 
 
 Encoder = Filled | OneHot | Target
@@ -140,7 +138,8 @@ def fit_category(
     seen = np.flatnonzero(totals)
     levels, totals = [column.keys[code] for code in seen], totals[seen]
     if len(seen) > options.max_one_hot_levels:
-        return Target(levels, _effects(column, y, weights, hosts)[seen].tolist())
+        effects = _effects(_class_totals(column.codes, len(column.keys), y, weights, hosts))
+        return Target(levels, effects[seen].tolist())
     rare = totals < min(options.min_level_rows, RARE_SHARE * totals.sum())
     if rare.sum() < 2:  # A pool of one level would only hide its name.
         rare[:] = False
@@ -152,12 +151,15 @@ def fit_category(
     return OneHot(levels, (slots - first).tolist(), suffixes, shares[first:].tolist())
 
 
-def _effects(column: Levels, y: np.ndarray, weights: np.ndarray, hosts: Hosts) -> np.ndarray:
-    positive = hosts.sum(np.bincount(column.codes, weights * y, len(column.keys)))
-    negative = hosts.sum(np.bincount(column.codes, weights * ~y, len(column.keys)))
-    if not (positive.any() and negative.any()):
-        return np.zeros(len(column.keys))
-    rate = positive.sum() / hosts.sum(weights.sum())
-    return np.log1p(positive / (SMOOTHING_ROWS * rate)) - np.log1p(
-        negative / (SMOOTHING_ROWS * (1 - rate))
-    )
+def _class_totals(
+    codes: np.ndarray, count: int, y: np.ndarray, weights: np.ndarray, hosts: Hosts
+) -> np.ndarray:
+    """The weight of each code's negative and positive rows, as (count, 2)."""
+    return hosts.sum(np.bincount(2 * codes + y, weights, 2 * count)).reshape(count, 2)
+
+
+def _effects(totals: np.ndarray) -> np.ndarray:
+    if not (by_class := totals.sum(axis=0)).all():
+        return np.zeros(len(totals))
+    negative, positive = np.log1p(totals / (SMOOTHING_ROWS * by_class / by_class.sum())).T
+    return positive - negative

@@ -11,10 +11,12 @@ from jaxlr.tables.dates import DATE_FORMATS
 from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target, fit_category, fit_number
 from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, NUMBER
+from jaxlr.tables.levels import Levels
 from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.origin import Origin
 from jaxlr.tables.records import from_record
-from jaxlr.tables.schema import Column, Levels, Origin, Parsed, Schema
+from jaxlr.tables.schema import Column, Parsed, Schema
 from jaxlr.tables.text import printable
 
 _ENCODERS: dict[str, type[Encoder]] = {"Filled": Filled, "OneHot": OneHot, "Target": Target}
@@ -105,7 +107,7 @@ class Encoding:
         for name, encoder in self.encoders.items():
             if isinstance(encoder, Target) and isinstance(levels := parsed.columns[name], Levels):
                 inputs[name][rows] = encoder.cross_fit(levels[rows], y, weights, self.seed, hosts)
-        return parsed.hosts.matrix(self._matrix(inputs, len(parsed), dtype))
+        return self._matrix(inputs, parsed, dtype)
 
     def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
         """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
@@ -125,17 +127,15 @@ class Encoding:
         }
         unreadable = Counter(parsed.unreadable)
         notes = Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable)
-        return parsed.hosts.matrix(
-            self._matrix(self._inputs(parsed), len(parsed), np.float64)
-        ), notes
+        return self._matrix(self._inputs(parsed), parsed, np.float64), notes
 
     def _inputs(self, parsed: Parsed) -> dict[str, np.ndarray]:
         return {
             name: encoder.look_up(parsed.columns[name]) for name, encoder in self.encoders.items()
         }
 
-    def _matrix(self, inputs: dict[str, np.ndarray], rows: int, dtype: Any) -> np.ndarray:
-        width = len(self.sources)
+    def _matrix(self, inputs: dict[str, np.ndarray], parsed: Parsed, dtype: Any) -> np.ndarray:
+        rows, width = len(parsed), len(self.sources)
         size = rows * width * np.dtype(dtype).itemsize
         check_bytes(size, f"A matrix of {rows:,} rows and {width:,} features")
         X = np.empty((rows, width), dtype)
@@ -145,7 +145,7 @@ class Encoding:
             block = slice(start, start + step)
             parts = [encoder.expand(inputs[name][block]) for name, encoder in self.encoders.items()]
             X[block] = np.concatenate(parts).T
-        return X
+        return parsed.hosts.matrix(X)
 
     def to_dict(self) -> dict[str, Any]:
         options = self.schema.options

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -70,6 +71,7 @@ def find_column(frame: pd.DataFrame, name_or_position: str | int) -> str:
 
 def cell_text(value: Any) -> str:
     """A value as text. A true number is written so that it can be read in only one way."""
+    value = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(value, float | Decimal):
         return str(value)
     text = str(value).removesuffix(".0")
@@ -88,13 +90,15 @@ def as_cells(column: pd.Series) -> pa.Array:
     return trimmed(texts).take(pa.array(codes, mask=codes < 0))
 
 
-def text_bytes(cells: pa.Array) -> np.ndarray:
-    """The bytes behind the cells, negative where they are not ASCII."""
-    return np.frombuffer(cells.buffers()[2] or b"", np.int8)
-
-
 def trimmed(cells: pa.Array) -> pa.Array:
-    lowest = text_bytes(cells).min(initial=127)
+    """Large strings without padding, and with null for a blank."""
+    _, offsets, data = cells.buffers()
+    lowest = 127
+    if data and len(cells):
+        # Trimming copies the column, so look first at each cell's end bytes. Past ASCII is < 0.
+        bounds = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
+        text = np.frombuffer(data, np.int8)
+        lowest = min(text.take(at, mode="clip").min() for at in (bounds[:-1], bounds[1:] - 1))
     if lowest < 0:
         cells = pc.utf8_trim(cells, _PADDING + "\xa0\u3000\ufeff")
     elif lowest <= ord(" "):

@@ -7,7 +7,7 @@ row numbers always count through the whole table, in the order of the processes.
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,9 +49,12 @@ class Hosts:
     def check_in(self) -> None:
         self.gather(None)
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> AbstractContextManager[None]:
         """Bad input on one process raises on all, instead of leaving the others to wait."""
+        return self._sharing_errors() if self.many else nullcontext()
+
+    @contextmanager
+    def _sharing_errors(self) -> Iterator[None]:
         try:
             yield
         except (InputError, OSError, MemoryError, Warning) as error:

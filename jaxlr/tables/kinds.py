@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxlr.tables.dates import holds_dates
+from jaxlr.tables.dates import are_dates, are_days
 from jaxlr.tables.frames import name_key, spread_sample
 from jaxlr.tables.hosts import ALONE, Hosts
 
@@ -24,6 +24,10 @@ _ENTITY_ID = re.compile(
 )
 _ANY_ID = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[^A-Z]I[dD]$")
 _WITH_UNIT = re.compile(r"-?\d[\d.,]* [^\d\s]{1,8}")
+_DATE_NAME = re.compile(
+    r"(?<! to)( date| birthdate|datum|ed at|ed on)$|^ (date|fecha|dob)( |$)|日期"
+)
+_A_DATE = DATE, "dates do not recur; name it under --features to use it as a number"
 _FEW_LEVELS = 50
 # In a shorter table, distinct whole numbers in a narrow range are as likely a measurement.
 _ROWS_TO_TELL = 30
@@ -33,9 +37,22 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ENTITY_ID.fullmatch(name_key(name)) or _ANY_ID.search(name.strip()))
 
 
+def _is_named_as_date(name: str) -> bool:
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower().split()
+    return bool(_DATE_NAME.search(" " + " ".join(words)))
+
+
 def _count_distinct(values: np.ndarray, hosts: Hosts) -> int:
     values = np.unique(values)
     return len(np.unique(hosts.concatenate(values)) if hosts.many else values)
+
+
+def _count_levels(cells: pa.Array, hosts: Hosts) -> int:
+    texts = cells.unique().drop_null()
+    if not hosts.many:
+        return len(texts)
+    # Hashes are exchanged, since free text would be most of the table.
+    return _count_distinct(pd.util.hash_array(texts.to_numpy(False)), hosts)
 
 
 def kind_of_numbers(
@@ -52,6 +69,8 @@ def kind_of_numbers(
     low, high, complete = min(lows), max(highs), filled == rows
     if low == high and complete:
         return CONSTANT, "it has one value"
+    if are_days(low, high) and _is_named_as_date(name):
+        return _A_DATE
     if fractions:
         return NUMBER, ""
     if is_named_as_id(name):
@@ -67,24 +86,22 @@ def kind_of_numbers(
 
 def kind_of_text(name: str, cells: pa.Array, hosts: Hosts = ALONE) -> tuple[str, str]:
     """The kind and, if that leaves the column out, the reason."""
-    texts = cells.unique().drop_null()
-    levels = len(texts)
-    if hosts.many:  # hashes, since free text would be most of the table
-        levels = _count_distinct(pd.util.hash_array(texts.to_numpy(False)), hosts)
+    sample = spread_sample(cells, hosts=hosts)
+    if is_named_as_id(name) and len(set(sample)) > _FEW_LEVELS:  # Spares counting them all.
+        return ID, "its name says so"
+    levels = _count_levels(cells, hosts)
     filled, blanks = hosts.sum([len(cells) - cells.null_count, cells.null_count])
     if levels + bool(blanks) <= 1:
         return CONSTANT, "it has one value" if filled else "it is empty"
     if is_named_as_id(name):
         return _kind_of_named_id(name, levels, filled)
-    sample = spread_sample(cells, hosts=hosts)
-    if holds_dates(pa.array(sample, pa.large_string())):
-        return DATE, "dates do not recur; name it under --features to use it as a number"
+    if are_dates(sample):
+        return _A_DATE
     if levels > _FEW_LEVELS and re.fullmatch(_ENTITY, name_key(name)):
         return ID, "its name says so"
     if levels > _FEW_LEVELS and all(map(_WITH_UNIT.fullmatch, sample)):
         return TEXT, "its numbers carry units; remove these to use it"
-    words = np.mean([len(text.split()) for text in sample])
-    if filled >= 10 and words >= 4 and levels > filled / 2:
+    if filled >= 10 and levels > filled / 2 and len(" ".join(sample).split()) >= 4 * len(sample):
         return TEXT, "few of its sentences repeat"
     if filled >= 10 and levels > 0.9 * filled:
         return ID, "nearly every value is different"

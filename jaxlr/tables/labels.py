@@ -32,10 +32,12 @@ def distinct(column: Any) -> tuple[list[Any], np.ndarray]:
     if array.ndim != 1 or not array.size:
         raise InputError(f"Expected one value for each row, but the shape is {array.shape}.")
     if array.dtype.kind in "biuf":
-        low, high = array.min(), array.max()
-        is_high = array == high
-        if np.count_nonzero(is_high) + np.count_nonzero(array == low) == len(array):
-            return [low.item(), high.item()], is_high.view(np.uint8)
+        # Two values, as is usual, are found without a sort.
+        is_first = array == array[0]
+        second = array[is_first.argmin()]
+        is_second = array == second
+        if np.count_nonzero(is_first) + np.count_nonzero(is_second) == len(array):
+            return [array[0].item(), second.item()], is_second.view(np.uint8)
         uniques, codes = np.unique(array, return_inverse=True)
         return uniques.tolist(), codes
     seen: dict[Any, int] = {}
@@ -45,7 +47,7 @@ def distinct(column: Any) -> tuple[list[Any], np.ndarray]:
 
 def identity(value: Any) -> float | int | str:
     """What all spellings of one label share: 1, 1.0, "1", "'1'" and True are alike."""
-    if isinstance(value, int):
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     text = canonical(str(value)).strip("'\"")
     try:
@@ -101,10 +103,11 @@ class Labels:
 
     @classmethod
     def _from_distinct(cls, values: list[Any], codes: np.ndarray, positive: Any) -> "Labels":
-        counts = np.bincount(codes, minlength=len(values))
+        counts = _counts(codes, len(values))
         spelling: dict[Any, Label] = {}
         rows: dict[Any, int] = {}
-        for index in np.argsort(-counts, kind="stable"):  # The commonest spelling names a class.
+        # The commonest spelling names a class.
+        for index in sorted(range(len(values)), key=lambda index: -counts[index]):
             key = identity(values[index])
             if key not in MISSING_WORDS or _names_a_class(values[index], values):
                 spelling.setdefault(key, _plain(values[index]))
@@ -143,8 +146,17 @@ class Labels:
                 f"The labels hold {listing(strangers)}, but the classes are "
                 f"{self.classes[0]!r} and {self.classes[1]!r}. Correct or blank those cells."
             )
+        if len(roles) == 2 and set(roles) == {_NEGATIVE, _POSITIVE}:
+            return codes == roles.index(_POSITIVE), np.ones(len(codes), dtype=bool)
         role_of_row = np.array(roles, dtype=np.uint8).take(codes)
         return role_of_row == _POSITIVE, role_of_row != _UNLABELLED
+
+
+def _counts(codes: np.ndarray, length: int) -> list[int]:
+    if length != 2:
+        return np.bincount(codes, minlength=length).tolist()
+    ones = int(np.count_nonzero(codes))  # bincount would first widen every code to 64 bits
+    return [len(codes) - ones, ones]
 
 
 def _names_a_class(value: Any, values: list[Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -10,11 +10,13 @@ from jaxlr.errors import InputError
 from jaxlr.tables.frames import name_key
 from jaxlr.tables.limits import MAX_LINE_CHARACTERS, check_columns
 from jaxlr.tables.numbers import is_number
+from jaxlr.tables.origin import Origin
 from jaxlr.tables.text import MISSING_WORDS, canonical
 
 Row = tuple[int, list[str]]  # The line on which a row ends, and its cells.
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
+HEAD_ROWS = 200
 _JUDGED_COLUMNS = 200
 
 
@@ -46,10 +48,8 @@ def filled_rows(rows: Iterable[Row]) -> list[Row]:
     ]
 
 
-def find_separator(
-    lines: list[str], names: Collection[str], widths: Collection[int], usual: str | None
-) -> str:
-    """The separator that shows the most known `names`, and then the evenest, most numeric rows."""
+def find_separator(lines: list[str], saved: Origin) -> str:
+    """The separator that shows the most `saved` names, and then the evenest, most numeric rows."""
 
     def merit(separator: str) -> tuple[int, float]:
         rows = []
@@ -57,9 +57,9 @@ def find_separator(
             rows = filled_rows(split_rows(lines, separator))
         if not rows:
             return 0, 0
-        known, (_, header) = _best_known_row(rows, names)
+        known, (_, header) = _best_known_row(rows, saved)
         width = len(header) if known else _usual_width(rows)
-        if width == 1 and not known and 1 not in widths:
+        if width == 1 and not known and len(saved.columns) != 1:
             return 0, 0.25
         cells = [cell for _, row in rows[-20:] for cell in row[:_JUDGED_COLUMNS]]
         evenness = sum(len(row) == width for _, row in rows) / len(rows)
@@ -67,44 +67,48 @@ def find_separator(
         handicap = 0.1 * (separator == " ")
         return known, evenness + 0.5 * sum(map(is_number, cells)) / len(cells) - handicap
 
-    return max([usual, *SEPARATORS] if usual in SEPARATORS else SEPARATORS, key=merit)
+    return max(sorted(SEPARATORS, key=lambda separator: separator != saved.separator), key=merit)
 
 
 def find_header(
-    rows: list[Row], header_row: int | None, names: Collection[str], expected: bool
+    head: Iterable[Row], header_row: int | None, saved: Origin
 ) -> tuple[list[str], bool, int]:
     """The column names, whether the file gave them, and the number of lines above the data.
 
-    `names` are those a saved model knows, and `expected` says whether its file had a header.
+    `saved` has the columns that a model knows, and says whether its file had a header.
     """
-    known, row = _best_known_row(rows, names)
+    if not (rows := filled_rows(head)):
+        raise InputError("The file is empty: it has no header and no rows.")
+    check_columns(max(len(cells) for _, cells in rows))
+    known, row = _best_known_row(rows, saved)
     if header_row:
         row = next((row for row in rows if row[0] >= header_row), (0, []))
         if row[0] != header_row:
             raise InputError(f"Line {header_row} holds no column names. Check --header-row.")
     elif header_row == 0 or not known:
-        index, is_header = (0, False) if header_row == 0 else _first_row(rows, expected)
+        index, is_header = (0, False) if header_row == 0 else _first_row(rows, saved.has_header)
         row = rows[index]
         if not is_header:
-            width = _usual_width(rows[index:])
-            check_columns(width)
-            above = rows[index - 1][0] if index else 0
-            return [str(position + 1) for position in range(width)], False, above
-    line, cells = row
-    check_columns(len(cells))
-    cells = [cell.strip() for cell in cells]
-    while len(cells) > _usual_width(rows) and not cells[-1]:
-        cells.pop()
-    header = [cell or f"Unnamed: {position}" for position, cell in enumerate(cells)]
-    for name, count in Counter(header).most_common(1):
-        if count > 1:
-            raise InputError(
-                f"Line {line}, column {header.index(name, header.index(name) + 1) + 1} repeats the "
-                f"column name {name!r}. Rename it or, if this is not the header, give --header-row."
-            )
-    below = next((row for row in rows if row[0] > line), (line, []))
+            positions = range(1, _usual_width(rows[index:]) + 1)
+            return list(map(str, positions)), False, rows[index - 1][0] if index else 0
+    below = next((other for other in rows if other[0] > row[0]), (0, []))
     is_rule = len(below[1]) > 1 and not "".join(below[1]).strip("-=: ")
-    return header, True, below[0] if is_rule else line
+    return _names(row, _usual_width(rows)), True, below[0] if is_rule else row[0]
+
+
+def _names(header: Row, width: int) -> list[str]:
+    line, cells = header[0], [cell.strip() for cell in header[1]]
+    while len(cells) > width and not cells[-1]:
+        cells.pop()
+    names: dict[str, None] = {}
+    for position, cell in enumerate(cells):
+        if (name := cell or f"Unnamed: {position}") in names:
+            raise InputError(
+                f"Line {line}, column {position + 1} repeats the column name {name!r}. Rename it "
+                "or, if this is not the header, give --header-row."
+            )
+        names[name] = None
+    return list(names)
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -113,9 +117,14 @@ def _usual_width(rows: list[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _best_known_row(rows: list[Row], names: Collection[str]) -> tuple[int, Row]:
-    keys = set(map(name_key, names))
-    hits = [len(keys.intersection(map(name_key, cells))) for _, cells in rows[:50] if keys] or [0]
+def _best_known_row(rows: list[Row], saved: Origin) -> tuple[int, Row]:
+    if not (saved.has_header and saved.columns):
+        return 0, rows[0]
+    keys = set(map(name_key, saved.columns))
+    known = {
+        cell for cell in {c for _, cells in rows[:50] for c in cells} if name_key(cell) in keys
+    }
+    hits = [len({name_key(cell) for cell in known.intersection(cells)}) for _, cells in rows[:50]]
     return max(hits), rows[hits.index(max(hits))]
 
 
@@ -137,24 +146,30 @@ def _first_row(rows: list[Row], expected: bool) -> tuple[int, bool]:
 
 def _is_header(cells: Sequence[str], body: list[list[str]], on_a_tie: bool) -> bool:
     """Whether a row's cells differ in kind from the columns below them more often than not."""
-    unlike = alike = 0
-    for cell, column in zip(
-        cells, zip(*body, strict=True) if body else [()] * len(cells), strict=False
-    ):
-        values = [value for value in map(canonical, column) if value not in MISSING_WORDS]
-        if (cell := canonical(cell)) in MISSING_WORDS:
-            continue
-        if cell in values:
-            alike += 1
-        elif len(values) >= 10 and len(set(values)) <= 2:
-            unlike += 1
-        elif is_number(cell):
-            alike += 1
-        elif 2 * sum(map(is_number, values)) > len(values) or 2 * len(set(values)) <= len(values):
-            unlike += 1
+    columns = zip(*body, strict=True) if body else [()] * len(cells)
+    votes = Counter(map(_fits_in, cells, columns))
+    alike, unlike = votes[True], votes[False]
     # Years, or pandas' 0, 1, 2, are names although they look like data.
     counted = [int(cell) for cell in cells if cell.strip().isdecimal() and len(cell) < 9]
     counts_up = len(counted) > 1 and all(b == a + 1 for a, b in pairwise(counted))
     return unlike + on_a_tie > alike or (
         unlike > 0 and counts_up and len(counted) == sum(map(is_number, cells))
     )
+
+
+def _fits_in(cell: str, column: Sequence[str]) -> bool | None:
+    """Whether a cell is like the values below it, or None if they do not tell."""
+    if (cell := canonical(cell)) in MISSING_WORDS:
+        return None
+    values: Counter[str] = Counter()
+    for text, count in Counter(column).items():
+        if (value := canonical(text)) not in MISSING_WORDS:
+            values[value] += count
+    if cell in values:
+        return True
+    if values.total() >= 10 and len(values) <= 2:
+        return False
+    if is_number(cell):
+        return True
+    numbers = sum(count for value, count in values.items() if is_number(value))
+    return False if 2 * numbers > values.total() or 2 * len(values) <= values.total() else None

@@ -9,12 +9,15 @@ import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
 from jaxlr.tables.frames import spread_sample
+from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.text import MISSING_WORDS, canonical
 
 # Digits that name something: a number would lose the leading zero or the last places.
 CODE = r"^(0\d+|\d{16,})$"
+# The commonest of MISSING_WORDS as they are written, for the ways that do not fold case.
+GAPS = ["", " ", "?", "NA", "N/A", "n/a", "#N/A", "null", "NULL"]
 _SIGNS = r"\s*(r\$|us\$|usd|eur|gbp|chf|[$€£¥₹₽₩元%])\s*"
-_SURELY_A_POINT = r"\.(\d{0,2}|\d{4,}|.*[eE].*)$|^-?0?\."
+_SURELY_DECIMAL = r"[.,](\d{0,2}|\d{4,}|.*[eE].*)$|^-?0?[.,]"
 _MOST_MIXED_LEVELS = 12
 _CODE_SHARE = 0.05
 
@@ -46,20 +49,28 @@ class Numbers:
 
     def __init__(self, cells: pa.Array, decimal: str | None) -> None:
         self.cells = cells
-        plain = None if decimal == "," else _cast(cells)
-        if plain is not None and (
-            (sure := decimal == "." or matches(cells[:1000], _SURELY_A_POINT).any())
-            or not pc.match_substring(cells, ".").true_count
-        ):
-            self.blank = np.isnan(plain)
-            plain = np.where(np.isinf(plain), np.nan, plain)
-            self.readings = {".": plain, ",": plain}
-            self.proven = {"."} if sure else set()
-        else:
+        if not self._read_plainly(decimal):
             self._read_both_ways()
         point, comma = self.readings.values()
         self.twofold = np.abs(point - comma) > 0
         self.unreadable = np.isnan(point) & np.isnan(comma) & ~self.blank
+
+    def _read_plainly(self, decimal: str | None) -> bool:
+        """The fast way, for bare numbers with no mark, or with one that is surely decimal."""
+        cells = self.cells
+        marks = {mark for mark in ".," if pc.match_substring(cells, mark).true_count}
+        is_sure = len(marks) == 1 and matches(cells[:1000], _SURELY_DECIMAL).any()
+        if not (marks <= {decimal} or (is_sure and decimal is None)):
+            return False
+        cells = pc.replace_substring(cells, ",", ".") if "," in marks else cells
+        values = plain_floats(cells)
+        if values is None:
+            values = plain_floats(pc.if_else(pc.is_in(cells, pa.array(GAPS)), None, cells))
+        if values is None:
+            return False
+        self.blank, self.proven = np.isnan(values), marks if is_sure else set()
+        self.readings = dict.fromkeys(".,", np.where(np.isinf(values), np.nan, values))
+        return True
 
     def _read_both_ways(self) -> None:
         encoded = self.cells.fill_null("").dictionary_encode()
@@ -79,8 +90,8 @@ class Numbers:
 
     def values(self, decimal: str) -> np.ndarray:
         """Each cell by `decimal`, or by the other mark where only that makes a number of it."""
-        preferred = self.readings[decimal]
-        return np.where(np.isnan(preferred), self.readings[_other(decimal)], preferred)
+        preferred, other = self.readings[decimal], self.readings[_other(decimal)]
+        return preferred if preferred is other else np.where(np.isnan(preferred), other, preferred)
 
     def contradicts(self, decimal: str) -> bool:
         """Whether some cells depend on the mark while others show that it is not `decimal`."""
@@ -92,6 +103,15 @@ class Numbers:
             f"Column {name!r}, {place(row)}: {self.cells[row].as_py()!r} could be "
             f"{self.readings['.'][row]:g} or {self.readings[','][row]:g}. Give the decimal mark "
             "(--decimal . or --decimal ,) and use only that one in the column."
+        )
+
+    def stray_word(self, name: str, place: Callable[[int], str]) -> InputError:
+        row = int(self.unreadable.argmax())
+        return InputError(
+            f"Column {name!r}, {place(row)}: {self.cells[row].as_py()[:60]!r} is not a finite "
+            "number, unlike most of the column. Correct or blank the cell, delete the row if it "
+            "holds units, totals or a second header, or name the column under --categorical or "
+            "--drop."
         )
 
     def likely_decimal(self, separator: str | None) -> str | None:
@@ -116,18 +136,18 @@ def read_number_columns(
     decimal: str | None = None,
     separator: str | None = None,
     proven: Collection[str] = (),
+    hosts: Hosts = ALONE,
 ) -> dict[str, tuple[np.ndarray, str]]:
     """The values and decimal mark of each text column that holds numbers.
 
     A stray word or an open mark is an error, except in `lenient` columns, which then stay text.
     `proven` holds the decimal marks that the table's other columns show.
     """
-    numeric = {
-        name: Numbers(cells, decimal)
-        for name, cells in columns.items()
-        if _numeric(cells) and not _are_codes(cells)
-    }
-    proven = set(proven).union(*(n.proven for n in numeric.values() if not n.unreadable.any()))
+    candidates = {name: cells for name, cells in columns.items() if _numeric(cells)}
+    codes = set().union(*hosts.gather([n for n, cells in candidates.items() if _are_codes(cells)]))
+    numeric = {name: Numbers(c, decimal) for name, c in candidates.items() if name not in codes}
+    shown = set(proven).union(*(n.proven for n in numeric.values() if not n.unreadable.any()))
+    proven = set().union(*hosts.gather(sorted(shown)))
     result = {}
     for name, numbers in numeric.items():
         evidence = numbers.proven or proven
@@ -137,13 +157,7 @@ def read_number_columns(
         if numbers.unreadable.any():
             if name in lenient or _is_mixed_category(numbers):
                 continue
-            row = int(numbers.unreadable.argmax())
-            raise InputError(
-                f"Column {name!r}, {place(row)}: {numbers.cells[row].as_py()[:60]!r} is not a "
-                "finite number, unlike most of the column. Correct or blank the cell, delete the "
-                "row if it holds units, totals or a second header, or name the column under "
-                "--categorical or --drop."
-            )
+            raise numbers.stray_word(name, place)
         if mark is None or numbers.contradicts(mark):
             if name in lenient:
                 continue
@@ -202,8 +216,10 @@ def _other(decimal: str) -> str:
     return "," if decimal == "." else "."
 
 
-def _cast(cells: pa.Array) -> np.ndarray | None:
+def plain_floats(cells: pa.Array) -> np.ndarray | None:
     try:
+        # Arrow is slow to fail on many cells, so a few go first.
+        cells[:200].cast(pa.float64())
         return cells.cast(pa.float64()).to_numpy(False)
     except pa.ArrowInvalid:
         return None

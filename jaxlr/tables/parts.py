@@ -1,7 +1,8 @@
 """Several files, on one process or on many, as one table."""
 
-import json
 from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from jaxlr.errors import InputError
 from jaxlr.tables.frames import as_cells
 from jaxlr.tables.hosts import Hosts
+from jaxlr.tables.origin import ORIGIN, Origin
 from jaxlr.tables.text import listing
 
 
@@ -20,24 +22,29 @@ def _joined(pieces: list[pd.Series]) -> pd.Series:
     return pd.concat(pieces, ignore_index=True)
 
 
-def join_parts(parts: Sequence[tuple[str, pd.DataFrame]], hosts: Hosts) -> pd.DataFrame:
-    """This process's named parts end to end, once all parts are known to be laid out alike."""
-    own = [(name, list(part), part.attrs.get("origin")) for name, part in parts]
-    layouts = [layout for each in hosts.gather(own) for layout in each]
-    if len(layouts) == 1:
-        return parts[0][1]
-    first, columns, _ = layouts[0]
-    for name, others, _ in layouts:
+def check_same_columns(own: Sequence[tuple[str, list[str]]], hosts: Hosts) -> None:
+    """`own` has the name and the columns of each of this process's parts."""
+    (first, columns), *rest = chain(*hosts.gather(own))
+    for name, others in rest:
         if odd := sorted(set(columns) ^ set(others)):
             raise InputError(
                 f"Only one of {first} and {name} has the column {listing(odd)}. Every part needs "
                 "the same columns, and a header if any has one."
             )
-    origins = [json.loads(origin) for *_, origin in layouts if origin]
-    commas = merged_commas([origin["decimal_commas"] for origin in origins])
-    frame = pd.DataFrame({name: _joined([part[name] for _, part in parts]) for name in columns})
-    frame.attrs = {"origin": json.dumps(origins[0] | {"decimal_commas": commas})} if origins else {}
-    return frame
+
+
+def join_parts(parts: Sequence[tuple[str, pd.DataFrame]], hosts: Hosts) -> pd.DataFrame:
+    """This process's named parts end to end, with the columns in the order of the very first."""
+    if hosts.sum(len(parts)) == 1:
+        return parts[0][1]
+    check_same_columns([(name, list(part)) for name, part in parts], hosts)
+    names = hosts.gather(list(parts[0][1]))[0]
+    frame = pd.DataFrame({name: _joined([part[name] for _, part in parts]) for name in names})
+    own = [asdict(Origin.of(part)) for _, part in parts if ORIGIN in part.attrs]
+    if not (origins := [Origin(**origin) for origin in chain(*hosts.gather(own))]):
+        return frame
+    commas = merged_commas([origin.decimal_commas for origin in origins])
+    return replace(origins[0], decimal_commas=commas).stamp(frame)
 
 
 def merged_commas(by_part: list[list[str]]) -> list[str]:

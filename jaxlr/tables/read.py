@@ -1,11 +1,9 @@
 """Files to frames: whole and typed for training, or in chunks of raw cells for scoring."""
 
-import json
 import os
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -14,23 +12,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
-from python_calamine import CalamineError
 
 from jaxlr.errors import InputError
+from jaxlr.tables.blocks import Block
 from jaxlr.tables.clean import read_clean
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import as_frame
-from jaxlr.tables.kinds import is_named_as_id
-from jaxlr.tables.limits import check_bytes, check_columns
+from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.numbers import read_number_columns
 from jaxlr.tables.options import ColumnOptions, ReadOptions
-from jaxlr.tables.schema import Origin, Schema, chosen_columns
-from jaxlr.tables.sources import Block, excel_blocks, text_blocks
+from jaxlr.tables.origin import GIVEN_DECIMAL, Origin
+from jaxlr.tables.parts import check_same_columns, join_parts
+from jaxlr.tables.schema import Roles, Schema
+from jaxlr.tables.sources import is_parquet, naming, open_blocks, open_parquet
 from jaxlr.tables.text import listing
 
-_PARQUET, _EXCEL = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PARQUET_CHUNK_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """A file's columns as text, or as numbers where they can be nothing else."""
+
+    origin: Origin
+    columns: dict[str, np.ndarray | pa.Array]
+
+    @property
+    def texts(self) -> dict[str, pa.Array]:
+        return {name: c for name, c in self.columns.items() if isinstance(c, pa.Array)}
 
 
 def read_table(
@@ -42,39 +52,115 @@ def read_table(
     numbers is an error, unless `columns` makes that column categorical or leaves it out.
     """
     path, settings = Path(path), ReadOptions(**options)
-    with _naming(path):
+    if is_parquet(path):
+        with naming(path), open_parquet(path) as file:
+            check_bytes(8 * file.metadata.num_rows * file.metadata.num_columns, "The table")
+            return _from_arrow(file.read())
+    cells = _read_cells(path, settings)
+    with naming(path):
+        return _typed(cells, columns, settings, partial(_place, [path], settings))
+
+
+def read_parts(
+    paths: Sequence[Path], columns: ColumnOptions | None, hosts: Hosts = ALONE, **options: Any
+) -> pd.DataFrame:
+    """This process's parts of a table, end to end. All parts decide how a column is read."""
+    if hosts.sum(len(paths)) == 1 or hosts.sum(any(map(is_parquet, paths))):
+        return join_parts([(p.name, read_table(p, columns, **options)) for p in paths], hosts)
+    settings = ReadOptions(**options)
+    parts = [_read_cells(path, settings) for path in paths]
+    check_same_columns([(p.name, [*c.columns]) for p, c in zip(paths, parts, strict=True)], hosts)
+    texts = chain(*hosts.gather([sorted(part.texts) for part in parts]))
+    if len(set(map(tuple, texts))) > 1:  # What is a number in one part may be a code in all.
+        parts = [_read_cells(path, settings, all_as_text=True) for path in paths]
+    first, texts_of_first, joined = parts[0], parts[0].texts, {}
+    for name in first.columns:
+        join = pa.concat_arrays if name in texts_of_first else np.concatenate
+        joined[name] = join([part.columns[name] for part in parts])
+    place = partial(_place, paths, settings, named=True)
+    frame = _typed(replace(first, columns=joined), columns, settings, place, hosts)
+    return join_parts([(paths[0].name, frame)], hosts)
+
+
+def _from_arrow(table: pa.Table | pa.RecordBatch, **options: Any) -> pd.DataFrame:
+    table.validate(full=True)
+    return as_frame(table.replace_schema_metadata().to_pandas(**options))
+
+
+def _read_cells(path: Path, options: ReadOptions, all_as_text: bool = False) -> _Cells:
+    with naming(path):
         check_bytes(path.stat().st_size, "The file")
-        if _signature(path) == _PARQUET:
-            with _parquet(path) as file:
-                check_bytes(8 * file.metadata.num_rows * file.metadata.num_columns, "The table")
-                return as_frame(file.read().to_pandas(ignore_metadata=True))
-        origin, blocks = _blocks(path, settings, None)
+        origin, blocks = open_blocks(path, options)
         head = next(blocks)
-        found = None if settings.decimal == "," else read_clean(path, origin, head)
-        table = dict(zip(origin.columns, found or _joined(chain([head], blocks)), strict=True))
-        cells = {name: column for name, column in table.items() if isinstance(column, pa.Array)}
-        # A separator at the end of each row leaves an empty column without a name.
-        for name in origin.columns if origin.has_header else origin.columns[-1:]:
-            is_nameless = name.startswith("Unnamed: ") or not origin.has_header
-            if is_nameless and name in cells and cells[name].null_count == len(cells[name]):
-                del cells[name], table[name]
-        header = pd.DataFrame(columns=list(table))
-        categorical, unused, _ = chosen_columns(header, columns or ColumnOptions())
-        numbers = read_number_columns(
-            cells,
-            lenient=categorical | unused | set(filter(is_named_as_id, cells)),
-            place=partial(_line_of_row, path, settings),
-            decimal=settings.decimal,
-            separator=origin.separator,
-            proven={"."} if any(_is_fractional(column) for column in table.values()) else set(),
-        )
-    table |= {name: values for name, (values, _) in numbers.items()}
+        found = None if all_as_text else read_clean(path, origin, head, options.decimal)
+        columns = dict(zip(origin.columns, found or _all_text(head, blocks), strict=True))
+    # A separator at the end of each row leaves an empty column without a name.
+    for name in origin.columns if origin.has_header else origin.columns[-1:]:
+        is_nameless, cells = name.startswith("Unnamed: ") or not origin.has_header, columns[name]
+        if is_nameless and isinstance(cells, pa.Array) and cells.null_count == len(cells):
+            del columns[name]
+    return _Cells(origin, columns)
+
+
+def _all_text(head: Block, rest: Iterator[Block]) -> list[pa.Array]:
+    blocks, size = [], 0
+    for block in chain([head], rest):
+        size += sum(column.nbytes for column in block.columns)
+        check_bytes(size, "The table")
+        blocks.append(block)
+    return Block.joined(blocks).columns
+
+
+def _typed(
+    cells: _Cells,
+    columns: ColumnOptions | None,
+    options: ReadOptions,
+    place: Callable[[int], str],
+    hosts: Hosts = ALONE,
+) -> pd.DataFrame:
+    names = list(cells.columns)
+    numbers = read_number_columns(
+        cells.texts,
+        lenient=Roles.of(pd.DataFrame(columns=names), columns or ColumnOptions()).lenient,
+        place=place,
+        decimal=options.decimal,
+        separator=cells.origin.separator,
+        proven={"."} if any(map(_is_fractional, cells.columns.values())) else set(),
+        hosts=hosts,
+    )
+    table = cells.columns | {n: _exact(v, cells.columns[n]) for n, (v, _) in numbers.items()}
     frame = pd.DataFrame({name: _for_pandas(column) for name, column in table.items()}, copy=False)
     commas = [name for name, (_, decimal) in numbers.items() if decimal == ","]
-    # One string, since pandas deep-copies attrs for every column it hands out.
-    facts = asdict(origin) | {"columns": list(table), "decimal_commas": commas}
-    frame.attrs["origin"] = json.dumps(facts)
-    return frame
+    return replace(cells.origin, columns=names, decimal_commas=commas).stamp(frame)
+
+
+def _place(paths: Sequence[Path], options: ReadOptions, row: int, named: bool = False) -> str:
+    """Only a message needs this, so the files are walked again rather than every line kept."""
+    blocks = ((path, block) for path in paths for block in open_blocks(path, options)[1])
+    lines = ((path, line) for path, block in blocks for line in block.lines)
+    path, line = next(islice(lines, row, None))
+    return f"line {line:,} of {path.name}" if named else f"line {line:,}"
+
+
+def _exact(values: np.ndarray, cells: pa.Array) -> np.ndarray:
+    """Whole numbers too long for a float stay whole, or two keys could become one."""
+    if np.abs(values).max() >= 2**53:
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.int64()).to_numpy()
+    return values
+
+
+def _is_fractional(column: np.ndarray | pa.Array) -> bool:
+    return isinstance(column, np.ndarray) and bool((column[:1000] % 1 > 0).any())
+
+
+def _for_pandas(column: np.ndarray | pa.Array) -> np.ndarray | pd.Series:
+    if isinstance(column, pa.Array):
+        return column.to_pandas()
+    if column.dtype.kind == "f" and not (column[:1000] % 1).any():
+        is_whole = (column == np.rint(column)).all() and np.abs(column).max() < 2**53
+        column = column.astype(np.int64) if is_whole else column
+    return np.require(column, requirements="W")
 
 
 def read_chunks(
@@ -86,22 +172,25 @@ def read_chunks(
     """
     path, options = Path(path), options or ReadOptions()
     schema = rules.schema if isinstance(rules, Encoding) else rules
-    with _naming(path):
-        for frame in _raw_frames(path, options, schema):
+    frames = _parquet_chunks(path) if is_parquet(path) else _text_chunks(path, options, schema)
+    with naming(path):
+        for frame in frames:
             spellings = schema.match(list(frame.columns))
             frame = frame.rename(columns={found: name for name, found in spellings.items()})
             if options.decimal:
-                frame.attrs["decimal"] = options.decimal
+                frame.attrs[GIVEN_DECIMAL] = options.decimal
             yield frame
 
 
-def _raw_frames(path: Path, options: ReadOptions, schema: Schema) -> Iterator[pd.DataFrame]:
-    if _signature(path) == _PARQUET:
-        with _parquet(path) as file:
-            for batch in file.iter_batches(_PARQUET_CHUNK_CELLS // file.metadata.num_columns):
-                yield as_frame(batch.to_pandas(ignore_metadata=True, integer_object_nulls=True))
-        return
-    origin, blocks = _blocks(path, options, schema)
+def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
+    with open_parquet(path) as file:
+        for batch in file.iter_batches(_PARQUET_CHUNK_CELLS // file.metadata.num_columns):
+            yield _from_arrow(batch, integer_object_nulls=True)
+
+
+def _text_chunks(path: Path, options: ReadOptions, schema: Schema) -> Iterator[pd.DataFrame]:
+    saved = replace(schema.origin, columns=[column.name for column in schema.columns])
+    origin, blocks = open_blocks(path, options, saved)
     names = list(origin.columns)
     if schema.origin.has_header and not origin.has_header and options.header_row != 0:
         raise InputError(
@@ -127,66 +216,3 @@ def _names_by_position(block: Block, schema: Schema) -> list[str]:
         f"The file has no header and {width:,} columns, so they cannot be matched to the model's "
         f"{len(layouts[1]):,}. Give the training file's columns, with or without the labels."
     )
-
-
-def _signature(path: Path) -> bytes:
-    if path.exists() and not path.is_file():
-        raise InputError("This is a folder or a pipe. Give the path of a table saved as a file.")
-    with path.open("rb") as file:
-        return file.read(4)
-
-
-def _blocks(
-    path: Path, options: ReadOptions, schema: Schema | None
-) -> tuple[Origin, Iterator[Block]]:
-    return (excel_blocks if _signature(path) in _EXCEL else text_blocks)(path, options, schema)
-
-
-def _parquet(path: Path) -> pq.ParquetFile:
-    file = pq.ParquetFile(path)
-    check_columns(file.metadata.num_columns)
-    if not file.metadata.num_rows:
-        raise InputError("The file has no rows.")
-    return file
-
-
-def _joined(blocks: Iterator[Block]) -> list[pa.Array]:
-    parts, size = [], 0
-    for block in blocks:
-        size += sum(column.nbytes for column in block.columns)
-        check_bytes(size, "The table")
-        parts.append(block.columns)
-    return [pa.concat_arrays(pieces) for pieces in zip(*parts, strict=True)]
-
-
-def _line_of_row(path: Path, options: ReadOptions, row: int) -> str:
-    """Only a message needs this, so the file is walked again rather than every line kept."""
-    lines = chain.from_iterable(block.lines for block in _blocks(path, options, None)[1])
-    return f"line {next(islice(lines, row, None)):,}"
-
-
-def _is_fractional(column: np.ndarray | pa.Array) -> bool:
-    return isinstance(column, np.ndarray) and bool((column[:1000] % 1 > 0).any())
-
-
-def _for_pandas(column: np.ndarray | pa.Array) -> np.ndarray | pd.Series:
-    if isinstance(column, pa.Array):
-        return column.to_pandas()
-    if column.dtype.kind == "f" and not (column[:1000] % 1).any():
-        is_whole = (column == np.rint(column)).all() and np.abs(column).max() < 2**53
-        column = column.astype(np.int64) if is_whole else column
-    return np.require(column, requirements="W")
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Turn every way in which a file can be unreadable into an InputError that names it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
-    except UnicodeError as error:
-        raise InputError(f"{path.name}: {error}. Name its encoding with --encoding.") from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException, CalamineError) as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged or not a table ({error})"
-        raise InputError(f"Cannot read {path}: {cause}.") from None

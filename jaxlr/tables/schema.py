@@ -1,6 +1,5 @@
 """The rules by which a table's columns become numbers and level codes."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,20 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
-from jaxlr.tables import kinds, limits
+from jaxlr.tables import kinds
 from jaxlr.tables.dates import date_format, to_days
-from jaxlr.tables.frames import as_cells, as_frame, cell_text, find_column, match_names
+from jaxlr.tables.frames import as_cells, as_frame, find_column, match_names
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, ID, NUMBER
-from jaxlr.tables.numbers import CODE, Numbers, matches, read_number_columns
+from jaxlr.tables.levels import MISSING_LEVEL, Levels, read_levels
+from jaxlr.tables.numbers import Numbers, read_number_columns
 from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.origin import GIVEN_DECIMAL, Origin
 from jaxlr.tables.parts import merged_commas, whole_column
-from jaxlr.tables.text import canonical, listing, printable
+from jaxlr.tables.text import listing, printable
 
-MISSING_LEVEL = ""
 _NUMERIC = "biufm"  # NumPy kinds: flags, whole numbers, floats and durations.
 
 
@@ -35,26 +34,23 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Origin:
-    """The file that a table came from. `read_table` leaves it in `frame.attrs["origin"]`."""
+class Roles:
+    """What the options say about a table's columns, by their names in it."""
 
-    columns: list[str] = field(default_factory=list)
-    has_header: bool = True
-    separator: str | None = None
-    encoding: str | None = None
-    decimal_commas: list[str] = field(default_factory=list)
+    categorical: set[str]
+    unused: set[str]
+    wanted: set[str]
+    lenient: set[str]  # may mix numbers with words
 
-
-@dataclass(frozen=True)
-class Levels:
-    """A category column. `keys` identify the levels and are sorted; `names` display them."""
-
-    codes: np.ndarray
-    keys: list[str]
-    names: list[str]
-
-    def __getitem__(self, rows: Any) -> "Levels":
-        return replace(self, codes=self.codes[rows])
+    @classmethod
+    def of(cls, frame: pd.DataFrame, options: ColumnOptions) -> "Roles":
+        categorical, unused, wanted = (
+            {find_column(frame, name) for name in ([names] if isinstance(names, str) else names)}
+            for names in (options.categorical, options.drop, options.features)
+        )
+        unused |= set(frame.columns) - wanted if wanted else set()
+        ids = set(filter(kinds.is_named_as_id, frame.columns))
+        return cls(categorical, unused, wanted, categorical | unused | ids)
 
 
 @dataclass(frozen=True)
@@ -106,51 +102,25 @@ class Schema:
     ) -> "Schema":
         """Judge every column of `frame`, which must not include the labels."""
         frame, options = as_frame(frame), options or ColumnOptions()
-        origin = Origin(**json.loads(frame.attrs.get("origin", "{}")))
-        categorical, unused, wanted = chosen_columns(frame, options)
+        origin, roles = Origin.of(frame), Roles.of(frame, options)
         series = dict(frame.items())
-        texts = {
-            name: as_cells(c) for name, c in series.items() if c.dtype.kind not in _NUMERIC + "M"
-        }
-        declared = {name for name in texts if isinstance(series[name].dtype, pd.CategoricalDtype)}
+        texts = {n: as_cells(c) for n, c in series.items() if c.dtype.kind not in _NUMERIC + "M"}
         numbers = read_number_columns(
-            {name: cells for name, cells in texts.items() if name not in declared},
-            lenient=categorical | unused | set(filter(kinds.is_named_as_id, texts)),
+            {name: cells for name, cells in texts.items() if series[name].dtype != "category"},
+            lenient=roles.lenient,
             place=_row,
+            hosts=hosts,
         )
-        decimals = dict.fromkeys(origin.decimal_commas, ",") | {
-            name: n[1] for name, n in numbers.items()
-        }
-        if hosts.many:
-            commas = [name for name, mark in decimals.items() if mark == ","]
-            decimals = dict.fromkeys(merged_commas(hosts.gather(commas)), ",")
+        commas = [name for name in origin.decimal_commas if name not in numbers]
+        commas += [name for name, (_, mark) in numbers.items() if mark == ","]
+        with_comma = set(merged_commas(hosts.gather(commas)))
         columns = []
         for name, column in series.items():
-            is_numeric = name in numbers or column.dtype.kind in _NUMERIC
-            if hosts.many:
-                may_mix = name in categorical | unused or kinds.is_named_as_id(name)
-                is_numeric = _is_numeric_everywhere(column, is_numeric, may_mix, hosts)
-            if is_numeric:
-                values = numbers[name][0] if name in numbers else _floats(column)
-                if np.isinf(values).any() and name not in unused:
-                    place = _row(int(np.isinf(values).argmax()))
-                    raise InputError(f"Column {name!r}, {place} is infinite. Correct or blank it.")
-                leads = not origin.has_header and name == "1"
-                kind, reason = kinds.kind_of_numbers(name, values, leads, hosts)
-            else:
-                some = column.dropna()[:1000] if column.dtype.kind == "M" else column
-                cells = texts[name] if name in texts else as_cells(some)
-                kind, reason = kinds.kind_of_text(name, cells, hosts)
-            if name in unused:
-                reason = "as asked"
-            elif name in categorical:
-                kind, reason = CATEGORY, ""
-            elif name in wanted and reason:
-                kind, reason = DATE if kind == DATE else NUMBER if is_numeric else CATEGORY, ""
-            form = ""
-            if kind == DATE and not reason:
-                form = date_format(whole_column(column.drop_duplicates(), hosts))
-            columns.append(Column(name, kind, reason, decimals.get(name, "."), form))
+            if name in numbers:
+                column = pd.Series(numbers[name][0], name=name, copy=False)
+            leads = not origin.has_header and name == "1"
+            rule = _judge(column, texts.get(name), roles, leads, hosts)
+            columns.append(replace(rule, decimal=",") if name in with_comma else rule)
         return cls(tuple(columns), options, origin)
 
     @property
@@ -193,16 +163,16 @@ class Schema:
             )
         found, series = self.match(list(frame.columns)), dict(frame.items())
         columns: dict[str, np.ndarray | Levels] = {}
-        unreadable, disproved = {}, set()
+        unreadable, disproved, given = {}, set(), frame.attrs.get(GIVEN_DECIMAL)
         for rule in self.used:
-            column, decimal = series[found[rule.name]], frame.attrs.get("decimal", rule.decimal)
+            column, decimal = series[found[rule.name]], given or rule.decimal
             if rule.kind == CATEGORY:
-                columns[rule.name] = _levels(rule.name, as_cells(column), decimal, hosts)
+                columns[rule.name] = read_levels(rule.name, as_cells(column), decimal, hosts)
                 continue
             columns[rule.name], failed, proven = _numbers(rule, column, decimal)
             if failed.any():
                 unreadable[rule.name] = int(failed.sum())
-            if proven and decimal not in proven and "decimal" not in frame.attrs:
+            if proven and decimal not in proven and not given:
                 disproved.add(decimal)
         for rule in self.used:
             if rule.kind == NUMBER and rule.decimal in disproved:
@@ -210,13 +180,33 @@ class Schema:
         return Parsed(self, len(frame), columns, unreadable, hosts)
 
 
-def chosen_columns(frame: pd.DataFrame, options: ColumnOptions) -> tuple[set[str], ...]:
-    """The columns that the options make categorical, leave unused and ask for."""
-    categorical, unused, wanted = (
-        {find_column(frame, name) for name in ([names] if isinstance(names, str) else names)}
-        for names in (options.categorical, options.drop, options.features)
-    )
-    return categorical, unused | (set(frame.columns) - wanted if wanted else set()), wanted
+def _judge(
+    column: pd.Series, cells: pa.Array | None, roles: Roles, leads_headerless: bool, hosts: Hosts
+) -> Column:
+    """The kind that a column's values show, unless the options say otherwise."""
+    name, is_numeric = column.name, column.dtype.kind in _NUMERIC
+    if hosts.many:
+        is_numeric = _is_numeric_everywhere(column, is_numeric, name in roles.lenient, hosts)
+    if is_numeric:
+        values = _floats(column) if column.dtype.kind in _NUMERIC else np.full(len(column), np.nan)
+        if name not in roles.unused and (infinite := np.isinf(values)).any():
+            place = _row(int(infinite.argmax()))
+            raise InputError(f"Column {name!r}, {place} is infinite. Correct or blank it.")
+        kind, reason = kinds.kind_of_numbers(name, values, leads_headerless, hosts)
+    else:
+        if cells is None:
+            cells = as_cells(column.dropna()[:1000] if column.dtype.kind == "M" else column)
+        kind, reason = kinds.kind_of_text(name, cells, hosts)
+    if name in roles.unused:
+        return Column(name, kind, "as asked")
+    if name in roles.categorical:
+        return Column(name, CATEGORY)
+    if name not in roles.wanted:
+        return Column(name, kind, reason)
+    if kind == DATE:
+        form = date_format(whole_column(column.drop_duplicates(), hosts))
+        return Column(name, DATE, date_format=form)
+    return Column(name, (NUMBER if is_numeric else CATEGORY) if reason else kind)
 
 
 def _is_numeric_everywhere(column: pd.Series, here: bool, may_mix: bool, hosts: Hosts) -> bool:
@@ -261,36 +251,3 @@ def _refuse_open_mark(rule: Column, column: pd.Series) -> None:
         numbers = Numbers(as_cells(column), None)
         if numbers.twofold.any() and rule.decimal not in numbers.proven:
             raise numbers.ambiguity(rule.name, lambda row: "in a table with a new decimal mark")
-
-
-def _levels(name: str, cells: pa.Array, decimal: str, hosts: Hosts) -> Levels:
-    encoded = cells.fill_null(MISSING_LEVEL).dictionary_encode()
-    spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
-    if hosts.many:
-        everywhere, positions = hosts.union(spellings.to_pylist())
-        spellings, codes = pa.array(everywhere, pa.large_string()), positions[codes]
-    if len(spellings) > limits.MAX_LEVELS:
-        raise InputError(
-            f"Column {name!r} has {len(spellings):,} levels and the limit is "
-            f"{limits.MAX_LEVELS:,}. Merge levels, or name the column under --drop."
-        )
-    # A level that is a number is known by its value, so that 12 and 12.0 are one level.
-    values = Numbers(pc.if_else(matches(spellings, CODE), None, spellings), decimal).values(decimal)
-    texts = spellings.to_pylist()
-    places = [
-        (0, value, cell_text(value)) if value == value else (1 + (not text), 0, _level_key(text))
-        for text, value in zip(texts, values.tolist(), strict=True)
-    ]
-    counts = hosts.sum(np.bincount(codes, minlength=len(texts)))
-    rarest_first = np.argsort(counts, kind="stable").tolist()
-    names = {places[index]: texts[index] for index in rarest_first}
-    code_of = {place: code for code, place in enumerate(sorted(names))}
-    return Levels(
-        np.array([code_of[place] for place in places], dtype=np.int32)[codes],
-        [place[2] for place in code_of],
-        [names[place] or "(missing)" for place in code_of],
-    )
-
-
-def _level_key(text: str) -> str:
-    return canonical(text).rstrip(".") or text

@@ -53,21 +53,13 @@ def _deal(rows: int, count: int, first: int, rng: np.random.Generator) -> np.nda
     return np.concatenate([cuts.ravel(), tail], dtype=np.int32)
 
 
-def grouped_folds(y: np.ndarray, groups: Any, count: int, seed: int) -> np.ndarray:
+def _grouped_folds(y: np.ndarray, codes: np.ndarray, count: int, seed: int) -> np.ndarray:
     """A fold id for each row, the same throughout a group, with the positives spread evenly."""
-    y = np.asarray(y, dtype=bool)
-    rank = _rank_groups(y, _group_codes(groups, len(y)), np.random.default_rng(seed))
-    _check_count(count, rank.max() + 1, "groups")
+    rank = _rank_groups(y, codes, np.random.default_rng(seed))
+    _check_count(count, rank.max(initial=-1) + 1, "groups")
     # Dealing back and forth keeps the first fold from getting the largest group of each round.
     rounds, seat = np.divmod(rank, count)
-    ids = np.where(rounds % 2, count - 1 - seat, seat).astype(np.int32)
-    _check_training_rows(y, fold_indices(ids))
-    return ids
-
-
-def fold_indices(ids: np.ndarray) -> list[Fold]:
-    """(train, validation) indices for each fold id."""
-    return [_split(ids == fold) for fold in np.unique(ids)]
+    return np.where(rounds % 2, count - 1 - seat, seat)
 
 
 def plan_validation(
@@ -102,10 +94,13 @@ def plan_validation(
             share = HOLDOUT_SHARE / (1 - test_share) if design == "holdout" else REPEATED_SHARE
             draws = 1 if design == "holdout" else repeats
             splits = [_split(_draw(y_rest, codes, share, rng)) for _ in range(draws)]
-        elif codes is None:
-            splits = fold_indices(stratified_folds(y_rest, folds, seed))
         else:
-            splits = fold_indices(grouped_folds(y_rest, codes, folds, seed))
+            ids = (
+                stratified_folds(y_rest, folds, seed)
+                if codes is None
+                else _grouped_folds(y_rest, codes, folds, seed)
+            )
+            splits = [_split(ids == fold) for fold in range(folds)]
         plan = Plan(test, splits)
     _check_training_rows(y[~plan.test], plan.folds)
     if test_share and not _has_both(y[plan.test]):
@@ -145,17 +140,18 @@ def _draw(
     y: np.ndarray, codes: np.ndarray | None, share: float, rng: np.random.Generator
 ) -> np.ndarray:
     """A mask of about `share` of each class, in whole groups if there are any."""
-    drawn = np.zeros(len(y), dtype=bool)
     if not share:
-        return drawn
-    rank = None if codes is None else _rank_groups(y, codes, rng)
-    in_positive_group = y if rank is None else rank <= rank[y].max(initial=-1)
-    for stratum in (in_positive_group, ~in_positive_group):
-        units = np.flatnonzero(stratum) if rank is None else np.unique(rank[stratum])
+        return np.zeros(len(y), dtype=bool)
+    unit_of_row: Any = slice(None)
+    is_positive = y
+    if codes is not None:
+        unit_of_row = _rank_groups(y, codes, rng)
+        is_positive = np.bincount(unit_of_row, y) > 0
+    drawn = np.zeros(len(is_positive), dtype=bool)
+    for units in map(np.flatnonzero, (is_positive, ~is_positive)):
         size = min(len(units), max(1, round(share * len(units))))
-        chosen = rng.choice(units, size, replace=False)
-        drawn[chosen if rank is None else np.isin(rank, chosen)] = True
-    return drawn
+        drawn[rng.choice(units, size, replace=False)] = True
+    return drawn[unit_of_row]
 
 
 def _group_codes(groups: Any, rows: int) -> np.ndarray:
@@ -170,9 +166,13 @@ def _group_codes(groups: Any, rows: int) -> np.ndarray:
 
 def _rank_groups(y: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each row's group's place when ordered by positives, then size, then chance."""
-    _, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
-    order = np.lexsort((rng.random(len(sizes)), -sizes, -np.bincount(codes, y)))
-    return np.argsort(order)[codes]
+    sizes = np.bincount(codes)
+    positives = np.bincount(codes[y], minlength=len(sizes))
+    groups = rng.permutation(np.flatnonzero(sizes))
+    merit = positives[groups] * (len(y) + 1) + sizes[groups]
+    rank = np.empty_like(sizes)
+    rank[groups[np.argsort(-merit, kind="stable")]] = np.arange(len(groups))
+    return rank[codes]
 
 
 def _split(validation: np.ndarray) -> Fold:
