@@ -2,6 +2,8 @@
 
 import argparse
 import difflib
+import io
+import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, fields
@@ -10,11 +12,12 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from jaxlr.errors import InputError
-from jaxlr.settings import Experiment, TableSettings, TrainSettings
+from jaxlr.settings import Experiment, TableSettings, ThresholdOptions, TrainSettings
 from jaxlr.tables.text import listing
 
 Settings = TypeVar("Settings")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+_COLUMNS = ("target", "weight", "group", "time", "categorical", "drop", "features")
 
 
 def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
@@ -30,7 +33,8 @@ def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
 def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
     """A flag for each field. One not given leaves no attribute, so a file's value stands."""
     for group in groups:
-        section = parser.add_argument_group(group.__doc__)
+        title, _, note = group.__doc__.partition(".")
+        section = parser.add_argument_group(title, note.strip() or None)
         for option in fields(group):
             kind, choices, many = _kind(option)
             how: dict[str, Any] = {"type": kind, "choices": choices}
@@ -39,7 +43,9 @@ def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
             elif many:
                 how = {"type": kind, "nargs": "+", "action": "extend"}
             if not choices and kind is not bool:
-                how["metavar"] = "TEXT" if kind is str else "N"
+                how["metavar"] = (
+                    "COLUMN" if option.name in _COLUMNS else "TEXT" if kind is str else "N"
+                )
             default = (
                 f" (default: {option.default})" if option.default not in (None, (), False) else ""
             )
@@ -75,7 +81,7 @@ def keys_of(settings: Any) -> list[str]:
 def build(settings: type[Settings], values: Mapping[str, Any]) -> Settings:
     """`settings` from values by key. An unknown key is an error that suggests a known one."""
     known = keys_of(settings)
-    for key in values.keys() - known:
+    for key in (key for key in values if key not in known):
         close = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
         hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {listing(known, 60)}."
         if isinstance(values[key], dict):
@@ -93,7 +99,9 @@ def build(settings: type[Settings], values: Mapping[str, Any]) -> Settings:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        # JSON's rule for telling UTF-8 from the UTF-16 that PowerShell writes.
+        encoding = json.detect_encoding(content := path.read_bytes())
+        return tomllib.loads(io.TextIOWrapper(io.BytesIO(content), encoding).read())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
 
@@ -107,7 +115,11 @@ def from_flags(
 
 
 def train_settings(flags: argparse.Namespace) -> TrainSettings:
-    return from_flags(TrainSettings, flags, read_toml(flags.config) if flags.config else {})
+    file = read_toml(flags.config) if flags.config else {}
+    rules = {option.name for option in fields(ThresholdOptions)}
+    if rules & vars(flags).keys():  # only one rule can hold, so a flag replaces any in the file
+        file = {key: value for key, value in file.items() if key not in rules}
+    return from_flags(TrainSettings, flags, file)
 
 
 def experiment_settings(flags: argparse.Namespace) -> tuple[TableSettings, list[Experiment]]:
@@ -116,4 +128,10 @@ def experiment_settings(flags: argparse.Namespace) -> tuple[TableSettings, list[
     table_settings = from_flags(TableSettings, flags, file)
     if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
         raise InputError(f"{flags.config} lists no experiments. Start each with [[experiment]].")
-    return table_settings, [build(Experiment, table) for table in tables]
+    experiments = []
+    for number, table in enumerate(tables, 1):
+        try:
+            experiments.append(build(Experiment, table))
+        except InputError as error:
+            raise InputError(f"Experiment {number}: {error}") from None
+    return table_settings, experiments

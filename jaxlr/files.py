@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -11,10 +12,29 @@ from typing import Any
 
 from jaxlr.errors import InputError
 
+_SCRATCH = ".jaxlr-"
+
 
 def write_json(path: Path, record: Any) -> None:
     text = json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False)
     path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def _check_ordinary(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} exists and is not an ordinary file. Choose another name.")
+
+
+def check_destination(path: Path, *inputs: Path | None) -> None:
+    """Refuse, before any long work, a path that is one of `inputs` or cannot be written."""
+    _check_ordinary(path)
+    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"That would overwrite {path}, which is an input. Write elsewhere.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder, prefix=_SCRATCH).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Write elsewhere.") from None
 
 
 @contextmanager
@@ -33,31 +53,46 @@ def _alone_in(folder: Path) -> Iterator[None]:
         os.close(handle)
 
 
+def _move_all_or_none(files: list[Path], folder: Path, spare: Path) -> None:
+    """Copies of the earlier files wait in `spare`, to go back after a failure or a Ctrl-C."""
+    earlier = {file.name for file in files if (folder / file.name).exists()}
+    for file in files:
+        if file.name in earlier:
+            shutil.copymode(folder / file.name, file)  # a private file stays private
+            if len(files) > 1:
+                shutil.copy2(folder / file.name, spare)
+    try:
+        for file in files:
+            file.replace(folder / file.name)
+    except BaseException:
+        for name in (file.name for file in files if not file.exists()):
+            if name not in earlier:
+                (folder / name).unlink()
+            elif len(files) > 1:
+                (spare / name).replace(folder / name)
+        raise
+
+
 @contextmanager
 def replacing_in(folder: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch folder whose files move into `folder`, together, once the block succeeds."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".jaxlr-") as name:
-        scratch = Path(name)
-        yield scratch
-        for file in scratch.iterdir():
-            if (taken := folder / file.name).exists() and not taken.is_file():
-                raise InputError(
-                    f"{taken} exists and is not an ordinary file. Choose another name."
-                )
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
-
-        def move() -> None:
-            for file in list(scratch.iterdir()):
-                file.replace(folder / file.name)
-
-        with _alone_in(folder):
-            try:
-                move()
-            finally:
-                move()  # after Ctrl-C half way, the rest must follow
+    try:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=_SCRATCH) as name:
+            scratch = Path(name)
+            yield scratch
+            files = sorted(scratch.iterdir())
+            for file in files:
+                _check_ordinary(folder / file.name)
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+            with _alone_in(folder):
+                _move_all_or_none(files, folder, Path(tempfile.mkdtemp(dir=scratch)))
+    except OSError as error:
+        if error.errno:  # the scratch folder's name would mean nothing to the user
+            raise OSError(error.errno, error.strerror, str(folder)) from error
+        raise
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""A fitted model: predictions from it, and what is known about it."""
+"""A fitted model: predictions from it, and what is known about it.
+
+Modules that need JAX are imported where they are used, so that a table is scored without it.
+"""
 
 import os
 import warnings
@@ -11,13 +14,11 @@ from jaxlr import model_file
 from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.solvers.solution import History, Status, is_converged
 from jaxlr.summary import Summary
 from jaxlr.tables.labels import Label, Labels
-from jaxlr.training.dataset import as_matrix, is_table
-from jaxlr.training.design import linear_scores, refuse_non_finite
 
 if TYPE_CHECKING:
+    from jaxlr.solvers.solution import History, Status
     from jaxlr.tables.encoding import Encoding, Notes
 
 
@@ -41,11 +42,12 @@ class Model:
     target: str | None = None
     encoding: "Encoding | None" = None
     bootstrap: dict[str, Any] | None = None
-    history: History | None = None
+    history: "History | None" = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must be from 0 to 1; got {self.threshold!r}.")
+        object.__setattr__(self, "threshold", float(self.threshold))  # JSON takes no NumPy number
 
     @property
     def classes(self) -> tuple[Label, Label]:
@@ -56,14 +58,23 @@ class Model:
         return self.labels.positive
 
     @property
-    def status(self) -> Status:
-        return Status[self.training["status"].upper()]
+    def status(self) -> "Status":
+        from jaxlr.solvers.solution import Status
+
+        if (name := self.training["status"].upper()) not in Status.__members__:
+            raise InputError(f"The model's status, {name!r}, is unknown here. Upgrade jaxlr.")
+        return Status[name]
 
     @property
     def converged(self) -> bool:
+        from jaxlr.solvers.solution import is_converged
+
         return bool(is_converged(self.status))
 
-    def _as_array(self, X: Any) -> Any:
+    def _array_logits(self, X: Any) -> np.ndarray:
+        from jaxlr.training.dataset import as_matrix
+        from jaxlr.training.design import linear_scores, refuse_non_finite
+
         encoding = self.encoding
         if encoding is not None and self.feature_names != [c.name for c in encoding.schema.columns]:
             raise InputError("This model encodes a table's columns by name, so pass a data frame.")
@@ -72,15 +83,20 @@ class Model:
             raise InputError(
                 f"The model takes {len(self.coef):,} columns, but X has {X.shape[1]:,}."
             )
-        return X
-
-    def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
-        """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
-        encoding = self.encoding if is_table(X) else None
-        X, notes = (self._as_array(X), None) if encoding is None else encoding.transform(X)
         logits = linear_scores(X, self.coef, self.intercept)
         if not np.isfinite(logits).all():
             refuse_non_finite(X)
+        return logits
+
+    def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
+        """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
+        if self.encoding is not None and hasattr(X, "columns"):
+            matrix, notes = self.encoding.transform(X)
+            with np.errstate(all="ignore"):
+                logits = matrix @ self.coef + self.intercept
+        else:
+            logits, notes = self._array_logits(X), None
+        if not np.isfinite(logits).all():
             raise InputError("X holds values so large that their logits overflow.")
         return logits, notes
 
@@ -114,5 +130,5 @@ class Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a file written by `Model.save`."""
+    """Open a file written by `Model.save`, or the model.json in a folder that training wrote."""
     return Model(**model_file.read(path))

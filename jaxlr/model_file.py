@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ import numpy as np
 from jaxlr.assess.inference import Inference
 from jaxlr.errors import InputError
 from jaxlr.files import replacing, write_json
-from jaxlr.solvers.solution import Status
 from jaxlr.tables.labels import Labels
 from jaxlr.version import __version__
 
 FORMAT = "jaxlr-model"
 FORMAT_VERSION = 1
+MODEL_NAME = "model.json"
 _VECTORS = ("coef", "mean", "scale")
 _PLAIN = ("feature_names", "intercept", "threshold", "target", "settings", "training", "bootstrap")
 
@@ -58,30 +59,66 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         from jaxlr.tables.encoding import Encoding
 
         fields["encoding"] = Encoding.from_dict(record["encoding"])
-    if any(fields[name].shape != (len(fields["feature_names"]),) for name in _VECTORS):
-        raise ValueError("its features and coefficients do not pair up")
-    Status[fields["training"]["status"].upper()]
+    _check(fields)
     return fields
+
+
+def _check(fields: dict[str, Any]) -> None:
+    """What another program, which can compute a checksum too, might get wrong."""
+    names, encoding, labels = fields["feature_names"], fields.get("encoding"), fields["labels"]
+    if any(fields[name].shape != (len(names),) for name in _VECTORS) or (
+        encoding is not None and encoding.feature_names != names
+    ):
+        raise ValueError("its features and coefficients do not pair up")
+    numbers = fields["intercept"], fields["training"]["loss"]
+    if not (
+        all(map(math.isfinite, numbers)) and np.isfinite([fields["coef"], fields["scale"]]).all()
+    ):
+        raise ValueError("a number is not finite")
+    if len(set(labels.classes)) != 2 or {labels.negative, labels.positive} != set(labels.classes):
+        raise ValueError("its positive class is not one of two classes")
+    inference, bootstrap = fields["inference"], fields["bootstrap"]
+    intervals = [bootstrap["lower"], bootstrap["upper"]] if bootstrap else []
+    if not inference.withheld:
+        intervals += [
+            inference.standard_errors,
+            inference.p_values,
+            inference.lower,
+            inference.upper,
+        ]
+    if any(len(each) < len(names) + fields["settings"]["fit_intercept"] for each in intervals):
+        raise ValueError("its features and intervals do not pair up")
+    kinds = [
+        (fields["settings"]["fit_intercept"], bool),
+        (fields["settings"].get("job", {}), dict),
+        (fields["training"]["status"], str),
+    ]
+    if not all(isinstance(value, kind) for value, kind in kinds):
+        raise ValueError("its settings or its record of training have the wrong type")
+    if not 0 <= fields["threshold"] <= 1:
+        raise ValueError("its threshold is not from 0 to 1")
+
+
+def located(path: str | os.PathLike[str]) -> Path:
+    return Path(path, MODEL_NAME) if Path(path).is_dir() else Path(path)
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The fields of a `Model`."""
+    path = located(path)
     try:
-        record = json.loads(Path(path).read_bytes())
-        if not isinstance(record, dict) or record.get("format") != FORMAT:
-            raise InputError(
-                f"{path} is not a jaxlr model. Give the model.json that training wrote."
-            )
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} was saved by a newer jaxlr, in format {record['format_version']}; this "
-                f"one reads up to format {FORMAT_VERSION}. Upgrade jaxlr."
-            )
-        return _fields(record)
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        record = json.loads(path.read_bytes())
+        is_model = isinstance(record, dict) and record.get("format") == FORMAT
+        if is_model and record["format_version"] <= FORMAT_VERSION:
+            return _fields(record)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as e:
         raise InputError(
-            f"{path} is damaged or is not a jaxlr model ({type(error).__name__}: {error}). "
-            "Restore it from a copy, or train the model again."
+            f"{path} is damaged or is not a jaxlr model ({type(e).__name__}: {e}). Give the "
+            f"{MODEL_NAME} that training wrote, restore it from a copy, or train again."
         ) from None
+    if not is_model:
+        raise InputError(f"{path} is not a jaxlr model. Give the {MODEL_NAME} that training wrote.")
+    raise InputError(
+        f"{path} was saved by a newer jaxlr, in format {record['format_version']}; this one reads "
+        f"up to format {FORMAT_VERSION}. Upgrade jaxlr."
+    )

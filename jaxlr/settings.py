@@ -85,7 +85,7 @@ class DescentOptions:
 
 @dataclass(frozen=True)
 class ThresholdOptions:
-    """Where probabilities become decisions: at the best F1, unless one of these is given."""
+    """The threshold. It gives the best F1, unless one of these is given."""
 
     min_recall: float | None = _option(None, "the best precision that keeps this recall")
     min_precision: float | None = _option(None, "the best recall that keeps this precision")

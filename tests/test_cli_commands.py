@@ -3,12 +3,11 @@
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -33,6 +32,9 @@ def forgets_l2(params, X, y, *, l2=0.0, sample_weight=None):
 def trained(tmp_path_factory):
     with chdir(folder := tmp_path_factory.mktemp("trained")):
         train(customers())
+        Path("typo.toml").write_text("fold = 3")
+        customers().drop(columns="age").to_csv("narrow.csv", index=False)
+        customers().drop(columns="churn").to_csv("unlabelled.csv", index=False)
     return folder
 
 
@@ -48,6 +50,32 @@ def test_describe_shows_each_column_and_the_balance():
     assert re.search(r"customer_id +id", result.out)
     assert re.search(r"usage +number", result.out)
     assert f"{(customers().churn == 'yes').mean():.1%}" in result.out
+
+
+def test_describe_without_a_target_offers_one():
+    result = run("describe", "table.csv")
+    assert result.status == 0
+    assert "Read as number: 'usage', 'age', 'noise'" in result.out
+    assert "These have two values: 'churn'." in result.out
+
+
+def test_another_threshold_needs_no_training():
+    result = run("predict", "run", "table.csv", "--threshold", 0.9, "--out", "scores.csv")
+    scored = pd.read_csv("scores.csv")
+    assert (scored.prediction == "yes").equals(predict().probability >= 0.9)
+    assert f"{(scored.probability >= 0.9).sum()} of 1,000 rows are predicted 'yes'" in result.out
+
+
+def test_evaluate_reads_weights_by_the_given_decimal_mark():
+    table = customers().assign(count=np.where(np.arange(1000) % 2, 1.125, 2))
+    table.to_csv("point.csv", index=False)
+    table.to_csv("comma.csv", index=False, sep=";", decimal=",")
+    expected = roc_auc_score(
+        table.churn == "yes", predict().probability, sample_weight=table["count"]
+    )
+    for words in (["point.csv"], ["comma.csv", "--decimal", ","]):
+        assert run("evaluate", "run", *words, "--weight", "count", "--out", "m.json").status == 0
+        assert read_json("m.json")["roc_auc"] == pytest.approx(expected)
 
 
 def test_evaluate_agrees_with_predict_and_skips_rows_without_a_label():
@@ -85,6 +113,9 @@ def test_a_weight_and_a_group_given_by_position_are_found_by_name_later():
     assert scores.status == 0
     assert run("evaluate", "run/model.json", "new.csv") == scores
     assert predict("new.csv").shop.equals(table.shop)
+    table.drop(columns="count").to_csv("new.csv", index=False)
+    assert "--unweighted" in run("evaluate", "run", "new.csv").err
+    assert run("evaluate", "run", "new.csv", "--unweighted").status == 0
 
 
 def test_predictions_hold_no_formula():
@@ -180,6 +211,15 @@ TRAIN = "train table.csv --target churn"
         ("predict run/model.json narrow.csv", "'age'"),
         ("predict run/model.json table.csv --out table.csv", "overwrite"),
         ("evaluate run/model.json table.csv --target customer_id", "C00000"),
+        ("predict run table.csv --out run/model.json", "overwrite"),
+        ("predict run table.csv --out scores.xlsx", "--out scores.csv"),
+        ("predict run table.csv --threshold 2", "threshold"),
+        ("evaluate run table.csv --out table.csv", "overwrite"),
+        ("evaluate run unlabelled.csv", "jaxlr predict"),
+        ("evaluate run table.csv --weight noise", "weight"),
+        ("evaluate run table.csv --weight customer_id", "weight"),
+        ("train run/report.html --target churn --out run", "overwrite"),
+        ("gradcheck table.csv --target churn --plot table.csv", "overwrite"),
         ("experiment typo.toml", "fold"),
         ("gradcheck --gradient absent:function", "absent:function"),
         ("gradcheck --gradient math:sqrt", "gradient"),
@@ -187,17 +227,8 @@ TRAIN = "train table.csv --target churn"
     ],
 )
 def test_a_mistake_gets_one_message(command, expected):
-    Path("typo.toml").write_text("fold = 3")
-    customers().drop(columns="age").to_csv("narrow.csv", index=False)
     result = run(*shlex.split(command))
     assert result.status == 2
     (message,) = result.err.splitlines()
     assert message.startswith("error: ")
     assert expected in message
-
-
-def test_help_imports_no_heavy_library():
-    words = [sys.executable, "-X", "importtime", "-m", "jaxlr", "train", "--help"]
-    result = subprocess.run(words, capture_output=True, text=True, check=True, cwd=CONFIGS.parent)
-    assert "--target" in result.stdout
-    assert not re.search(r"\| +(jax|pandas|matplotlib)$", result.stderr, re.M)

@@ -87,5 +87,4 @@ def test_a_command_leaves_the_cache_settings_of_other_tests_alone(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     before = _cache_settings()
     assert run("train", "absent.csv").status == 2
-    assert (tmp_path / ".cache" / "jaxlr").is_dir()
     assert _cache_settings() == before

@@ -114,6 +114,16 @@ def test_the_test_rows_features_inform_nothing():
     assert predict(model="first/model.json").equals(predict(model="second/model.json"))
 
 
+def test_the_test_rows_labels_inform_nothing():
+    table = customers().assign(day=pd.date_range("2020-01-01", periods=1000))
+    first = train(table, "--time", "day")
+    table.loc[850:, "churn"] = table.churn[850:].map({"yes": "no", "no": "yes"})
+    second = train(table, "--time", "day")
+    assert first["test"]["roc_auc"] == pytest.approx(1 - second["test"]["roc_auc"])
+    for key in ("columns", "coefficients", "threshold", "sweep", "out_of_fold", "findings"):
+        assert first[key] == second[key]
+
+
 def test_five_thousand_random_levels_do_not_raise_the_cross_validated_score():
     table = customers(10_000)
     table["noise"] = [f"town {n % 5000}" for n in np.random.default_rng(1).permutation(10_000)]
@@ -153,6 +163,39 @@ def test_threshold_rules_hold_on_the_validation_rows():
     assert (scored.prediction == "yes").equals(scored.probability >= costly["threshold"])
 
 
+def test_costs_are_reported_beside_those_of_using_no_model():
+    table = customers()
+    record = train(table, "--costs", 50, 400)
+    assert "the least cost, at 50 a false alarm and 400 a miss" in record["terminal"]
+    assert f"cost <b>{record['test']['cost']['per_row']:.4g}</b> a row" in report()
+    least = min(row["cost"]["per_row"] for row in record["threshold_table"])
+    assert record["out_of_fold"]["cost"]["per_row"] <= least
+
+    assert run("evaluate", "run", "table.csv", "--out", "scores.json").status == 0
+    left, flagged = table.churn == "yes", predict().prediction == "yes"
+    assert read_json("scores.json")["cost"] == pytest.approx(
+        {
+            "per_row": (50 * (flagged & ~left) + 400 * (left & ~flagged)).mean(),
+            "flagging_all": 50 * (~left).mean(),
+            "flagging_none": 400 * left.mean(),
+        }
+    )
+
+
+def test_a_warning_reaches_the_report():
+    table = customers()
+    table.loc[1000] = ["Total", table.usage.sum(), None, None, None]
+    (warning,) = train(table)["warnings"]
+    assert "totals row" in warning
+    assert warning in report()
+
+
+def test_the_demo_leaves_a_users_own_churn_table_alone():
+    Path("churn.csv").write_text("mine")
+    assert run("demo", "--out", ".").status == 2
+    assert Path("churn.csv").read_text() == "mine"
+
+
 def test_firth_gives_the_published_estimates_under_separation(data_file):
     flags = "--target", "HG", "--firth", "--test-share", 0, "--out", "run"
     assert run("train", data_file("endometrial.csv"), *flags).status == 0
@@ -185,16 +228,22 @@ def test_leakage_reaches_the_terminal_the_metrics_and_the_report():
     assert "<h1>Do not trust" in report()
 
 
-def test_a_failed_write_leaves_the_earlier_run_whole(monkeypatch):
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (OSError(28, "No space left on device"), 2, "run: No space left on device"),
+        (KeyboardInterrupt(), 130, "Interrupted"),
+    ],
+)
+def test_a_failed_write_leaves_the_earlier_run_whole(monkeypatch, error, status, message):
     train(customers())
     before = {path.name: path.read_bytes() for path in Path("run").iterdir()}
     assert before.keys() == {"model.json", "metrics.json", "report.html"}
 
-    def full_disk(record):
-        raise OSError(28, "No space left on device")
+    def fail(record):
+        raise error
 
-    monkeypatch.setattr("jaxlr.report.page.render", full_disk)
+    monkeypatch.setattr("jaxlr.cli.commands.train.render", fail)
     result = run("train", "table.csv", "--target", "churn", "--seed", 1, "--out", "run")
-    assert (result.status, result.out) == (2, "")
-    assert "No space left" in result.err
+    assert result == (status, "", f"error: {message}.\n")
     assert {path.name: path.read_bytes() for path in Path("run").iterdir()} == before

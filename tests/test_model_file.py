@@ -1,4 +1,6 @@
 import json
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxlr
-from jaxlr import InputError
+from jaxlr import InputError, JaxlrWarning
+from jaxlr.model_file import _checksum
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "model-format-1.json"
 TABLE = pd.DataFrame(
@@ -22,7 +25,7 @@ LABELS = pd.Series(["no", "no", "yes", "no", "yes", "no", "yes", "yes", "no", "y
 
 
 def test_a_loaded_model_is_whole_and_predicts_bit_for_bit(tmp_path):
-    model = replace(jaxlr.fit(TABLE, LABELS), threshold=0.31)
+    model = replace(jaxlr.fit(TABLE, LABELS), threshold=np.float32(0.31))
     model.save(tmp_path / "model.json")
     loaded = jaxlr.load(tmp_path / "model.json")
     assert (loaded.predict_proba(TABLE) == model.predict_proba(TABLE)).all()
@@ -80,6 +83,36 @@ def test_any_damage_gives_the_same_model_or_a_clear_error(tmp_path_factory, plac
         assert "damaged.json" in str(error)
     else:
         assert (damaged.predict_proba(TABLE) == jaxlr.load(FORMAT_1).predict_proba(TABLE)).all()
+
+
+def places(value, path=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, item in items:
+        yield (*path, key)
+        if isinstance(item, dict | list):
+            yield from places(item, (*path, key))
+
+
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from([*places(json.loads(FORMAT_1.read_bytes()))]),
+    st.sampled_from([None, True, -1, 2.5, 10**400, float("nan"), "", "a", [], [[1]], {}, ...]),
+)
+def test_a_file_that_another_program_altered_works_or_is_refused(tmp_path_factory, place, value):
+    record = holder = json.loads(FORMAT_1.read_bytes())
+    for key in place[:-1]:
+        holder = holder[key]
+    holder[place[-1]] = value
+    if value is ...:
+        del holder[place[-1]]
+    record.pop("checksum", None)
+    path = tmp_path_factory.getbasetemp() / "altered.json"
+    path.write_text(json.dumps(record | {"checksum": _checksum(record)}))
+    with suppress(InputError), warnings.catch_warnings(action="ignore", category=JaxlrWarning):
+        model = jaxlr.load(path)
+        assert ((model.predict_proba(TABLE) >= 0) & (model.predict_proba(TABLE) <= 1)).all()
+        assert set(model.predict(TABLE)) <= set(model.classes)
+        assert repr(model.positive) in repr(model) and str(model.summary())
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -2,14 +2,13 @@
 
 import os
 import socket
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from jaxlr.cli.printing import complain
 from jaxlr.errors import InputError
-from jaxlr.tables.text import printable
 
 _JOIN_SECONDS, _SILENT_SECONDS = 300, 30
 
@@ -75,6 +74,5 @@ def leaving_at_once(many: bool) -> Iterator[None]:
             raise
         interrupted = isinstance(error, KeyboardInterrupt)
         problem = f"The job broke off. If another process has ended, its output says why. {error}"
-        print("error:", "Interrupted." if interrupted else printable(problem), file=sys.stderr)
-        sys.stderr.flush()
+        complain("error", "Interrupted." if interrupted else problem)
         os._exit(130 if interrupted else 1)

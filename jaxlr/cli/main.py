@@ -1,43 +1,48 @@
 """Running a command, and turning what goes wrong into one message and an exit status."""
 
+import gc
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from jaxlr.cli import cluster, runtime
 from jaxlr.cli.parser import build_parser
+from jaxlr.cli.printing import complain
 from jaxlr.errors import InputError
-from jaxlr.tables.text import printable
+
+# Imports and tracing make a million objects that stay. Python's default would scan them often.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_ABOUT_THE_CACHE = "persistent compilation cache"  # JAX gives these warnings no class of their own
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    if "persistent compilation cache" in str(message):
-        runtime.discard_cache()
-    else:
-        print(f"warning: {printable(str(message))}", file=sys.stderr)
+    if not (_ABOUT_THE_CACHE in str(message) and runtime.discard_cache()):
+        complain("warning", message)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    flags = build_parser().parse_args(argv)
+def _run(flags: Namespace) -> int:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        warnings.filterwarnings("always", f".*{_ABOUT_THE_CACHE}")
+        if hasattr(flags, "coordinator"):
+            cluster.join(flags)
+        if hasattr(flags, "device"):
+            runtime.start_jax(flags.device)
+        status: int | None = import_module(f"jaxlr.cli.commands.{flags.command}").run(flags)
+    sys.stdout.flush()
+    return status or 0
+
+
+def _reporting_failure(flags: Namespace) -> int:
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            if hasattr(flags, "coordinator"):
-                cluster.join(flags)
-            if hasattr(flags, "device"):
-                runtime.start_jax(flags.device)
-            from jaxlr.cli import commands
-
-            status: int | None = getattr(commands, flags.command)(flags)
-            sys.stdout.flush()
-            return status or 0
+        return _run(flags)
     except KeyboardInterrupt:
         problem, status = "Interrupted.", 130
-    except BrokenPipeError:
-        # The reader has had enough, as with `| head`. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has had enough, as with `| head`
         return 141
     except InputError as error:
         problem, status = str(error), 2
@@ -45,5 +50,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         problem, status = f"{error.filename or 'Reading or writing'}: {error.strerror or error}.", 2
     except MemoryError:
         problem, status = "Out of memory. Use a sample of the rows, or fewer columns.", 2
-    print(f"error: {printable(problem)}", file=sys.stderr)
+    complain("error", problem)
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv` the process is ours alone, and is tuned for one short job."""
+    flags = build_parser().parse_args(argv)
+    if argv is not None:
+        return _reporting_failure(flags)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = _reporting_failure(flags)
+    try:
+        sys.stdout.flush()
+    except OSError:  # reported already, and Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # or exit would search every object for cycles, several times
     return status

@@ -33,6 +33,13 @@ def build_parser() -> argparse.ArgumentParser:
             help=f"where to write (default: {default})",
         )
 
+    def scoring(name: str, summary: str) -> Any:
+        sub = command(name, summary, ReadOptions, computes=False)
+        sub.add_argument("model", type=Path, help="a model.json, or the folder that holds it")
+        sub.add_argument("data", type=Path, help=_TABLE)
+        sub.add_argument("--threshold", type=float, metavar="P", help="in place of the model's")
+        return sub
+
     table = groups_of(TableSettings)
     folder(command("demo", "Run the whole job on a generated churn table."), "jaxlr-demo")
 
@@ -47,23 +54,22 @@ def build_parser() -> argparse.ArgumentParser:
         "--config", type=Path, metavar="FILE", help="TOML settings; flags override them"
     )
     folder(sub, "jaxlr-run")
-    spread = sub.add_argument_group("Several devices or processes.").add_argument
+    spread = sub.add_argument_group("Several devices or processes").add_argument
     spread("--all-devices", action="store_true", help="divide the rows among all devices")
     spread("--coordinator", metavar="HOST:PORT", help="where process 0 listens for the others")
     spread("--processes", type=int, metavar="N", help="how many processes divide the parts")
     spread("--process-index", type=int, metavar="I", help="which of them this is, from 0")
     spread("--slurm", action="store_true", help="let JAX find the processes of a Slurm job")
 
-    sub = command("predict", "Score each row of a table, as CSV.", ReadOptions, computes=False)
-    sub.add_argument("model", type=Path, help="a model.json")
-    sub.add_argument("data", type=Path, help=_TABLE)
+    sub = scoring("predict", "Score each row of a table, as CSV.")
     sub.add_argument("--out", type=Path, metavar="FILE", help="where to write (default: stdout)")
 
-    sub = command("evaluate", "Measure a model on labelled rows.", ReadOptions, computes=False)
-    sub.add_argument("model", type=Path, help="a model.json")
-    sub.add_argument("data", type=Path, help=_TABLE)
-    sub.add_argument("--target", help="the label column (default: the one trained on)")
-    sub.add_argument("--weight", help="a column of row weights (default: the one trained with)")
+    sub = scoring("evaluate", "Measure a model on labelled rows.")
+    sub.add_argument("--target", metavar="COLUMN", help="the labels (default: as in training)")
+    sub.add_argument("--weight", metavar="COLUMN", help="the row weights (default: as in training)")
+    sub.add_argument(
+        "--unweighted", action="store_const", const="", dest="weight", help="weigh all rows alike"
+    )
     sub.add_argument("--out", type=Path, metavar="FILE", help="also write every metric as JSON")
 
     sub = command("experiment", "Run a list of gradient descent experiments.", *table)

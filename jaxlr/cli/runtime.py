@@ -9,14 +9,10 @@ from jaxlr.errors import InputError
 _CACHE_BYTES = 2**28
 
 
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxlr")
-
-
 def _private_cache() -> Path | None:
     """The cache holds code that will be run, so it is used only if no one else can write to it."""
     with suppress(OSError, RuntimeError):
-        folder = _cache_folder()
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxlr")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
         shared = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
@@ -25,11 +21,17 @@ def _private_cache() -> Path | None:
     return None
 
 
-def discard_cache() -> None:
-    """JAX never repairs a damaged entry, and would compile it afresh on every run."""
-    for entry in _cache_folder().glob("*-cache"):
+def discard_cache() -> bool:
+    """Empty the cache, if ours is the one in use: JAX never repairs a damaged entry."""
+    import jax
+
+    folder = _private_cache()
+    if folder is None or jax.config.values["jax_compilation_cache_dir"] != str(folder):
+        return False
+    for entry in folder.glob("*-cache"):
         with suppress(OSError):
             entry.unlink()
+    return True
 
 
 def start_jax(device: str | None) -> None:
@@ -39,7 +41,7 @@ def start_jax(device: str | None) -> None:
 
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    if folder := _private_cache():
+    if not jax.config.values["jax_compilation_cache_dir"] and (folder := _private_cache()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

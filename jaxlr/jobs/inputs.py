@@ -1,24 +1,17 @@
 """From a job's settings to its dataset and its solver."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import optax
 import pandas as pd
 
-from jaxlr.errors import InputError
+from jaxlr.jobs.reading import roles
 from jaxlr.settings import DescentOptions, TableSettings
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.settings import check_count
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.hosts import ALONE, Hosts
-from jaxlr.tables.options import ColumnOptions
-from jaxlr.tables.parts import join_parts
-from jaxlr.tables.read import read_table
-from jaxlr.tables.text import listing
 from jaxlr.training.dataset import Dataset
 
 _MOMENTUM = 0.9
@@ -28,46 +21,6 @@ _OPTIMIZERS = {
     "nesterov": partial(optax.sgd, momentum=_MOMENTUM, nesterov=True),
     "adam": optax.adam,
 }
-
-
-def read(path: Path, settings: TableSettings, *as_text: str | None) -> pd.DataFrame:
-    """The labels, and the `as_text` columns, may mix numbers with words."""
-    lenient = tuple(name for name in (settings.label.target, *as_text) if name is not None)
-    columns = replace(settings.columns, drop=settings.columns.drop + lenient)
-    return read_table(path, columns, **asdict(settings.read))
-
-
-def read_parts(
-    paths: Sequence[Path], settings: TableSettings, hosts: Hosts, *as_text: str | None
-) -> pd.DataFrame:
-    """This process's run of the parts, as one table."""
-    hosts.agree(parts=[path.name for path in paths])
-    count = hosts.sum(1)
-    if len(paths) < count:
-        raise InputError(f"{count} processes need at least {count} parts; got {len(paths)}.")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("A part is named twice, so its rows would both train and test.")
-    own = paths[hosts.index * len(paths) // count : (hosts.index + 1) * len(paths) // count]
-    return join_parts([(path.name, read(path, settings, *as_text)) for path in own], hosts)
-
-
-def roles(
-    frame: pd.DataFrame, settings: TableSettings, *others: str | None
-) -> tuple[str, ColumnOptions]:
-    """The label column, and options under which the weights and `others` are not features."""
-    label = settings.label
-    if label.target is None:
-        raise InputError(f"Name the label column with --target: one of {listing([*frame], 30)}.")
-    target = find_column(frame, label.target)
-    # Positions count in the file, so they become names before the label is taken out.
-    named: dict[str, Any] = {
-        option: tuple(find_column(frame, name) for name in getattr(settings.columns, option))
-        for option in ("categorical", "drop", "features")
-    }
-    named["drop"] += tuple(find_column(frame, name) for name in (label.weight, *others) if name)
-    if any(target in names for names in named.values()):
-        raise InputError(f"{target!r} is the label, so it can have no other role.")
-    return target, replace(settings.columns, **named)
 
 
 def dataset(

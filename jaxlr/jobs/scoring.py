@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxlr.assess.metrics import Metrics, decide, evaluate, probabilities
+from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError
+from jaxlr.jobs.scores import scores
 from jaxlr.model import Model
 from jaxlr.tables.encoding import Notes
 from jaxlr.tables.frames import as_cells, find_column
@@ -15,9 +17,19 @@ from jaxlr.tables.numbers import Numbers
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.read import read_chunks
 
+_NO_LABELS = "Name the labels with --target; a file without labels is for `jaxlr predict`."
+_NO_WEIGHTS = "Name the weights with --weight, or give --unweighted."
+
+
+def _column(chunk: pd.DataFrame, name: str, remedy: str) -> pd.Series:
+    try:
+        return chunk[find_column(chunk, name)]
+    except InputError as error:
+        raise InputError(f"{error} {remedy}") from None
+
 
 class FileScorer:
-    """`notes` and `rows` grow as the file is read."""
+    """`notes`, `rows` and `flagged` grow as the file is read."""
 
     def __init__(self, model: Model, path: Path, options: ReadOptions) -> None:
         if model.encoding is None:
@@ -27,7 +39,8 @@ class FileScorer:
             )
         self.model, self.schema = model, model.encoding.schema
         self._chunks = read_chunks(path, model.encoding, options)
-        self.notes, self.rows = Notes(), 0
+        self._job = model.settings.get("job", {})
+        self.notes, self.rows, self.flagged = Notes(), 0, 0
 
     def _scored(self) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
         for chunk in self._chunks:
@@ -38,31 +51,37 @@ class FileScorer:
 
     def predictions(self) -> Iterator[pd.DataFrame]:
         """For each row, in order: its id columns, the probability and the predicted label."""
-        group = self.model.settings.get("job", {}).get("group")
+        group = self._job.get("group")
         for chunk, logits in self._scored():
             ids = chunk[[name for name in chunk if name in self.schema.id_columns or name == group]]
-            labels = self.model.labels.decode(decide(logits, self.model.threshold))
-            scores = pd.DataFrame({"probability": probabilities(logits), "prediction": labels})
-            yield pd.concat([ids.reset_index(drop=True), scores], axis=1)
+            flags = decide(logits, self.model.threshold)
+            self.flagged += int(flags.sum())
+            labels = self.model.labels.decode(flags)
+            added = pd.DataFrame({"probability": probabilities(logits), "prediction": labels})
+            yield pd.concat([ids.reset_index(drop=True), added], axis=1)
 
-    def metrics(self, target: str | None, weight: str | None) -> Metrics:
-        """Of the labelled rows, at the model's threshold."""
+    def metrics(self, target: str | None, weight: str | None) -> dict[str, Any]:
+        """Of the labelled rows, at the model's threshold. A `weight` of "" weighs rows alike."""
         target = target or self.model.target
         if target is None:
             raise InputError("The model does not know its label column. Name it with --target.")
-        weight, parts = weight or self.model.settings.get("job", {}).get("weight"), []
+        weight, parts = self._job.get("weight") if weight is None else weight, []
         for chunk, logits in self._scored():
-            y, labelled = self.model.labels.encode(chunk[find_column(chunk, target)])
-            weights = np.ones(len(y)) if weight is None else self._weights(chunk, weight)
+            y, labelled = self.model.labels.encode(_column(chunk, target, _NO_LABELS))
+            weights = self._weights(chunk, weight) if weight else np.ones(len(y))
             parts.append((y[labelled], logits[labelled], weights[labelled]))
         y, logits, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
         if not len(y):
             raise InputError(f"No row has a label in {target!r}, so there is nothing to evaluate.")
-        return evaluate(y, logits, weights, self.model.threshold)
+        return scores(y, logits, weights, self.model.threshold, self._job.get("costs"))
 
     def _weights(self, chunk: pd.DataFrame, weight: str) -> np.ndarray:
-        name = find_column(chunk, weight)
-        if chunk[name].dtype.kind in "biuf":
-            return chunk[name].to_numpy(np.float64, na_value=np.nan)
-        known = next((column.decimal for column in self.schema.columns if column.name == name), ".")
-        return Numbers(as_cells(chunk[name]), known).values(known)
+        cells = _column(chunk, weight, _NO_WEIGHTS)
+        if cells.dtype.kind in "biuf":
+            return cells.to_numpy(np.float64, na_value=np.nan)
+        trained = next((c.decimal for c in self.schema.columns if c.name == cells.name), ".")
+        decimal = chunk.attrs.get("decimal", trained)
+        numbers = Numbers(as_cells(cells), decimal)
+        if numbers.contradicts(decimal):
+            raise numbers.ambiguity(weight, lambda row: "where other cells use another mark")
+        return numbers.values(decimal)

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 
-from jaxlr.assess.metrics import evaluate
 from jaxlr.assess.thresholds import check_threshold_rule, choose_threshold, threshold_table
 from jaxlr.errors import InputError
 from jaxlr.fitting import fit_candidate
 from jaxlr.jobs import inputs, record
 from jaxlr.jobs.diagnosis import Split, diagnose, pooled
+from jaxlr.jobs.scores import cost, scores
 from jaxlr.model import Model
 from jaxlr.rate_search import search_rates
 from jaxlr.settings import DescentOptions, TrainSettings, flat
@@ -163,7 +163,8 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = 
     model = replace(
         model, threshold=threshold, settings={**model.settings, "job": record.plain(job)}
     )
-    tested = evaluate(test.y, _logits(model, test), test.weights, threshold) if len(test) else None
+    costs = settings.threshold.costs
+    scored = partial(scores, threshold=threshold, costs=costs)
 
     schema, summary, device = data.features.schema, model.summary(), jax.local_devices()[0]
     results = {
@@ -175,17 +176,19 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = 
         "rows_without_label": len(data.labelled) - len(data),
         "training_rows": len(train),
         "positive_rate": np.average(data.y, weights=data.weights),
-        "test": tested and tested.to_dict(),
+        "test": scored(test.y, _logits(model, test), test.weights) if len(test) else None,
         "findings": [finding.to_dict() for finding in diagnose(model, train, splits, mesh)],
         "reading": schema.notes(),
         "columns": [
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
         ],
         "validation": design | record.spread(splits, threshold),
-        "out_of_fold": evaluate(*out_of_fold, threshold=threshold).to_dict(),
+        "out_of_fold": scored(*out_of_fold),
         "threshold": threshold,
         "threshold_rule": {name: value for name, value in rule.items() if value} or {"best": "f1"},
-        "threshold_table": threshold_table(*out_of_fold),
+        "threshold_table": [
+            row | {"cost": cost(row, costs)} for row in threshold_table(*out_of_fold)
+        ],
         "sweep": sweep and record.sweep(sweep),
         "model": {name: model.settings[name] for name in ("l2", "l1", "firth", "solver")}
         | model.training,

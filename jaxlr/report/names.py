@@ -1,5 +1,7 @@
 """What results are called when they are shown to people."""
 
+from typing import Any
+
 METRICS = {
     "roc_auc": "ROC AUC",
     "average_precision": "average precision",
@@ -11,3 +13,20 @@ METRICS = {
     "f1": "F1",
 }
 SWEPT = {"learning_rate": "learning rate", "l1": "L1 penalty", "l2": "L2 penalty"}
+
+
+def amount(value: float) -> str:
+    """A cost, without an exponent at any size that money has."""
+    return f"{value:,.0f}" if 1e3 <= value < 1e15 else f"{value:.4g}"
+
+
+def threshold_rule(rule: dict[str, Any]) -> str:
+    """What the threshold was chosen for."""
+    match rule:
+        case {"costs": [alarm, miss]}:
+            return f"the least cost, at {amount(alarm)} a false alarm and {amount(miss)} a miss"
+        case {"min_recall": least}:
+            return f"the best precision with a recall of {least:g} or more"
+        case {"min_precision": least}:
+            return f"the best recall with a precision of {least:g} or more"
+    return "the best F1"

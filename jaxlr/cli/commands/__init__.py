@@ -1,0 +1,1 @@
+"""A module for each command, with a `run(flags)`, so that each imports only what it needs."""

@@ -1,0 +1,64 @@
+"""From a job's settings to its table, and the roles of its columns. Nothing here needs JAX."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxlr.errors import InputError
+from jaxlr.settings import TableSettings
+from jaxlr.tables.frames import as_cells, find_column
+from jaxlr.tables.hosts import Hosts
+from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.parts import join_parts
+from jaxlr.tables.read import read_table
+from jaxlr.tables.text import listing
+
+
+def read(path: Path, settings: TableSettings, *as_text: str | None) -> pd.DataFrame:
+    """The labels, and the `as_text` columns, may mix numbers with words."""
+    lenient = tuple(name for name in (settings.label.target, *as_text) if name is not None)
+    columns = replace(settings.columns, drop=settings.columns.drop + lenient)
+    return read_table(path, columns, **asdict(settings.read))
+
+
+def read_parts(
+    paths: Sequence[Path], settings: TableSettings, hosts: Hosts, *as_text: str | None
+) -> pd.DataFrame:
+    """This process's run of the parts, as one table."""
+    hosts.agree(parts=[path.name for path in paths])
+    count = hosts.sum(1)
+    if len(paths) < count:
+        raise InputError(f"{count} processes need at least {count} parts; got {len(paths)}.")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("A part is named twice, so its rows would both train and test.")
+    own = paths[hosts.index * len(paths) // count : (hosts.index + 1) * len(paths) // count]
+    return join_parts([(path.name, read(path, settings, *as_text)) for path in own], hosts)
+
+
+def ask_for_target(frame: pd.DataFrame) -> str:
+    """A request for the label column, which offers those that could be one."""
+    two = [name for name, cells in frame.items() if len(as_cells(cells).drop_null().unique()) == 2]
+    choices = "These have two values" if two else "The columns are"
+    return f"Name the label column with --target. {choices}: {listing(two or [*frame], 30)}."
+
+
+def roles(
+    frame: pd.DataFrame, settings: TableSettings, *others: str | None
+) -> tuple[str, ColumnOptions]:
+    """The label column, and options under which the weights and `others` are not features."""
+    label = settings.label
+    if label.target is None:
+        raise InputError(ask_for_target(frame))
+    target = find_column(frame, label.target)
+    # Positions count in the file, so they become names before the label is taken out.
+    named: dict[str, Any] = {
+        option: tuple(find_column(frame, name) for name in getattr(settings.columns, option))
+        for option in ("categorical", "drop", "features")
+    }
+    named["drop"] += tuple(find_column(frame, name) for name in (label.weight, *others) if name)
+    if any(target in names for names in named.values()):
+        raise InputError(f"{target!r} is the label, so it can have no other role.")
+    return target, replace(settings.columns, **named)
