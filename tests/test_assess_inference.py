@@ -83,7 +83,7 @@ def test_invalid_inference_is_withheld_with_its_cause():
         (infer(np.ones((8, 2001)), Y8, None, np.zeros(2001), 0.0), "too_wide", []),
     ]:
         assert (found.cause, found.columns, found.p_values) == (cause, columns, [])
-    assert "(a, b)" in infer(*twice, feature_names=["a", "b"]).withheld
+    assert "('a', 'b')" in infer(*twice, feature_names=["a", "b"]).withheld
 
 
 @pytest.mark.parametrize("tol", [1e-3, 1e-10])

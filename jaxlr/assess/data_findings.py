@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlr.assess.findings import Finding, distinct, listed
+from jaxlr.assess.findings import Finding, distinct
 from jaxlr.assess.gram import (
     MAX_COLUMNS,
     linked_groups,
@@ -19,6 +19,7 @@ from jaxlr.assess.gram import (
 from jaxlr.assess.intervals import cautious_auc_interval
 from jaxlr.assess.ranking import rank
 from jaxlr.tables.hosts import own_rows, sample_rows
+from jaxlr.tables.text import listing
 
 LEAKING_AUC_OF_VALUES, LEAKING_AUC_OF_LEVELS = 0.98, 0.95
 LEAKING_AUC_LOWER_BOUND = 0.85  # of the 95% interval, so that a few rows prove nothing
@@ -178,12 +179,16 @@ def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
     return findings
 
 
+def _first_few(cases: list[str]) -> str:
+    return "; also ".join(cases[:4]) + ("; and so on" if cases[4:] else "")
+
+
 def _separation(table: _Table, groups: list[_PureGroup], is_complete: bool) -> list[Finding]:
     groups = [g for g in groups if not g.by_chance or (is_complete and g.is_complete)]
     if not groups and not is_complete:
         return []
     is_complete = is_complete or any(group.is_complete for group in groups)
-    how = listed([group.description for group in groups], "; ", most=4)
+    how = _first_few([group.description for group in groups])
     message = (
         f"The classes are {'completely' if is_complete else 'partly'} separated: "
         f"{how or 'a combination of columns parts them without error'}. Without a penalty no "
@@ -227,7 +232,7 @@ def _collinear(table: _Table, skipped: set[str]) -> list[Finding]:
         (close, f"are correlated at {CORRELATED} or more"),
     ]:
         if groups:
-            named = listed([listed(group) for group in dict.fromkeys(groups)], "; also ")
+            named = _first_few([listing(group) for group in dict.fromkeys(groups)])
             message = (
                 f"These columns {relation}: {named}. Predictions are unharmed, but their "
                 "coefficients cannot be read one by one. Keep one of each group, or a penalty."
@@ -272,7 +277,7 @@ def data_findings(
         findings.append(Finding("imbalance", (), message))
     rates = missing_rates or {}
     if sparse := [name for name in rates if rates[name] >= MISSING_FROM and name not in leaking]:
-        shares = listed([f"{name} ({rates[name]:.0%})" for name in sparse])
+        shares = _first_few([f"{name!r} ({rates[name]:.0%})" for name in sparse])
         message = (
             f"Many cells are missing in {shares}, so the model leans on filled-in values. Find "
             "out why, or drop such a column."

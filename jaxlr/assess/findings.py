@@ -1,6 +1,6 @@
 """A finding, and how findings from several checks merge so that one cause gives one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,11 +35,6 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
-
-
-def listed(items: Sequence[str], separator: str = ", ", most: int = 8) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return separator.join(items[:most]) + more
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:

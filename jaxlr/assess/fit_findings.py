@@ -5,10 +5,11 @@ from itertools import compress
 
 import numpy as np
 
-from jaxlr.assess.findings import Finding, distinct, listed
+from jaxlr.assess.findings import Finding, distinct
 from jaxlr.assess.intervals import Z_95, cautious_auc_interval
 from jaxlr.assess.metrics import row_log_losses, scored_rows
 from jaxlr.assess.ranking import rank
+from jaxlr.tables.text import listing
 
 CLEAR_AUC = 0.6  # an interval wholly above this shows signal, however poor the probabilities
 GOOD_AUC = 0.8  # an interval that reaches this leaves a model that beats the base rate unproven
@@ -90,8 +91,9 @@ def model_findings(
     findings, swings = [], []
     if huge := distinct(compress(names, np.abs(coef) > HUGE_COEFFICIENT)):
         message = (
-            f"Coefficients reach {np.abs(coef).max():.3g} per standard deviation ({listed(huge)}), "
-            "so predictions are all but certain. Use a stronger penalty, and check for leakage."
+            f"Coefficients reach {np.abs(coef).max():.3g} per standard deviation "
+            f"({listing(huge)}), so predictions are all but certain. Use a stronger penalty, and "
+            "check for leakage."
         )
         findings.append(Finding("huge_coefficients", huge, message))
 
@@ -100,7 +102,7 @@ def model_findings(
         both_ways = np.minimum(np.max(split_coefs, axis=0), -np.min(split_coefs, axis=0))
         flipping = distinct(compress(names, both_ways > SWINGING_COEFFICIENT))
     if flipping:
-        swings.append(f"the effect of {listed(flipping)} changes sign")
+        swings.append(f"the effect of {listing(flipping)} changes sign")
     aucs = np.array([] if split_aucs is None else split_aucs, float)
     if len(aucs := aucs[np.isfinite(aucs)]) > 1:
         # An AUC's variance is at most that of a proportion of the rarer class.

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxlr.assess.findings import listed
 from jaxlr.assess.gram import (
     MAX_COLUMNS,
     dependent_columns,
@@ -19,6 +18,7 @@ from jaxlr.assess.gram import (
 from jaxlr.assess.intervals import Z_95
 from jaxlr.assess.metrics import probabilities, row_log_losses, scored_rows
 from jaxlr.tables.hosts import own_rows
+from jaxlr.tables.text import listing
 
 Cause = Literal["penalty", "too_wide", "dependent", "separation", "not_converged"]
 MAX_DISTANCE = 0.1  # from the optimum, in standard errors
@@ -61,7 +61,7 @@ class Inference:
 
 def withhold(cause: Cause, columns: Sequence[int] = (), names: Sequence[str] = ()) -> Inference:
     where = [names[j] if len(names) else f"x{j}" for j in columns]
-    reason = REASONS[cause].format(f" ({listed(where)})" if where else "")
+    reason = REASONS[cause].format(f" ({listing(where)})" if where else "")
     return Inference(cause=cause, withheld=reason, columns=list(columns))
 
 
