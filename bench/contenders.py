@@ -1,106 +1,128 @@
-"""How each library fits, and the settings among which its fastest is sought.
+"""How each library does a job, and the settings among which its fastest is sought.
 
-A contender takes (X, y, fold ids or None, l1 values, l2 values, **settings) and returns
-coefficients and intercepts shaped (folds, candidates, ...). With folds it also scores each
-candidate and refits the best. Imports are local: a worker has only its own library.
+Imports are local: a worker has only its own library, perhaps in another environment.
 """
 
-from itertools import product
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-TOLERANCES = {
-    "scikit-learn": (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6, 1e-7),
-    "intelex": (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6, 1e-7),
-    "glum": (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6),
-    "adelie": (1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-12),
-}
+CORES = len(os.sched_getaffinity(0))
+THREADS = sorted({CORES, 1}, reverse=True)
 
 
-def families(name, job, dtype, columns):
-    """Lists of settings, each from the loosest tolerance to the tightest."""
-    if name == "jaxlr":  # float64 would otherwise go on to sixteen digits
-        return [[{"dtype": dtype, "tol": None if dtype == "float32" else 2e-7}]]
-    options = {"dtype": sorted({dtype, "float64"})}
-    if name == "scikit-learn":
-        options["solver"] = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * (columns <= 1000)
-        options["n_jobs"] = [1, 2] if job == "sweep" else [1]
-    elif name == "intelex":
-        options["solver"] = ["lbfgs", "newton-cg"]
-    elif name == "adelie":
-        options["n_threads"] = [1, 2]
-    choices = [dict(zip(options, values, strict=True)) for values in product(*options.values())]
-    return [[choice | {"tol": tol} for tol in TOLERANCES[name]] for choice in choices]
+class Task(NamedTuple):
+    """Fit each penalty on each fold, score them and refit the best. Without folds, fit once."""
+
+    X: np.ndarray
+    y: np.ndarray
+    l1: np.ndarray
+    l2: np.ndarray
+    folds: np.ndarray | None = None
+    first_fold_only: bool = False  # for tuning; it leaves out the refit too
+
+    def held_out(self) -> list[np.ndarray]:
+        assert self.folds is not None
+        count = 1 if self.first_fold_only else self.folds.max() + 1
+        return [self.folds == fold for fold in range(count)]
 
 
-def with_jaxlr(X, y, folds, l1, l2, tol):
+class Fit(NamedTuple):
+    """The first fold's answer for each penalty, and the solver steps of all folds."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    steps: Any = 0
+
+
+class Library(NamedTuple):
+    run: Callable[..., Fit]
+    module: str
+    l2_solvers: tuple[str, ...] = ("",)
+    l1_solvers: tuple[str, ...] = ("",)
+    tolerances: tuple[float, ...] = ()  # loosest first
+    order: Literal["C", "F"] = "C"  # X is handed over in the layout that the library prefers
+    folds_at_once: int = 1
+
+
+def with_jaxlr(task: Task, tol: float | None) -> Fit:
     import jaxlr
 
+    X, y, l1, l2, folds, _ = task
     solver = jaxlr.QuasiNewton(tol=tol)
     if folds is None:
         model = jaxlr.fit(X, y, l1=l1[0], l2=l2[0], solver=solver)
-        return model.coef[None, None], np.array([[model.intercept]])
+        return Fit(model.coef[None], np.array([model.intercept]), model.training["steps"])
     result = jaxlr.sweep(X, y, candidates={"l1": l1, "l2": l2}, folds=folds, solver=solver)
-    return result.coef, result.intercept
+    return Fit(result.coef[0], result.intercept[0], result.steps)
 
 
-def _cross_validated(path):
-    """A contender from a function that fits a list of penalties, strongest first."""
-
-    def run(X, y, folds, l1, l2, **settings):
-        if folds is None:
-            return tuple(part[None] for part in path(X, y, l1, l2, **settings))
-        fits, scores = [], 0
-        for fold in range(folds.max() + 1):
-            held = folds == fold
-            coef, intercept = path(X[~held], y[~held], l1, l2, **settings)
-            z = X[held] @ coef.T.astype(X.dtype) + intercept.astype(X.dtype)
-            scores = scores + (np.log1p(np.exp(-abs(z))) + z * ((z > 0) - y[held, None])).mean(0)
-            fits.append((coef, intercept))
-        best = slice(np.argmin(scores), np.argmin(scores) + 1)
-        path(X, y, l1[best], l2[best], **settings)
-        return tuple(np.stack(part) for part in zip(*fits, strict=True))
-
-    return run
-
-
-def _estimator_path(estimator, X, y, l2, **settings):
-    model, fits = estimator(max_iter=10_000, warm_start=len(l2) > 1, **settings), []
-    for penalty in l2:
-        model.set_params(C=1 / penalty).fit(X, y)
-        fits.append((model.coef_[0].copy(), model.intercept_[0]))
-    return tuple(np.array(part) for part in zip(*fits, strict=True))
-
-
-def with_scikit_learn(X, y, folds, l1, l2, n_jobs, **settings):
-    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-    from sklearn.model_selection import PredefinedSplit
-
+def _cross_validate(path: Callable[..., Fit], task: Task, **settings: Any) -> Fit:
+    """Do a task with a function that fits a list of penalties, strongest first."""
+    X, y, l1, l2, folds, first_fold_only = task
     if folds is None:
-        return tuple(p[None] for p in _estimator_path(LogisticRegression, X, y, l2, **settings))
-    model = LogisticRegressionCV(
-        Cs=1 / l2,
-        l1_ratios=(0,),
-        cv=PredefinedSplit(folds),
+        return path(X, y, l1, l2, **settings)
+
+    def rows(mask: np.ndarray) -> np.ndarray:  # one copy, in X's own layout
+        return X.T.compress(mask, axis=1).T if np.isfortran(X) else X.compress(mask, axis=0)
+
+    fits, losses = [], []
+    for held in task.held_out():
+        fits.append(fit := path(rows(~held), y[~held], l1, l2, **settings))
+        z = rows(held) @ fit.coef.T.astype(X.dtype) + fit.intercept.astype(X.dtype)
+        z *= (1 - 2 * y[held, None]).astype(X.dtype)
+        losses.append((np.log1p(np.exp(-abs(z))) + np.maximum(z, 0)).mean(axis=0))
+    if not first_fold_only:
+        best = [np.argmin(np.sum(losses, axis=0))]
+        path(X, y, l1[best], l2[best], **settings)
+    return fits[0]
+
+
+def _with_estimators(task: Task, single: Any, search: Any, **settings: Any) -> Fit:
+    X, y, l1, l2, folds, first_fold_only = task
+    settings["max_iter"] = 10_000
+    if folds is None:
+        model = single(C=1 / l2[0], **settings).fit(X, y)
+        return Fit(model.coef_, model.intercept_)
+    model = search(
+        Cs=1 / (l1 + l2),
+        l1_ratios=(float(l1.any()),),
+        cv=[(np.flatnonzero(~held), np.flatnonzero(held)) for held in task.held_out()],
         scoring="neg_log_loss",
-        max_iter=10_000,
-        n_jobs=n_jobs,
+        intercept_scaling=100,  # makes liblinear's penalty on the intercept negligible
+        random_state=0,
+        refit=not first_fold_only,
         use_legacy_attributes=False,
         **settings,
     ).fit(X, y)
-    paths = model.coefs_paths_[:, 0, :, 0]
-    return paths[..., :-1], paths[..., -1]
+    path = model.coefs_paths_[0, 0, :, 0]
+    return Fit(path[:, :-1], path[:, -1])
 
 
-@_cross_validated
-def with_intelex(X, y, l1, l2, **settings):
+def with_scikit_learn(task: Task, threads: int, **settings: Any) -> Fit:
+    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+
+    # Cores that are not given to threads take other folds.
+    search = partial(LogisticRegressionCV, n_jobs=1 if task.first_fold_only else CORES // threads)
+    return _with_estimators(task, LogisticRegression, search, **settings)
+
+
+def with_intelex(task: Task, threads: int, **settings: Any) -> Fit:
+    """Its folds run in turn: in joblib's processes they would be plain scikit-learn's."""
+    import daal4py
     from sklearnex.linear_model import LogisticRegression
+    from sklearnex.preview.linear_model import LogisticRegressionCV
 
-    return _estimator_path(LogisticRegression, X, y, l2, **settings)
+    os.environ["SKLEARNEX_PREVIEW"] = "1"  # or newton-cg is handed back to scikit-learn
+    daal4py.daalinit(threads)
+    single = partial(LogisticRegression, n_jobs=threads)
+    return _with_estimators(task, single, LogisticRegressionCV, **settings)
 
 
-@_cross_validated
-def with_glum(X, y, l1, l2, tol):
+def _glum_path(X: Any, y: Any, l1: Any, l2: Any, solver: str, tol: float, threads: int) -> Fit:
     from glum import GeneralizedLinearRegressor
 
     model = GeneralizedLinearRegressor(
@@ -108,18 +130,18 @@ def with_glum(X, y, l1, l2, tol):
         alpha=list(((l1 + l2) / len(y)).astype(X.dtype)),
         alpha_search=True,
         l1_ratio=float(l1.any()),
+        solver=solver,
         gradient_tol=tol,
         max_iter=1000,
     ).fit(X, y.astype(X.dtype))
-    return model.coef_path_, np.asarray(model.intercept_path_)
+    return Fit(model.coef_path_, np.asarray(model.intercept_path_))
 
 
-@_cross_validated
-def with_adelie(X, y, l1, l2, tol, n_threads):
+def _adelie_path(X: Any, y: Any, l1: Any, l2: Any, solver: str, tol: float, threads: int) -> Fit:
     import adelie
 
     state = adelie.grpnet(
-        np.asfortranarray(X),
+        X,
         adelie.glm.binomial(y.astype(X.dtype)),
         alpha=float(l1.any()),
         lmda_path=((l1 + l2) / len(y)).astype(X.dtype),
@@ -127,16 +149,41 @@ def with_adelie(X, y, l1, l2, tol, n_threads):
         irls_tol=tol * 100,
         early_exit=False,
         progress_bar=False,
-        n_threads=n_threads,
+        n_threads=threads,
     )
-    return state.betas.toarray(), np.asarray(state.intercepts)
+    return Fit(state.betas.toarray(), np.asarray(state.intercepts))
 
 
-CONTENDERS = {
-    "jaxlr": with_jaxlr,
-    "scikit-learn": with_scikit_learn,
-    "intelex": with_intelex,
-    "glum": with_glum,
-    "adelie": with_adelie,
+_GRADIENTS = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7)
+LIBRARIES = {
+    "jaxlr": Library(with_jaxlr, "jaxlr.sweeping"),
+    "scikit-learn": Library(
+        with_scikit_learn,
+        "sklearn.linear_model",
+        ("lbfgs", "newton-cholesky", "newton-cg"),
+        ("liblinear", "saga"),
+        _GRADIENTS,
+        folds_at_once=CORES,
+    ),
+    "intelex": Library(
+        with_intelex,
+        "sklearnex.preview.linear_model",
+        ("lbfgs", "newton-cg"),
+        (),  # it hands L1 back to scikit-learn
+        (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, *_GRADIENTS),
+    ),
+    "glum": Library(
+        partial(_cross_validate, _glum_path),
+        "glum",
+        ("irls-ls", "lbfgs"),
+        ("irls-cd",),
+        (0.1, 0.03, *_GRADIENTS),
+        order="F",
+    ),
+    "adelie": Library(
+        partial(_cross_validate, _adelie_path),
+        "adelie",
+        tolerances=(1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12),
+        order="F",
+    ),
 }
-MODULES = {"scikit-learn": "sklearn.linear_model", "intelex": "sklearnex.linear_model"}

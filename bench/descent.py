@@ -8,6 +8,7 @@ import math
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +17,14 @@ from matplotlib.figure import Figure
 
 import jaxlr
 from bench.reference import make_problem
-from bench.timing import RESULTS, interleaved, publish, rounded, size
+from bench.timing import RESULTS, Row, interleaved, publish, rounded, size
 from jaxlr.solvers.shuffle import shuffled
 
 L2 = 1.0
 BASELINE = "NumPy float64"
 
 
-def per_row_loop(X, y, rate, epochs):
+def per_row_loop(X: Any, y: Any, rate: float, epochs: int) -> np.ndarray:
     rows, coef, intercept = list(zip(X.tolist(), y.tolist(), strict=True)), [0.0] * X.shape[1], 0.0
     for _ in range(epochs):
         slopes, slope, loss = [L2 * c for c in coef], 0.0, 0.0
@@ -38,12 +39,14 @@ def per_row_loop(X, y, rate, epochs):
     return np.array([coef])
 
 
-def vectorised(X, y, rate, epochs, batch=None, order=None):
+def vectorised(
+    X: Any, y: Any, rate: float, epochs: int, batch: int | None = None, order: Any = None
+) -> np.ndarray:
     """The textbook loop. At full batch it records the loss each epoch."""
     coef, intercept, losses = np.zeros(X.shape[1], X.dtype), X.dtype.type(0), []
     rng = np.random.default_rng(0)
     for epoch in range(epochs):
-        parts = [slice(None)]
+        parts: Any = [slice(None)]
         if batch:
             rows = rng.permutation(len(y)) if order is None else order(epoch)
             parts = (rows[start : start + batch] for start in range(0, len(y), batch))
@@ -59,9 +62,9 @@ def vectorised(X, y, rate, epochs, batch=None, order=None):
 
 
 @partial(jax.jit, static_argnames="epochs")
-def plain_jax(X, y, rates, epochs):
-    def train(rate):
-        def epoch(params, _):
+def plain_jax(X: Any, y: Any, rates: Any, epochs: int) -> Any:
+    def train(rate: jax.Array) -> Any:
+        def epoch(params: Any, _: None) -> Any:
             coef, intercept = params
             z = jnp.matmul(X, coef, precision="highest") + intercept
             errors = jax.nn.sigmoid(z) - y
@@ -76,38 +79,40 @@ def plain_jax(X, y, rates, epochs):
 
 
 @partial(jax.jit, static_argnames=("epochs", "batch"))
-def with_solve(X, y, rates, epochs, batch):
-    def train(rate):
+def with_solve(X: Any, y: Any, rates: Any, epochs: int, batch: int | None) -> Any:
+    def train(rate: jax.Array) -> Any:
         solution = jaxlr.solve(X, y, l2=L2, solver=jaxlr.Descent(rate, epochs, batch_size=batch))
         return solution.params.coef, solution.history.loss
 
     return jax.vmap(train)(rates) if len(rates) > 1 else train(rates[0])
 
 
-def with_models(X, y, rates, epochs, batch):
+def with_models(X: Any, y: Any, rates: Any, epochs: int, batch: int | None) -> np.ndarray:
     """These validate and copy X, and end with a fit that measures the distance to the optimum."""
-    options = {"l2": L2, "standardize": False}
+    options: dict[str, Any] = {"l2": L2, "standardize": False}
     solver = jaxlr.Descent(float(rates[0]), epochs, batch_size=batch)
     if len(rates) == 1:
         return jaxlr.fit(X, y, solver=solver, **options).coef[None]
     return jaxlr.sweep(X, y, learning_rate=rates, solver=solver, folds=None, **options).coef[0]
 
 
-def with_sgd_classifier(X, y, rate, epochs):
+def with_sgd_classifier(X: Any, y: Any, rate: float, epochs: int) -> np.ndarray:
     from sklearn.linear_model import SGDClassifier
 
     rule = {"learning_rate": "constant", "eta0": rate, "max_iter": epochs, "tol": None}
     return SGDClassifier("log_loss", alpha=L2 / len(y), **rule).fit(X, y).coef_
 
 
-def compare(shape, lanes, batch, epochs, repeats):
+def compare(
+    shape: tuple[int, int], lanes: int, batch: int | None, epochs: int, repeats: int
+) -> list[Row]:
     X, y = make_problem(*shape)
     X64, y64, y32 = X.astype(float), y.astype(float), y.astype(np.float32)
     rates = np.geomspace(0.1, 0.001, lanes) / {None: 1, 1: 1000}.get(batch, 10)
     rate, on_device = float(rates[0]), jax.device_put((X, y32, rates.astype(np.float32)))
     brief = 1 if batch == 1 else min(epochs, 20)
     # Name: (the function, its epochs, how many times it would have to run to do all the work).
-    ways = {
+    ways: dict[str, tuple[Any, int, float]] = {
         BASELINE: (partial(vectorised, X64, y64, rate, batch=batch), brief, lanes),
         "NumPy float32": (partial(vectorised, X, y32, rate, batch=batch), brief, lanes),
         "jaxlr solve": (partial(with_solve, *on_device, batch=batch), epochs, 1),
@@ -123,13 +128,13 @@ def compare(shape, lanes, batch, epochs, repeats):
     if batch == 1:
         ways["SGDClassifier"] = partial(with_sgd_classifier, X, y, rate), epochs, lanes
 
-    def order(epoch):
+    def order(epoch: int) -> np.ndarray:
         return np.asarray(shuffled(jnp.arange(len(y)), len(y), 0, jnp.int32(epoch)))
 
     calls = {name: partial(function, length) for name, (function, length, _) in ways.items()}
-    results, rows = interleaved(calls, repeats), []
+    rows: list[Row] = []
     expected = {}
-    for name, (first, warm, result) in results.items():
+    for name, (first, warm, result) in interleaved(calls, repeats).items():
         _, length, copies = ways[name]
         if name != "Python loop":
             if length not in expected:
@@ -154,7 +159,7 @@ def compare(shape, lanes, batch, epochs, repeats):
     return [row | {"speed-up": rounded(baseline / row["ms per epoch"])} for row in rows]
 
 
-def draw(groups, path):
+def draw(groups: list[list[Row]], path: Path) -> None:
     figure = Figure(figsize=(8, 1.7 * len(groups) + 0.5), layout="constrained")
     for axes, rows in zip(figure.subplots(len(groups), squeeze=False)[:, 0], groups, strict=True):
         names = [row["way"] + " (extrapolated)" * bool(row["extrapolated"]) for row in rows]
@@ -165,7 +170,7 @@ def draw(groups, path):
     figure.savefig(path)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", type=size, default=[(50_000, 8), (100_000, 100)])
     parser.add_argument("--lanes", nargs="+", type=int, default=[1, 64])

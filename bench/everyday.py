@@ -7,21 +7,30 @@ import sys
 import tempfile
 import tomllib
 import warnings
+from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from sklearn import linear_model
+from threadpoolctl import threadpool_limits
 
 import jaxlr
-from bench.reference import make_problem, relative_gap
-from bench.timing import RESULTS, interleaved, publish, rounded
+from bench.contenders import LIBRARIES, THREADS
+from bench.judge import GAP
+from bench.reference import make_problem, newton, objective, relative_gap
+from bench.timing import RESULTS, Row, interleaved, publish, rounded
 from jaxlr import estimators
 from jaxlr.tables.synthetic import churn_table, exam_scores
 
+Call = Callable[[], Any]
+Flags = argparse.Namespace
+
 ROOT = Path(__file__).parents[1]
-PEER = partial(linear_model.LogisticRegression, solver="newton-cholesky", tol=3e-4)
 PIPELINE = """
 import sys, numpy as np, pandas as pd
 from sklearn.compose import make_column_selector as kind, make_column_transformer
@@ -42,88 +51,124 @@ GridSearchCV(model, grid, scoring="neg_log_loss", n_jobs=2).fit(X, y).score(X_te
 """
 
 
-def versus(job, ours, theirs, peer, repeats=5, calls=1):
-    def many(function):
+def _row(job: str, ours: float, peer: str, theirs: float, first: float | None = None) -> Row:
+    return {
+        "job": job,
+        "first s": first and rounded(first),
+        "ms": rounded(1e3 * ours),
+        "against": peer,
+        "its ms": rounded(1e3 * theirs),
+        "times ours": rounded(theirs / ours),
+    }
+
+
+def versus(
+    job: str, ours: Call, peer: str, theirs: Call, repeats: int = 3, calls: int = 1
+) -> tuple[Row, Any, Any]:
+    """A row of warm times for one call, and both results."""
+
+    def many(function: Call) -> Call:
         return lambda: [function() for _ in range(calls)][-1]
 
-    timed = interleaved({"ours": many(ours), "theirs": many(theirs)}, repeats)
-    (first, warm, result), (_, other, their_result) = timed.values()
-    row = {
-        "job": job,
-        "first s": rounded(first),
-        "warm ms": rounded(1e3 * warm / calls),
-        "against": peer,
-        "its ms": rounded(1e3 * other / calls),
-        "times ours": rounded(other / warm),
-    }
-    return row, result, their_result
+    a, b = interleaved({"ours": many(ours), "theirs": many(theirs)}, repeats).values()
+    return _row(job, a.warm / calls, peer, b.warm / calls, a.first), a.result, b.result
 
 
-def stack(flags):
-    X, y = map(np.stack, zip(*(make_problem(500, 10, seed) for seed in range(1000)), strict=True))
-    fit_all = jax.jit(jax.vmap(partial(jaxlr.solve, l2=1.0)))
-    row, ours, _ = versus(
-        "1,000 data sets of 500 x 10",
-        lambda: fit_all(X, y),
-        lambda: [PEER().fit(*data) for data in zip(X, y, strict=True)],
-        "a scikit-learn loop",
-        repeats=3,
-    )
+def _loop(make: Call, threads: int, data: Any) -> list[tuple[np.ndarray, float]]:
+    model = make()
+    with threadpool_limits(threads):
+        fits = (model.fit(X, y, weights) for X, y, weights in data)
+        return [(fit.coef_[0].copy(), fit.intercept_[0]) for fit in fits]
+
+
+def fastest_loop(sample: list[Any], warm_start: bool) -> tuple[str, Callable[[Any], Any]]:
+    """The quickest loop that reaches the gap on a sample of (X, y, weights), and its name."""
+    classes = {"scikit-learn": linear_model.LogisticRegression}
+    if find_spec("sklearnex"):
+        from sklearnex.linear_model import LogisticRegression
+
+        classes["intelex"] = LogisticRegression
+    least = [objective(X, y, *newton(X, y, 1, w), 1, weights=w) for X, y, w in sample]
+    loops = {}
+    for name, estimator in classes.items():
+        library = LIBRARIES[name]
+        for solver, threads in product(library.l2_solvers, THREADS):
+            for tol in library.tolerances:
+                make = partial(estimator, solver=solver, tol=tol, warm_start=warm_start)
+                loop = partial(_loop, make, threads)
+                fits = zip(sample, loop(sample), strict=True)
+                reached = [objective(X, y, *fit, 1, weights=w) for (X, y, w), fit in fits]
+                if np.divide(reached, least).max() - 1 <= GAP:
+                    loops[f"a loop of {name} {solver} threads={threads} tol={tol}"] = loop
+                    break
+    timed = interleaved({name: partial(loop, sample) for name, loop in loops.items()}, 3)
+    best = min(timed, key=lambda name: timed[name].warm)
+    return best, loops[best]
+
+
+def stack(flags: Flags) -> Iterator[Row]:
+    data: list[Any] = [(*make_problem(500, 10, seed), None) for seed in range(1000)]
+    X, y = (np.stack([each[part] for each in data]) for part in (0, 1))
+    fit_all = partial(jax.jit(jax.vmap(partial(jaxlr.solve, l2=1.0))), X, y)
+    peer, loop = fastest_loop(data[:20], warm_start=False)
+    row, ours, _ = versus("1,000 data sets of 500 x 10", fit_all, peer, partial(loop, data))
     lanes = zip(X, y, *map(np.asarray, ours.params), strict=True)
-    assert max(relative_gap(*lane, 1.0) for lane in lanes) < 1e-6
+    assert max(relative_gap(X, y, coef, intercept, 1) for X, y, coef, intercept in lanes) < GAP
     yield row
 
 
-def bootstrap(flags):
+def bootstrap(flags: Flags) -> Iterator[Row]:
     X, y = make_problem(50_000, 20)
 
-    def loop():
-        rng, model = np.random.default_rng(0), PEER(warm_start=True)
-        draws = (
-            np.bincount(rng.integers(len(y), size=len(y)), minlength=len(y)) for _ in range(200)
-        )
-        return [model.fit(X, y, sample_weight=counts).coef_[0].copy() for counts in draws]
+    def resamples(count: int) -> Iterator[Any]:
+        rng = np.random.default_rng(0)
+        for _ in range(count):
+            yield X, y, np.bincount(rng.integers(len(y), size=len(y)), minlength=len(y))
 
     fit = partial(jaxlr.fit, X, y, bootstrap=200)
-    row, ours, theirs = versus(
-        "200 bootstrap refits, 50,000 x 20", fit, loop, "a scikit-learn loop", 3
-    )
-    np.testing.assert_allclose(
-        ours.bootstrap["lower"][:-1], np.percentile(theirs, 2.5, 0), atol=0.02
-    )
+    peer, loop = fastest_loop(list(resamples(4)), warm_start=True)
+    job = "200 bootstrap refits, 50,000 x 20"
+    row, ours, theirs = versus(job, fit, peer, lambda: loop(resamples(200)))
+    lower = np.percentile([coef for coef, _ in theirs], 2.5, axis=0)
+    np.testing.assert_allclose(ours.bootstrap["lower"][:-1], lower, atol=0.02)
     yield row
 
 
-def predict(flags):
+def predict(flags: Flags) -> Iterator[Row]:
     X, y = make_problem(1_000_000, 20)
-    ours, theirs = jaxlr.fit(X[:5000], y[:5000]), PEER().fit(X[:5000], y[:5000])
+    sample = X[:5000], y[:5000]
+    models = jaxlr.fit(*sample), linear_model.LogisticRegression().fit(*sample)
     for rows in (X[:1], X, X.astype(float)):
-        calls = (partial(model.predict_proba, rows) for model in (ours, theirs))
+        ours, theirs = (partial(model.predict_proba, rows) for model in models)
         job = f"predict_proba, {len(rows):,} x 20, {rows.dtype}"
-        yield versus(job, *calls, "scikit-learn", calls=1000 if len(rows) == 1 else 1)[0]
+        yield versus(job, ours, "scikit-learn", theirs, 5, 1000 if len(rows) == 1 else 1)[0]
 
 
-def overhead(flags):
+def overhead(flags: Flags) -> Iterator[Row]:
+    l2 = np.geomspace(1e-2, 1e5, 20)
     for shape in ((50_000, 8), (100_000, 100)):
         X, y = make_problem(*shape)
-        penalties, raw = np.geomspace(1e-2, 1e5, 20), {"standardize": False}
-        single, swept = (
-            estimators.LogisticRegression(),
-            estimators.LogisticRegressionCV(Cs=1 / penalties),
-        )
-        for estimator, core in (
-            (single, partial(jaxlr.fit, X, y, **raw)),
-            (swept, partial(jaxlr.sweep, X, y, l2=penalties, **raw)),
-        ):
+        pairs: dict[Any, Any] = {
+            estimators.LogisticRegression(): partial(jaxlr.fit, X, y),
+            estimators.LogisticRegressionCV(Cs=1 / l2): partial(jaxlr.sweep, X, y, l2=l2),
+        }
+        for estimator, core in pairs.items():
             job = "{}, {:,} x {}".format(type(estimator).__name__, *shape)
-            yield versus(job, partial(estimator.fit, X, y), core, f"jaxlr.{core.func.__name__}", 9)[
-                0
-            ]
+            ours, theirs = partial(estimator.fit, X, y), partial(core, standardize=False)
+            yield versus(job, ours, f"jaxlr.{core.func.__name__}", theirs, 15)[0]
 
 
-def numpy_experiment(X, y, start, learning_rate, batch_size=None, steps=10**6, **rules):
+def numpy_experiment(
+    X: Any,
+    y: Any,
+    start: Any,
+    learning_rate: float,
+    batch_size: int | None = None,
+    steps: int = 10**6,
+    **rules: Any,
+) -> np.ndarray:
     """The loop of a course notebook: the loss on all rows after every update."""
-    theta, rng, last, rows = start.copy(), np.random.default_rng(0), np.log(2), []
+    theta, rng, last, rows = start.copy(), np.random.default_rng(0), np.log(2), np.arange(0)
     for _ in range(steps):
         some, labels = X, y
         if batch_size:
@@ -141,60 +186,65 @@ def numpy_experiment(X, y, start, learning_rate, batch_size=None, steps=10**6, *
     return theta
 
 
-def experiments(flags):
-    table = (exam_scores() if flags.exams is None else jaxlr.read_table(flags.exams)).to_numpy(
-        float
-    )
-    raw, y = table[:, :2], table[:, 2]
+def experiments(flags: Flags) -> Iterator[Row]:
+    table = exam_scores() if flags.exams is None else jaxlr.read_table(flags.exams)
+    raw, y = table.iloc[:, :2].to_numpy(float), table.iloc[:, 2].to_numpy(float)
     columns = {False: raw, True: (raw - raw.mean(0)) / raw.std(0)}
     listed = tomllib.loads((ROOT / "configs" / "admissions.toml").read_text())["experiment"]
 
-    def run_all(run):
-        ends = []
+    def run_all(run: Callable[..., np.ndarray]) -> np.ndarray:
+        ends: list[np.ndarray] = []
         for settings in map(dict, listed):
             earlier = settings.pop("start_from", None)
             start = np.zeros(3) if earlier is None else ends[earlier - 1]
             ends.append(run(columns[settings.pop("standardize")], start, settings))
         return np.array(ends)
 
-    def ours(X, start, settings):
+    def ours(X: Any, start: Any, settings: Any) -> np.ndarray:
         with jax.enable_x64(True):
             init = jaxlr.Params(start[:2], start[2])
             return np.append(*jaxlr.solve(X, y, solver=jaxlr.Descent(**settings), init=init).params)
 
-    def theirs(X, start, settings):
+    def theirs(X: Any, start: Any, settings: Any) -> np.ndarray:
         return numpy_experiment(np.column_stack([X, np.ones(len(y))]), y, start, **settings)
 
-    calls = partial(run_all, ours), partial(run_all, theirs)
-    row, *ends = versus("the ten experiments", *calls, "a NumPy loop", repeats=3)
+    job = "the ten experiments"
+    row, found, expected = versus(
+        job, lambda: run_all(ours), "a NumPy loop", lambda: run_all(theirs)
+    )
     full_batch = ["batch_size" not in settings for settings in listed]
-    np.testing.assert_allclose(*(end[full_batch] for end in ends), rtol=1e-6)
+    np.testing.assert_allclose(found[full_batch], expected[full_batch], rtol=1e-6)
     yield row
 
 
-def command(flags):
+def command(flags: Flags) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         data, target = flags.table or (Path(folder, "churn.csv"), "churn")
         if flags.table is None:
             churn_table(7000).to_csv(data, index=False)
-        run = partial(subprocess.run, check=True, capture_output=True)
-        train = [sys.executable, "-m", "jaxlr", "train", data, "--target", target, "--out", folder]
-        yield versus(
-            f"jaxlr train {Path(data).name}, whole process",
-            lambda: run(train, env=os.environ | {"XDG_CACHE_HOME": folder}).returncode,
-            lambda: run([sys.executable, "-c", PIPELINE, data, target]).returncode,
-            "Pipeline + GridSearchCV",
-            repeats=3,
-        )[0]
+
+        def run(*arguments: Any, **variables: str) -> None:
+            command = [sys.executable, *arguments]
+            subprocess.run(command, check=True, capture_output=True, env=os.environ | variables)
+
+        train = partial(run, "-m", "jaxlr", "train", data, "--target", target, "--out", folder)
+        ways: dict[str, Call] = {
+            "first run ever": lambda: train(XDG_CACHE_HOME=tempfile.mkdtemp(dir=folder)),
+            "later runs": lambda: train(XDG_CACHE_HOME=folder),
+        }
+        timed = interleaved(ways | {"peer": partial(run, "-c", PIPELINE, data, target)}, 3)
+    for name in ways:
+        job = f"jaxlr train {Path(data).name}, {name}"
+        yield _row(job, timed[name].warm, "Pipeline + GridSearchCV", timed["peer"].warm)
 
 
-def growth(flags):
-    def sweep(rows, penalties):
+def growth(flags: Flags) -> Iterator[Row]:
+    def sweep(rows: int, penalties: int) -> Call:
         return partial(jaxlr.sweep, *make_problem(rows, 50), l2=np.geomspace(0.01, 1e5, penalties))
 
     base = sweep(50_000, 20)
-    yield versus("sweep, 50,000 x 50", base, sweep(500_000, 20), "ten times the rows", 3)[0]
-    yield versus("sweep, 50,000 x 50", base, sweep(50_000, 200), "ten times the lanes", 3)[0]
+    yield versus("sweep, 50,000 x 50", base, "ten times the rows", sweep(500_000, 20))[0]
+    yield versus("sweep, 50,000 x 50", base, "ten times the lanes", sweep(50_000, 200))[0]
 
 
 JOBS = {
@@ -202,7 +252,7 @@ JOBS = {
 }
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument(

@@ -6,9 +6,11 @@ scikit-learn runs on the same device through the array API, which needs PyTorch.
 import argparse
 import os
 import warnings
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -19,13 +21,13 @@ import numpy as np
 import jaxlr
 from bench.descent import plain_jax, with_solve
 from bench.reference import make_problem
-from bench.timing import RESULTS, interleaved, publish, rounded, size
+from bench.timing import RESULTS, Row, interleaved, publish, rounded, size
 
 EPOCHS = 20
 PEER_FITS = 10  # of a longer loop, whose time is extrapolated
 
 
-def scikit_learn_loop(X, y, penalties):
+def scikit_learn_loop(X: Any, y: Any, penalties: np.ndarray) -> Callable[[], list[float]]:
     import sklearn
     import torch
     from sklearn.linear_model import LogisticRegression
@@ -33,7 +35,7 @@ def scikit_learn_loop(X, y, penalties):
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     X, y = torch.asarray(X, device=device), torch.asarray(y, device=device)
 
-    def loop():
+    def loop() -> list[float]:
         model = LogisticRegression(tol=3e-5, max_iter=1000, warm_start=True)
         with sklearn.config_context(array_api_dispatch=True):
             return [float(model.set_params(C=1 / l2).fit(X, y).intercept_[0]) for l2 in penalties]
@@ -41,13 +43,13 @@ def scikit_learn_loop(X, y, penalties):
     return loop
 
 
-def compare(shape, lanes, repeats):
+def compare(shape: tuple[int, int], lanes: int, repeats: int) -> Iterator[Row]:
     X, y = make_problem(*shape)
     rates, penalties = np.geomspace(0.1, 0.001, lanes), np.geomspace(1e4, 0.1, lanes)
     on_device = jax.device_put((X, y.astype("f4"), rates.astype("f4")))
     on_host = jax.sharding.Mesh(jax.devices("cpu")[:1], ("rows",))
     to_optimum = partial(jaxlr.sweep, y=y, l2=penalties, folds=None, standardize=False)
-    ways = {
+    ways: dict[str, Callable[[], Any]] = {
         "descent: jaxlr": partial(with_solve, *on_device, EPOCHS, None),
         "descent: plain jit + vmap": partial(plain_jax, *on_device, EPOCHS),
         "optimum: jaxlr": lambda: to_optimum(on_device[0]).coef,
@@ -74,7 +76,7 @@ def compare(shape, lanes, repeats):
         }
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", type=size, default=[(10**6, 100), (200_000, 2000)])
     parser.add_argument("--lanes", nargs="+", type=int, default=[1, 100, 1000])

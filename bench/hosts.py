@@ -10,7 +10,9 @@ import socket
 import subprocess
 import sys
 import warnings
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,16 +22,17 @@ import jaxlr
 from bench.reference import make_problem
 from bench.timing import publish, rounded, seconds, size
 
+JOBS: dict[str, Callable[..., Any]] = {"fit": jaxlr.fit, "sweep 5 x 20": jaxlr.sweep}
 SIZES, REPEATS = ("20000x20", "500000x100"), 3
 
 
-def free_address():
+def free_address() -> str:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def join(address, count, index):
+def join(address: str, count: int, index: int) -> None:
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         *(address, count, index),
@@ -39,7 +42,7 @@ def join(address, count, index):
     )
 
 
-def work(address, count, index, cores, sizes):
+def work(address: str, count: int, index: int, cores: list[int], sizes: Sequence[str]) -> None:
     """Print the warm seconds and the loss of each job, as a line of JSON."""
     os.sched_setaffinity(0, cores)
     warnings.simplefilter("ignore", jaxlr.JaxlrWarning)
@@ -49,7 +52,7 @@ def work(address, count, index, cores, sizes):
         mesh = Mesh(jax.devices(), ("rows",))
     for text in sizes:
         own = [np.array_split(values, count)[index] for values in make_problem(*size(text))]
-        for name, function in {"fit": jaxlr.fit, "sweep 5 x 20": jaxlr.sweep}.items():
+        for name, function in JOBS.items():
             runs = [seconds(partial(function, *own, mesh=mesh)) for _ in range(1 + REPEATS)]
             warm = np.median([took for took, _ in runs[1:]])
             found[f"{text} {name}"] = (
@@ -59,7 +62,7 @@ def work(address, count, index, cores, sizes):
     print(json.dumps(found))
 
 
-def launch(cores_by_process, sizes):
+def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str, list[float]]:
     address, count = free_address(), len(cores_by_process)
     processes = [
         subprocess.Popen(
@@ -79,7 +82,7 @@ def launch(cores_by_process, sizes):
     return json.loads(next(line for line in outputs[0].splitlines() if line.startswith(b"{")))
 
 
-def main(sizes):
+def main(sizes: Sequence[str]) -> None:
     a, b = sorted(os.sched_getaffinity(0))[:2]
     setups = {"1 process, 1 core": [[a]], "1 process, 2 cores": [[a, b]], "2 processes": [[a], [b]]}
     found = {name: launch(cores, sizes) for name, cores in setups.items()}

@@ -1,9 +1,22 @@
 """Test problems, and their optima from plain NumPy in float64. It shares no code with jaxlr."""
 
+from typing import Any
+
 import numpy as np
 
+Optimum = tuple[np.ndarray, float]  # (coef, intercept)
 
-def make_problem(rows, columns, seed=0, *, positives=0.3, rare=False, ordered=False, dtype="f4"):
+
+def make_problem(
+    rows: int,
+    columns: int,
+    seed: int = 0,
+    *,
+    positives: float = 0.3,
+    rare: bool = False,
+    ordered: bool = False,
+    dtype: Any = "f4",
+) -> tuple[np.ndarray, np.ndarray]:
     """Standardised columns: correlated, a third of them skewed and a third binary."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((rows, columns), np.float32)
@@ -21,7 +34,9 @@ def make_problem(rows, columns, seed=0, *, positives=0.3, rare=False, ordered=Fa
     return np.ascontiguousarray(X[order], dtype), y[order]
 
 
-def objective(X, y, coef, intercept, l2=0.0, l1=0.0, weights=None):
+def objective(
+    X: Any, y: Any, coef: Any, intercept: Any, l2: Any = 0.0, l1: Any = 0.0, weights: Any = None
+) -> float:
     coef = np.asarray(coef, float)
     weights = np.ones(len(y)) if weights is None else weights
     z = np.asarray(X, float) @ coef + float(intercept)
@@ -30,8 +45,15 @@ def objective(X, y, coef, intercept, l2=0.0, l1=0.0, weights=None):
     return (weights @ losses + penalty) / weights.sum()
 
 
-def newton(X, y, l2=0.0, weights=None, start=None, steps=200):
-    """Damped Newton to rounding: (coef, intercept). `l2` may hold a penalty per column."""
+def newton(
+    X: Any,
+    y: Any,
+    l2: Any = 0.0,
+    weights: Any = None,
+    start: Optimum | None = None,
+    steps: int = 200,
+) -> Optimum:
+    """Damped Newton to rounding. `l2` may hold a penalty per column."""
     X = np.asarray(X, float)
     weights = np.ones(len(y)) if weights is None else weights
     centre = np.median(X[:: 1 + len(X) // 1000], axis=0)
@@ -41,7 +63,7 @@ def newton(X, y, l2=0.0, weights=None, start=None, steps=200):
     if start is not None:
         theta = np.append(start[0], start[1] + centre @ start[0])
 
-    def cost(theta):
+    def cost(theta: np.ndarray) -> float:
         return objective(design, y, theta, 0, ridge, weights=weights)
 
     now = cost(theta)
@@ -63,7 +85,7 @@ def newton(X, y, l2=0.0, weights=None, start=None, steps=200):
     return theta[:-1], theta[-1] - centre @ theta[:-1]
 
 
-def lasso(X, y, l1, start=None):
+def lasso(X: Any, y: Any, l1: Any, start: Optimum | None = None) -> Optimum:
     """The L1-penalised optimum, by accelerated soft-thresholding to a small optimality residual."""
     X = np.asarray(X, float)
     mean, l1 = X.mean(axis=0), np.append(np.broadcast_to(l1, X.shape[1]), 0)
@@ -71,7 +93,7 @@ def lasso(X, y, l1, start=None):
     theta = np.zeros(len(l1)) if start is None else np.append(start[0], start[1] + mean @ start[0])
     ahead, age, rate = theta, 0, 4 / len(y)
 
-    def slope(theta):
+    def slope(theta: np.ndarray) -> np.ndarray:
         return (np.exp(-np.logaddexp(0, -(design @ theta))) - y) @ design
 
     for _ in range(50_000):
@@ -90,13 +112,15 @@ def lasso(X, y, l1, start=None):
     raise RuntimeError("the reference did not converge")
 
 
-def standard_deviations(X, weights=None):
+def standard_deviations(X: Any, weights: Any = None) -> np.ndarray:
     X = np.asarray(X, float)
     centred = X - np.average(X, axis=0, weights=weights)
     return np.sqrt(np.average(centred**2, axis=0, weights=weights))
 
 
-def relative_gap(X, y, coef, intercept, l2=0.0, weights=None):
+def relative_gap(
+    X: Any, y: Any, coef: Any, intercept: Any, l2: Any = 0.0, weights: Any = None
+) -> float:
     """How far the objective is above its minimum, as a share of that minimum."""
     start = np.asarray(coef, float), float(intercept)
     best = objective(X, y, *newton(X, y, l2, weights, start), l2, weights=weights)
