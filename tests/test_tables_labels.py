@@ -17,6 +17,10 @@ PAIRS += [("留存", "流失"), ("否", "是"), ("'-1'", "'1'"), ("FALSE", "TRUE
 CONTAINERS = [list, np.array, pd.Series, pd.Categorical, pl.Series, pa.array]
 
 
+def infer(y, positive=None):
+    return Labels.infer_and_encode(y, positive)[0]
+
+
 @pytest.mark.parametrize("container", [*CONTAINERS, lambda values: np.array(values)[:, None]])
 def test_the_positive_class_is_recognised_and_comes_back_as_spelled(container):
     for pair in PAIRS:
@@ -37,14 +41,14 @@ def test_rows_without_a_label_are_marked(container, pair):
 
 
 def test_unknown_words_make_the_rarer_class_positive_and_the_last_on_a_tie():
-    assert Labels.infer(["a", "b", "b"]).positive == "a"
-    assert Labels.infer(["b", "a"]).positive == "b"
+    assert infer(["a", "b", "b"]).positive == "a"
+    assert infer(["b", "a"]).positive == "b"
 
 
 def test_a_typed_positive_class_matches_a_number():
-    assert Labels.infer([1, 2, 2], positive="2").positive == 2
+    assert infer([1, 2, 2], positive="2").positive == 2
     with pytest.raises(InputError, match="'3' is not one of the labels"):
-        Labels.infer([1, 2], positive="3")
+        infer([1, 2], positive="3")
 
 
 def test_spellings_of_one_label_are_one_label():
@@ -55,13 +59,13 @@ def test_spellings_of_one_label_are_one_label():
 
 def test_na_is_a_gap_beside_two_classes_and_a_class_beside_one():
     assert Labels.infer_and_encode(["yes", "NA", "no"])[2].tolist() == [True, False, True]
-    assert Labels.infer(["EU", "NA", "NA"]).classes == ("EU", "NA")
+    assert infer(["EU", "NA", "NA"]).classes == ("EU", "NA")
 
 
 @pytest.mark.parametrize(("y", "listed"), [([1, 1], "1: 1"), (list("abc"), "3: 'a', 'b', 'c'")])
 def test_one_class_or_three_is_an_error_that_lists_them(y, listed):
     with pytest.raises(InputError, match=listed):
-        Labels.infer(y)
+        infer(y)
 
 
 def test_a_value_of_neither_class_is_an_error():

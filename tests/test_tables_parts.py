@@ -79,3 +79,10 @@ def test_parts_need_the_same_columns_in_any_order_and_format(save, tmp_path):
     second.write_text("x,z\n2,b\n")
     with pytest.raises(InputError, match="has the column 'y', 'z'"):
         read_parts([first, second], None)
+
+
+def test_a_comma_in_a_part_of_another_format_does_not_make_thousands_of_a_fraction(save):
+    first, second = save(["1,5"], [])
+    second.write_text("x,y\n1.234,a\n")
+    with pytest.raises(InputError, match="decimal comma"):
+        read_parts([first, second], None)

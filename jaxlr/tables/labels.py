@@ -80,14 +80,10 @@ class Labels:
         return self.classes[self.classes[0] == self.positive]
 
     @classmethod
-    def infer(cls, y: Any, positive: Any = None) -> "Labels":
-        return cls._from_distinct(*distinct(y), positive)
-
-    @classmethod
     def infer_and_encode(
         cls, y: Any, positive: Any = None, hosts: Hosts = ALONE
     ) -> tuple["Labels", np.ndarray, np.ndarray]:
-        """`infer` and `encode` in one pass: (labels, is_positive, labelled), of all processes."""
+        """The classes of `y` and its `encode` masks, for the rows of all processes."""
         values, codes = _distinct_everywhere(y, hosts) if hosts.many else distinct(y)
         labels = cls._from_distinct(values, codes, positive)
         return labels, *labels._encode_distinct(values, codes)

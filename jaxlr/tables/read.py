@@ -64,11 +64,16 @@ def read_table(
 def read_parts(
     paths: Sequence[Path], columns: ColumnOptions | None, hosts: Hosts = ALONE, **options: Any
 ) -> pd.DataFrame:
-    """This process's parts of a table, end to end. All parts decide how a column is read."""
-    if hosts.sum(len(paths)) == 1 or hosts.sum(any(map(is_parquet, paths))):
+    """This process's parts of a table, end to end.
+
+    Parts of one format decide together how a column is read, as the rows of one file do. Others
+    were written by different programs, so the marks in one say nothing about the next.
+    """
+    settings, parts = ReadOptions(**options), []
+    if hosts.sum(len(paths)) > 1 and not hosts.sum(any(map(is_parquet, paths))):
+        parts = [_read_cells(path, settings) for path in paths]
+    if len(set(chain(*hosts.gather([part.origin.separator for part in parts])))) != 1:
         return join_parts([(p.name, read_table(p, columns, **options)) for p in paths], hosts)
-    settings = ReadOptions(**options)
-    parts = [_read_cells(path, settings) for path in paths]
     check_same_columns([(p.name, [*c.columns]) for p, c in zip(paths, parts, strict=True)], hosts)
     texts = chain(*hosts.gather([sorted(part.texts) for part in parts]))
     if len(set(map(tuple, texts))) > 1:  # What is a number in one part may be a code in all.
