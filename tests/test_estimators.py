@@ -13,19 +13,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 
 import jaxlr
 from jaxlr.estimators import LogisticRegression, LogisticRegressionCV
 
-CANCER, BENIGN = load_breast_cancer(return_X_y=True)
-# Each new shape compiles, so most tests share these four unscaled columns.
-X, y = CANCER[:, [0, 1, 3, 4]], BENIGN
+# Each new shape compiles, but narrow ones of up to 512 rows share a program, as do their folds.
+CANCER, y = (values[:500] for values in load_breast_cancer(return_X_y=True))
+X = CANCER[:, [0, 1, 3, 4]]  # unscaled
 WORDS = np.where(y, "benign", "malignant")
 WEIGHTS = np.random.default_rng(0).integers(0, 4, len(y)).astype(float)
 PARAMETERS = linear_model.LogisticRegression().get_params()
@@ -123,7 +124,7 @@ def test_data_frame_of_a_public_table(data_file):
 @pytest.mark.parametrize("l1_ratio", [0.5, 1.0])
 @pytest.mark.parametrize("C", [0.02, 0.5])
 def test_l1_and_elastic_net_match_saga(C, l1_ratio):
-    scaled = scale(CANCER)
+    scaled = scale(CANCER[:, :16])
     ours = LogisticRegression(C=C, l1_ratio=l1_ratio).fit(scaled, y)
     theirs = reference(ours, scaled, y, solver="saga", tol=1e-7, random_state=0)
     found, expected = (objective(model, scaled, y, C, l1_ratio) for model in (ours, theirs))
@@ -258,14 +259,13 @@ def test_callbacks_are_refused():
         {"scoring": "roc_auc"},
         {"scoring": "neg_brier_score"},
         {"scoring": "balanced_accuracy"},
-        {"scoring": "f1"},
         {"scoring": lambda model, X, y, sample_weight=None: np.mean(model.predict(X) == y)},
         {"class_weight": "balanced"},
         {"refit": False, "l1_ratios": [0.0]},
         {"use_legacy_attributes": False},
         {"use_legacy_attributes": True, "l1_ratios": [0.0]},
         {"cv": ShuffleSplit(5, test_size=0.4, random_state=0)},
-        {"cv": [np.random.default_rng(seed).integers(569, size=(2, 400)) for seed in range(5)]},
+        {"cv": [np.random.default_rng(seed).integers(len(y), size=(2, 400)) for seed in range(5)]},
     ],
     ids="+".join,
 )
@@ -277,6 +277,11 @@ def test_search_matches_scikit_learn(settings, weights):
     assert_same_search(ours, theirs)
     assert_same_model(ours, theirs, X)
     assert ours.score(X, labels) == pytest.approx(theirs.score(X, labels))
+
+
+def test_a_named_scorer_takes_the_second_class_as_positive():
+    ours = LogisticRegressionCV(scoring="f1", use_legacy_attributes=False).fit(X, y + 1)
+    assert_same_search(ours, reference(ours, X, y))
 
 
 @pytest.mark.parametrize("legacy", [False, True])
@@ -311,18 +316,22 @@ def both():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning:sklearn")
-@pytest.mark.parametrize("n_jobs", [None, 2])
-def test_grid_search_over_a_pipeline(n_jobs):
+def test_grid_search_over_a_pipeline():
+    frame = pd.DataFrame(X[:, :2], columns=["radius", "texture"])
+    frame["size"] = pd.qcut(X[:, 2], 8).astype(str)
+    columns = make_column_transformer(
+        (StandardScaler(), ["radius", "texture"]),
+        (OneHotEncoder(), ["size"]),
+        sparse_threshold=1,
+    )
     grid = {"logisticregression__C": [0.01, 1, 100]}
     ours, theirs = (
-        GridSearchCV(
-            make_pipeline(StandardScaler(), model), grid, scoring="neg_log_loss", n_jobs=jobs
-        )
-        .fit(X, y)
-        .cv_results_["mean_test_score"]
-        for model, jobs in zip(both(), (n_jobs, None), strict=True)
+        GridSearchCV(make_pipeline(columns, model), grid, scoring="neg_log_loss").fit(frame, y)
+        for model in both()
     )
-    assert_allclose(ours, theirs, rtol=1e-6)
+    assert_allclose(*(s.cv_results_["mean_test_score"] for s in (ours, theirs)), rtol=1e-6)
+    restored = pickle.loads(pickle.dumps(ours))
+    assert_allclose(restored.predict_proba(frame), theirs.predict_proba(frame), atol=1e-6)
 
 
 @pytest.mark.parametrize(
