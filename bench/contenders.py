@@ -4,14 +4,16 @@ Imports are local: a worker has only its own library, perhaps in another environ
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 CORES = len(os.sched_getaffinity(0))
-THREADS = sorted({CORES, 1}, reverse=True)
+THREADS = sorted({1, CORES})
 
 
 class Task(NamedTuple):
@@ -46,6 +48,16 @@ class Library(NamedTuple):
     tolerances: tuple[float, ...] = ()  # loosest first
     order: Literal["C", "F"] = "C"  # X is handed over in the layout that the library prefers
     folds_at_once: int = 1
+
+
+@contextmanager
+def thread_limits(threads: int | None, solver: str | None) -> Iterator[None]:
+    pools = ThreadpoolController()
+    # SciPy has a BLAS of its own. In L-BFGS it has little to do, and its threads only spin.
+    idle = [each["filepath"] for each in pools.info() if "scipy.libs" in each["filepath"]]
+    own_pool = pools.select(filepath=idle)
+    with pools.limit(limits=threads), own_pool.limit(limits=1 if solver == "lbfgs" else threads):
+        yield
 
 
 def with_jaxlr(task: Task, tol: float | None) -> Fit:
@@ -92,7 +104,7 @@ def _with_estimators(task: Task, single: Any, search: Any, **settings: Any) -> F
         l1_ratios=(float(l1.any()),),
         cv=[(np.flatnonzero(~held), np.flatnonzero(held)) for held in task.held_out()],
         scoring="neg_log_loss",
-        intercept_scaling=100,  # makes liblinear's penalty on the intercept negligible
+        intercept_scaling=1000,  # makes liblinear's penalty on the intercept negligible
         random_state=0,
         refit=not first_fold_only,
         use_legacy_attributes=False,

@@ -17,10 +17,9 @@ from typing import Any
 import jax
 import numpy as np
 from sklearn import linear_model
-from threadpoolctl import threadpool_limits
 
 import jaxlr
-from bench.contenders import LIBRARIES, THREADS
+from bench.contenders import LIBRARIES, THREADS, thread_limits
 from bench.judge import GAP
 from bench.reference import make_problem, newton, objective, relative_gap
 from bench.timing import RESULTS, Row, interleaved, publish, rounded
@@ -76,7 +75,7 @@ def versus(
 
 def _loop(make: Call, threads: int, data: Any) -> list[tuple[np.ndarray, float]]:
     model = make()
-    with threadpool_limits(threads):
+    with thread_limits(threads, model.solver):
         fits = (model.fit(X, y, weights) for X, y, weights in data)
         return [(fit.coef_[0].copy(), fit.intercept_[0]) for fit in fits]
 

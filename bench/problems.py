@@ -58,11 +58,12 @@ def _encoded_table(path: str, target: str) -> tuple[np.ndarray, np.ndarray]:
     return X.astype(np.float32), (labels == model.positive).to_numpy(int)
 
 
-_USUAL = ("50000x8", "100000x100", "20000x500", "1000000x50")
+_USUAL = ("50000x8", "100000x100", "20000x500")
 SUITE = [
     *(Problem(job, shape, dtypes=DTYPES) for shape in _USUAL for job in ("sweep", "fit")),
     *(Problem("fit", shape) for shape in ("1000x10", "2000x5000")),
     *(Problem(job, "30000x40", data) for data in ("sorted", "rare") for job in ("sweep", "fit")),
     *(Problem("lasso", shape) for shape in ("50000x8", "100000x100", "2000x5000")),
+    *(Problem(job, "1000000x50", dtypes=DTYPES) for job in ("fit", "sweep")),
 ]
 QUICK = [Problem(job, "1500x6") for job in JOBS]

@@ -19,7 +19,7 @@ Tuned = dict[str, dict[str, Choice]]  # by library, then dtype
 
 # In float64 jaxlr would otherwise go on to sixteen digits.
 _OURS = {"float32": None, "float64": 2e-7}
-_ENOUGH_SECONDS = 10  # of warm runs, after which an entrant is not repeated
+_ENOUGH_SECONDS = 6  # of warm runs, after which an entrant is not repeated
 _COLUMNS = (
     *("warm s", "over s", "spread s", "runs", "times ours", "first s"),
     *("peak MB", "peak / X", "gap", "our share"),

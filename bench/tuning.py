@@ -15,9 +15,8 @@ Settings = dict[str, Any]
 # Settings; or else the seconds that the job would exceed, or None if no setting reaches the gap.
 Choice = Settings | float | None
 
-_CLEARLY_SLOWER = 1.5
-_NOISE = 0.05  # seconds
-_LEAST_LIMIT, _MOST_LIMIT = 0.5, 30.0  # seconds on one fold
+_CLEARLY_SLOWER = 1.2  # times the fastest peer's seconds on one fold, plus _GRACE
+_NOISE, _GRACE, _MOST_LIMIT = 0.15, 0.4, 30.0  # seconds
 
 
 def _seconds(worker: Worker, settings: Settings, limit: float, first_fold_only: bool) -> float:
@@ -46,7 +45,7 @@ class Tuner:
         fastest, was_cut = np.inf, False
         for dtype in ("float64", "float32"):
             record = self._record.get(dtype, min(self._record.values()))
-            limit = float(np.clip(_CLEARLY_SLOWER * record, _LEAST_LIMIT, _MOST_LIMIT))
+            limit = min(_CLEARLY_SLOWER * record + _GRACE, _MOST_LIMIT)
             for solver, threads in product(solvers, THREADS):
                 family = {"dtype": dtype, "solver": solver, "threads": threads}
                 seconds, settings = self._loosest(worker, family, min(limit, fastest + _NOISE))
@@ -77,7 +76,7 @@ class Tuner:
     def _threads_for_all_folds(self, worker: Worker, settings: Settings) -> Settings:
         """One fold cannot show whether the cores do better on a fold each."""
         best, fastest = 1, FOLDS * _MOST_LIMIT
-        for threads in sorted(THREADS):
+        for threads in THREADS:
             trial = settings | {"threads": threads}
             if (seconds := _seconds(worker, trial, fastest, first_fold_only=False)) < fastest:
                 best, fastest = threads, seconds

@@ -20,9 +20,8 @@ from pathlib import Path
 from typing import Any, Self, TextIO
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from bench.contenders import LIBRARIES, Fit, Library, Task
+from bench.contenders import LIBRARIES, Fit, Library, Task, thread_limits
 from bench.reference import make_problem
 
 _NO_MORE_REQUESTS = 3
@@ -104,7 +103,7 @@ def _time(
 ) -> dict[str, float]:
     dtype = settings.pop("dtype")
     task = _load_task(folder, dtype, library.order)._replace(first_fold_only=first_fold_only)
-    with threadpool_limits(settings.get("threads")):
+    with thread_limits(settings.get("threads"), settings.get("solver")):
         if limit:
             job = task.l1.any(), task.folds is not None, first_fold_only
             _wake(library, job, dtype, **settings)
