@@ -15,6 +15,7 @@ from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.summary import Summary
+from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.labels import Label, Labels
 
 if TYPE_CHECKING:
@@ -92,8 +93,9 @@ class Model:
         """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
         if self.encoding is not None and hasattr(X, "columns"):
             matrix, notes = self.encoding.transform(X)
-            with np.errstate(all="ignore"):
-                logits = matrix @ self.coef + self.intercept
+            own, hosts = own_rows(matrix)
+            # Not BLAS, whose threads would spin on every core while the next chunk is parsed.
+            logits = hosts.concatenate(np.einsum("ij,j", own, self.coef)) + self.intercept
         else:
             logits, notes = self._array_logits(X), None
         if not np.isfinite(logits).all():

@@ -61,13 +61,10 @@ class Summary:
         order += [len(effects)] * model.settings["fit_intercept"]
         return cls([{name: values[i] for name, values in columns.items()} for i in order], notes)
 
-    def table(self, most: int | None = None) -> str:
-        """The `most` strongest rows, as aligned text."""
-        lines = [
-            [_HEADINGS[name] for name in self.rows[0]],
-            *(r.values() for r in self.rows[:most]),
-        ]
-        return aligned(lines)
+    def table(self) -> str:
+        return aligned(
+            [[_HEADINGS[name] for name in self.rows[0]], *(r.values() for r in self.rows)]
+        )
 
     def __repr__(self) -> str:
         return "\n".join([self.table(), *self.notes])

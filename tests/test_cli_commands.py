@@ -217,7 +217,7 @@ TRAIN = "train table.csv --target churn"
         ("evaluate run table.csv --out table.csv", "overwrite"),
         ("evaluate run unlabelled.csv", "jaxlr predict"),
         ("evaluate run table.csv --weight noise", "weight"),
-        ("evaluate run table.csv --weight customer_id", "weight"),
+        ("evaluate run table.csv --weight customer_id", "'customer_id', row 1:"),
         ("train run/report.html --target churn --out run", "overwrite"),
         ("gradcheck table.csv --target churn --plot table.csv", "overwrite"),
         ("experiment typo.toml", "fold"),

@@ -5,13 +5,16 @@ import re
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
+import jaxlr
 from jaxlr.cli import runtime
+from jaxlr.tables.labels import Labels
 from tests.test_cli_support import CONFIGS, run
 
 MODEL = Path(__file__).parent / "fixtures" / "model-format-1.json"
@@ -40,6 +43,12 @@ def test_a_command_imports_no_library_that_it_does_not_need(words, unneeded, mon
     result = subprocess.run([*COMMAND, *words], capture_output=True, text=True, check=True)
     assert re.search(r"\| +argparse$", result.stderr, re.M)
     assert not re.search(rf"\| +({unneeded}|matplotlib|jinja2)$", result.stderr, re.M)
+
+
+def test_piped_scores_are_utf_8_in_any_locale(monkeypatch):
+    replace(jaxlr.load(MODEL), labels=Labels(("留存", "流失"), "流失")).save("model.json")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert "流失" in subprocess.check_output([*COMMAND, "predict", ".", "new.csv"]).decode()
 
 
 def test_a_closed_pipe_ends_the_command_quietly():

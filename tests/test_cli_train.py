@@ -95,7 +95,10 @@ def test_the_time_design_tests_on_the_latest_rows():
 
 
 def test_an_id_that_repeats_keeps_its_rows_on_one_side():
-    record = train(pd.concat([customers(250)] * 4))
+    table = pd.concat([customers(250)] * 4)
+    table.insert(0, "order_id", np.arange(1000) % 500)
+    table.insert(0, "account_id", np.arange(1000) % 2)
+    record = train(table)
     validation = record["validation"]
     assert (validation["design"], validation["group"]) == ("grouped", "customer_id")
     assert all(count % 4 == 0 for count in record["test"]["confusion"].values())

@@ -4,7 +4,9 @@ import copy
 import re
 import subprocess
 import sys
+import tomllib
 from contextlib import chdir
+from html import unescape
 from html.parser import HTMLParser
 
 import pytest
@@ -93,6 +95,28 @@ def test_absent_parts_are_left_out(record):
     assert "No test rows were set aside" in text
     assert "Score against" not in text
     assert "Loss curve" not in text
+
+
+def test_the_chosen_threshold_has_its_place_in_the_table(record):
+    rows = re.findall(r"<tr( class=chosen)?><td>(0\.\d+)</td><td>([\d.]+)%", Page(record).source)
+    ((_, threshold, flagged),) = (row for row in rows if row[0])
+    assert float(threshold) == pytest.approx(record["threshold"], abs=5e-4)
+    shares = [float(row[2]) for row in rows]
+    assert shares == sorted(shares, reverse=True) and float(flagged) > 0
+
+
+def test_a_record_from_before_costs_and_warnings_still_renders(record):
+    whole = Page(record).source
+    del record["warnings"]
+    for part in (record["test"], record["out_of_fold"], *record["threshold_table"]):
+        del part["cost"]
+    assert Page(record).source == whole
+
+
+def test_any_name_survives_in_the_settings_to_repeat(record):
+    record["settings"]["drop"] = names = ['a"\\b', "soft\xadhyphen", "\x7f\n\U000e0001", "工龄"]
+    listed = re.search("<pre>(.*)</pre>", Page(record).source, re.S)[1]
+    assert tomllib.loads(unescape(listed))["drop"] == names
 
 
 def test_test_rows_of_one_class_give_no_verdict(record):

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from jaxlr.assess.metrics import evaluate
+from jaxlr.assess.metrics import Confusion, evaluate
 
 
 def cost(counts: Mapping[str, Any], costs: Sequence[float] | None) -> dict[str, float] | None:
     """The mean cost of a row, from confusion counts, beside that of using no model."""
     if not costs:
         return None
-    (alarm, miss), alarms, misses = costs, counts["false_positive"], counts["false_negative"]
-    negatives, positives = alarms + counts["true_negative"], misses + counts["true_positive"]
-    totals = {
-        "per_row": alarm * alarms + miss * misses,
-        "flagging_all": alarm * negatives,
-        "flagging_none": miss * positives,
+    alarm, miss = costs
+    total = sum(counts[outcome] for outcome in Confusion._fields)
+    share = Confusion(*(counts[outcome] / total for outcome in Confusion._fields))
+    return {
+        "per_row": alarm * share.false_positive + miss * share.false_negative,
+        "flagging_all": alarm * (share.false_positive + share.true_negative),
+        "flagging_none": miss * (share.false_negative + share.true_positive),
     }
-    return {name: total / (negatives + positives) for name, total in totals.items()}
 
 
 def scores(

@@ -69,6 +69,11 @@ class FileScorer:
         for chunk, logits in self._scored():
             y, labelled = self.model.labels.encode(_column(chunk, target, _NO_LABELS))
             weights = self._weights(chunk, weight) if weight else np.ones(len(y))
+            if len(bad := np.flatnonzero(labelled & ~((weights >= 0) & (weights < np.inf)))):
+                raise InputError(
+                    f"Column {weight!r}, row {self.rows - len(y) + bad[0] + 1:,}: a weight must be "
+                    "a finite number, zero or more. Correct the cell, or give --unweighted."
+                )
             parts.append((y[labelled], logits[labelled], weights[labelled]))
         y, logits, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
         if not len(y):

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,6 +37,8 @@ from jaxlr.training.programs import Candidates
 from jaxlr.training.trainer import Trainer
 from jaxlr.version import __version__
 
+_ENOUGH_GROUPS = 20  # to fill the test rows and five folds with a few each
+
 
 @dataclass(frozen=True)
 class Study:
@@ -49,6 +52,17 @@ class _Validated(NamedTuple):
     model: Model
     sweep: Sweep | None
     splits: list[Split]
+
+
+def _widest_repeating(ids: Iterable[pd.Series]) -> str | None:
+    """The id that repeats most, since whole customers keep their orders whole too."""
+    counts = {column.name: (column.nunique(), len(column)) for column in ids}
+    ranks = {
+        name: (groups >= _ENOUGH_GROUPS, rows - groups)
+        for name, (groups, rows) in counts.items()
+        if groups < rows
+    }
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def _plan(
@@ -66,7 +80,7 @@ def _plan(
     check_count("folds", options.folds, 1000)
     if not group and design != "time":
         ids = (keys(name)[data.labelled].dropna() for name in data.features.schema.id_columns)
-        group = next((column.name for column in ids if not column.is_unique), None)
+        group = _widest_repeating(ids)
     design = design or ("grouped" if group else "kfold")
     plan = plan_validation(
         data.y,
