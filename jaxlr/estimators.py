@@ -5,6 +5,7 @@ installed scikit-learn. This module only translates arguments and results.
 """
 
 import warnings
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 from sklearn import get_config, linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.multiclass import check_classification_targets
@@ -194,6 +195,24 @@ def _class_factors(
     return as_weights(factors.take(is_positive), len(weights))
 
 
+def _split(cv: Any, data: Dataset, metadata: Any) -> tuple[Any, Iterable[np.ndarray]]:
+    """The folds of scikit-learn's `cv` in a form that `as_folds` takes, and their held-out rows."""
+    splitter = check_cv(cv, np.arange(2), classifier=True)
+    classes = np.flatnonzero(data.y == data.y[0]), np.flatnonzero(data.y != data.y[0])
+    is_default = type(splitter) is StratifiedKFold and not splitter.shuffle
+    if not (is_default and splitter.n_splits <= min(map(len, classes))):
+        codes = data.y.view(np.uint8)  # splitters sort the labels, and bytes sort fastest
+        pairs = list(splitter.split(data.features, codes, **metadata))
+        return pairs, (rows for _, rows in pairs)
+    # The same folds without its three sorts, which would add a tenth to a narrow sweep.
+    names, ids, dealt = np.arange(splitter.n_splits), np.empty(len(data), np.int32), 0
+    for rows in classes:
+        shares, extra = divmod(len(rows), len(names))
+        ids[rows] = names.repeat(shares + ((names - dealt) % len(names) < extra))
+        dealt += len(rows)
+    return ids, (np.flatnonzero(ids == name) for name in names)
+
+
 class LogisticRegression(_FittedByJaxlr):
     """Binary logistic regression, with the arguments and attributes of scikit-learn's.
 
@@ -254,13 +273,11 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
         if self.class_weight is not None and hasattr(self, "alphas"):
             sample_weight = data.weights  # from scikit-learn 1.10, class weights weigh scores too
         for_splitter, for_scorer = self._routed(sample_weight, params)
-        codes = data.y.view(np.uint8)  # splitters sort the labels, and bytes sort fastest
-        splitter = check_cv(self.cv, np.arange(2), classifier=True)
-        pairs = list(splitter.split(data.features, codes, **for_splitter))
-        validation = CrossValidation(trainer, as_folds(pairs, data, seed=0), grid, paired=True)
+        folds, held_out = _split(self.cv, data, for_splitter)
+        validation = CrossValidation(trainer, as_folds(folds, data, seed=0), grid, paired=True)
         fits = validation.fits
         _warn_if_unfinished(fits.status, "fits on the folds")
-        scores = self._scores(validation, y, pairs, for_scorer, Cs)
+        scores = self._scores(validation, y, held_out, for_scorer, Cs)
         if np.isnan(scores.sum(axis=0)).all():
             raise InputError(
                 f"scoring={self.scoring!r} is NaN on some fold for every candidate. Use folds "
@@ -268,7 +285,7 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
             )
 
         best = np.nanargmax(scores.sum(axis=0)) if self.refit else np.nanargmax(scores, axis=1)
-        winners = np.arange(len(pairs)), best
+        winners = np.arange(len(scores)), best
         coef, intercept = fits.coef[winners].mean(axis=0), fits.intercept[winners].mean()
         if self.refit:
             start = Params(coef, intercept) if np.isfinite(Cs[best]) else None
@@ -316,7 +333,12 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
         return {}, weights
 
     def _scores(
-        self, validation: CrossValidation, y: np.ndarray, pairs: Any, metadata: Any, Cs: np.ndarray
+        self,
+        validation: CrossValidation,
+        y: np.ndarray,
+        held_out: Any,
+        metadata: Any,
+        Cs: np.ndarray,
     ) -> np.ndarray:
         """(folds, candidates), higher being better."""
         scoring = "neg_log_loss" if _is_unset(self.scoring) else self.scoring or "accuracy"
@@ -330,7 +352,7 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
         scores, classes = np.empty(fits.loss.shape), self.classes_
         if isinstance(scoring, str):  # named scorers take the label 1 to be the positive one
             y, classes = data.y.astype(int), np.arange(2)
-        for fold, (_, rows) in enumerate(pairs):
+        for fold, rows in enumerate(held_out):
             X, coefs, intercepts = data.features[rows], fits.coef[fold], fits.intercept[fold]
             own = {
                 name: np.asarray(value)[rows] if np.shape(value)[:1] == y.shape else value

@@ -16,7 +16,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
@@ -293,6 +293,14 @@ def test_elastic_net_search_matches_saga(legacy):
     assert_same_search(ours, theirs)
     assert_same_model(ours, theirs, scaled)
     assert_array_equal(ours.l1_ratio_, theirs.l1_ratio_, strict=True)
+
+
+@pytest.mark.parametrize("rows", [slice(497), slice(19, 498), slice(19, None), slice(3, 496)])
+def test_a_count_gives_scikit_learns_own_folds(rows):
+    """Whichever class comes first, and whatever is left over of each."""
+    data = X[rows], y[rows]
+    listed = LogisticRegressionCV(cv=list(StratifiedKFold(5).split(*data))).fit(*data)
+    assert_same_search(LogisticRegressionCV(cv=5).fit(*data), listed)
 
 
 def test_groups_are_routed_to_the_splitter():
