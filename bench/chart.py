@@ -11,7 +11,7 @@ from bench.timing import RESULTS, Row, rounded, size
 
 # Mid tones on a clear background, which read on light and on dark pages.
 _INK, _OURS, _THEIRS = "#787f88", "#2f81f7", "#9aa1a9"
-_STYLE = {"text.color": _INK, "ytick.color": _INK, "font.size": 10, "svg.hashsalt": "jaxlr"}
+_STYLE = {"text.color": _INK, "ytick.color": _INK, "svg.fonttype": "none", "svg.hashsalt": "jaxlr"}
 _TITLE = "Cross-validating 5 folds x 20 penalties: warm time at equal accuracy"
 
 

@@ -75,9 +75,9 @@ class _Entrant:
         gradients = np.sum(self.fit.steps + 1)
         if task.folds is None:
             rate = gradients * self.bytes_of_X(task) / self.warm / 1e9
-            return f"{rate / peaks['GB/s']:.0%} of bandwidth"
+            return f"{rate / peaks['GB/s']:.1%} of bandwidth"
         rate = gradients * 4 * task.X.size * (1 - 1 / FOLDS) / self.warm / 1e9
-        return f"{rate / peaks[self.settings['dtype'] + ' GFLOP/s']:.0%} of matmul peak"
+        return f"{rate / peaks[self.settings['dtype'] + ' GFLOP/s']:.1%} of matmul peak"
 
 
 def _peers(problem: Problem, workers: Workers) -> list[str]:
