@@ -1,7 +1,5 @@
 """Running a command, and turning what goes wrong into one message and an exit status."""
 
-import gc
-import os
 import sys
 import warnings
 from argparse import Namespace
@@ -14,8 +12,6 @@ from jaxlr.cli.parser import build_parser
 from jaxlr.cli.printing import complain
 from jaxlr.errors import InputError
 
-# Imports and tracing make a million objects that stay. Python's default would scan them often.
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _ABOUT_THE_CACHE = "persistent compilation cache"  # JAX gives these warnings no class of their own
 
 
@@ -59,11 +55,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags = build_parser().parse_args(argv)
     if argv is not None:
         return _reporting_failure(flags)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = _reporting_failure(flags)
-    try:
-        sys.stdout.flush()
-    except OSError:  # reported already, and Python would complain again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    gc.freeze()  # or exit would search every object for cycles, several times
-    return status
+    with runtime.own_process():
+        return _reporting_failure(flags)

@@ -1,12 +1,31 @@
-"""Process-wide JAX settings, which only a program of our own may change."""
+"""Process-wide settings, which only a program of our own may change."""
 
+import gc
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jaxlr.errors import InputError
 
 _CACHE_BYTES = 2**28
+# Imports and tracing make a million objects that stay. Python's default would scan them often.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+@contextmanager
+def own_process() -> Iterator[None]:
+    """Tune the process for one short job. Enter it before NumPy is imported."""
+    # After each product, idle BLAS threads would spin on the cores that JAX and Arrow need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    yield
+    try:
+        sys.stdout.flush()
+    except OSError:  # reported already, and Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # or exit would search every object for cycles, several times
 
 
 def _private_cache() -> Path | None:
