@@ -16,7 +16,7 @@ from jaxlr.tables.labels import Labels
 from jaxlr.version import __version__
 
 FORMAT = "jaxlr-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_NAME = "model.json"
 _VECTORS = ("coef", "mean", "scale")
 _PLAIN = ("feature_names", "intercept", "threshold", "target", "settings", "training", "bootstrap")

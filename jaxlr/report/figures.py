@@ -111,6 +111,11 @@ def _figure(panels: Sequence[Chart | HeatMap], across: int = 3) -> Figure:
 
 def plot_sweep(sweep: Sweep) -> Figure:
     """Score against penalty, with a heat map over learning rates and the L1 path if it has them."""
+    if not isinstance(sweep, Sweep):
+        raise InputError(
+            f"plot_sweep takes what jaxlr.sweep returns, not a {type(sweep).__name__}. For the "
+            "loss curves of a solution or a model, use plot_history."
+        )
     if not (panels := charts.sweep_charts(record.plain(record.sweep(sweep)))):
         raise InputError("This sweep has one candidate, so there is nothing to compare.")
     return _figure(panels)

@@ -53,7 +53,7 @@ def _open_bytes(path: Path) -> Any:
 def _open_text(path: Path, encoding: str) -> IO[str]:
     try:
         "".encode(encoding)
-    except LookupError:
+    except (LookupError, ValueError):
         raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or gbk.") from None
     return io.TextIOWrapper(_open_bytes(path), encoding)
 

@@ -15,6 +15,7 @@ from jaxlr.tables.levels import Levels
 from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.origin import Origin
+from jaxlr.tables.percent_units import check_unit
 from jaxlr.tables.records import from_record
 from jaxlr.tables.schema import Column, Parsed, Schema
 from jaxlr.tables.text import printable
@@ -111,7 +112,7 @@ class Encoding:
 
     def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
         """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
-        parsed = frame if isinstance(frame, Parsed) else self.schema.parse(frame)
+        parsed = frame if isinstance(frame, Parsed) else self._parse_new(frame)
         unseen = {
             name: encoder.count_unseen(levels)
             for name, encoder in self.encoders.items()
@@ -128,6 +129,13 @@ class Encoding:
         unreadable = Counter(parsed.unreadable)
         notes = Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable)
         return self._matrix(self._inputs(parsed), parsed, np.float64), notes
+
+    def _parse_new(self, frame: Any) -> Parsed:
+        parsed = self.schema.parse(frame)
+        for name, values in parsed.columns.items():
+            if isinstance(rule := self.encoders[name], Filled) and isinstance(values, np.ndarray):
+                check_unit(name, values, rule.fill, self.schema.origin, parsed.origin)
+        return parsed
 
     def _inputs(self, parsed: Parsed) -> dict[str, np.ndarray]:
         return {
@@ -164,7 +172,7 @@ class Encoding:
             schema = Schema(
                 tuple(from_record(Column, column) for column in saved["columns"]),
                 ColumnOptions((), (), (), saved["min_level_rows"], saved["max_one_hot_levels"]),
-                from_record(Origin, saved["origin"]),
+                from_record(Origin, {"percent_signs": None, **saved["origin"]}),
             )
             encoders = {}
             for column, record in zip(schema.used, saved["encoders"], strict=True):

@@ -59,13 +59,13 @@ def find_column(frame: pd.DataFrame, name_or_position: str | int) -> str:
         return wanted
     if found := match_names([wanted], names):
         return found[wanted]
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+    if wanted.isdecimal() and len(wanted) < 10 and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
     by_key = {name_key(name): name for name in names}
     close = difflib.get_close_matches(name_key(wanted), by_key, n=1)
     hint = f"Did you mean {by_key[close[0]]!r}? " if close else ""
     raise InputError(
-        f"There is no column {wanted!r}. {hint}The columns are {listing(list(names), 30)}."
+        f"There is no column {listing([wanted])}. {hint}The columns are {listing(list(names), 30)}."
     )
 
 

@@ -25,7 +25,14 @@ _ENTITY_ID = re.compile(
 _ANY_ID = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[^A-Z]I[dD]$")
 _WITH_UNIT = re.compile(r"-?\d[\d.,]* [^\d\s]{1,8}")
 _DATE_NAME = re.compile(
-    r"(?<! to)( date| birthdate|datum|ed at|ed on)$|^ (date|fecha|dob)( |$)|日期"
+    r"( date| birthdate|datum|日期)$|^ (date|fecha|dob)( |$)| (created|updated|modified|deleted"
+    r"|opened|closed|started|ended|joined|registered|signed up|cancell?ed|churned) (at|on)$"
+)
+# "balance_due_date" and "spend_to_date" are quantities, whatever their last word.
+_QUANTITY_NAME = re.compile(
+    r" (to|till?|until|since|by|per|before|after|from|as of|amount|amt|balance|total|sum|count"
+    r"|value|price|cost|fee|salary|income|revenue|sales|spend|score|days|diff|gap|delta)\b"
+    r"| (at|on) .*date$"
 )
 _A_DATE = DATE, "dates do not recur; name it under --features to use it as a number"
 _FEW_LEVELS = 50
@@ -39,7 +46,8 @@ def is_named_as_id(name: str) -> bool:
 
 def _is_named_as_date(name: str) -> bool:
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower().split()
-    return bool(_DATE_NAME.search(" " + " ".join(words)))
+    text = " " + " ".join(words)
+    return bool(_DATE_NAME.search(text)) and not _QUANTITY_NAME.search(text)
 
 
 def _count_distinct(values: np.ndarray, hosts: Hosts) -> int:

@@ -21,6 +21,10 @@ _NEGATIVE, _POSITIVE, _UNLABELLED = 0, 1, 2
 
 def distinct(column: Any) -> tuple[list[Any], np.ndarray]:
     """A column's distinct values, missing ones included, and each row's index into them."""
+    if getattr(column, "shape", ())[:1] == (0,) or (
+        isinstance(column, list | tuple) and not column
+    ):
+        raise InputError("There are no rows. Check the filter or the slice that chose them.")
     if hasattr(column, "factorize") and getattr(column.dtype, "kind", "O") == "O":
         codes, uniques = column.factorize(use_na_sentinel=False)
         return uniques.tolist(), codes

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +49,7 @@ class Numbers:
     """A text column read with a decimal point and with a decimal comma; NaN where that fails."""
 
     def __init__(self, cells: pa.Array, decimal: str | None) -> None:
-        self.cells = cells
+        self.cells, self.has_percent = cells, False
         if not self._read_plainly(decimal):
             self._read_both_ways()
         point, comma = self.readings.values()
@@ -77,6 +78,7 @@ class Numbers:
         rows = encoded.indices.to_numpy()
         texts = pc.utf8_lower(pc.utf8_normalize(encoded.dictionary, "NFKC"))
         gaps = pc.is_in(texts, pa.array(MISSING_WORDS))
+        self.has_percent = bool(pc.match_substring(texts, "%").true_count)
         texts = pc.replace_substring_regex(texts, _SIGNS, "")
         self.blank = gaps.to_numpy(False)[rows]
         for old, new in ((r"^\((.*)\)$|^−(.*)", r"-\1\2"), ("^true$", "1"), ("^false$", "0")):
@@ -128,6 +130,12 @@ class Numbers:
         return _other(mark) if keeps_zeros or mark == separator else None
 
 
+class NumberColumn(NamedTuple):
+    values: np.ndarray
+    decimal: str
+    has_percent: bool
+
+
 def read_number_columns(
     columns: Mapping[str, pa.Array],
     *,
@@ -137,8 +145,8 @@ def read_number_columns(
     separator: str | None = None,
     proven: Collection[str] = (),
     hosts: Hosts = ALONE,
-) -> dict[str, tuple[np.ndarray, str]]:
-    """The values and decimal mark of each text column that holds numbers.
+) -> dict[str, NumberColumn]:
+    """Each text column that holds numbers.
 
     A stray word or an open mark is an error, except in `lenient` columns, which then stay text.
     `proven` holds the decimal marks that the table's other columns show.
@@ -162,7 +170,7 @@ def read_number_columns(
             if name in lenient:
                 continue
             raise numbers.ambiguity(name, place)
-        result[name] = numbers.values(mark), mark
+        result[name] = NumberColumn(numbers.values(mark), mark, numbers.has_percent)
     return result
 
 

@@ -9,7 +9,7 @@ DESIGNS = ("kfold", "holdout", "time", "grouped", "repeated")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How a file is laid out. Whatever is None is detected."""
+    """How a file is laid out. What is not given is detected."""
 
     separator: str | None = field(
         default=None, metadata={"help": "field separator: one character, 'tab' or 'space'"}

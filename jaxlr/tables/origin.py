@@ -16,6 +16,12 @@ class Origin:
     separator: str | None = None
     encoding: str | None = None
     decimal_commas: list[str] = field(default_factory=list)
+    # The columns that show any. None where that is not known, as in a model of format 1.
+    percent_signs: list[str] | None = None
+
+    @property
+    def is_sheet(self) -> bool:
+        return bool(self.columns) and self.separator is None
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Origin":

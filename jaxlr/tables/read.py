@@ -133,10 +133,12 @@ def _typed(
         proven={"."} if any(map(_is_fractional, cells.columns.values())) else set(),
         hosts=hosts,
     )
-    table = cells.columns | {n: _exact(v, cells.columns[n]) for n, (v, _) in numbers.items()}
+    table = cells.columns | {n: _exact(c.values, cells.columns[n]) for n, c in numbers.items()}
     frame = pd.DataFrame({name: _for_pandas(column) for name, column in table.items()}, copy=False)
-    commas = [name for name, (_, decimal) in numbers.items() if decimal == ","]
-    return replace(cells.origin, columns=names, decimal_commas=commas).stamp(frame)
+    commas = [name for name, column in numbers.items() if column.decimal == ","]
+    signs = [name for name, column in numbers.items() if column.has_percent]
+    origin = replace(cells.origin, columns=names, decimal_commas=commas, percent_signs=signs)
+    return origin.stamp(frame)
 
 
 def _place(paths: Sequence[Path], options: ReadOptions, row: int, named: bool = False) -> str:
@@ -195,6 +197,8 @@ def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
 
 def _text_chunks(path: Path, options: ReadOptions, schema: Schema) -> Iterator[pd.DataFrame]:
     saved = replace(schema.origin, columns=[column.name for column in schema.columns])
+    if not schema.origin.columns:  # Trained on a frame, which those names must not make a sheet.
+        saved = replace(saved, percent_signs=[])
     origin, blocks = open_blocks(path, options, saved)
     names = list(origin.columns)
     if schema.origin.has_header and not origin.has_header and options.header_row != 0:
@@ -205,7 +209,7 @@ def _text_chunks(path: Path, options: ReadOptions, schema: Schema) -> Iterator[p
     for index, block in enumerate(blocks):
         if index == 0 and not origin.has_header:
             names = _names_by_position(block, schema)
-        yield pa.table(block.columns[: len(names)], names).to_pandas()
+        yield origin.stamp(pa.table(block.columns[: len(names)], names).to_pandas())
 
 
 def _names_by_position(block: Block, schema: Schema) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import fields
+from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 Record = TypeVar("Record")
@@ -15,6 +16,8 @@ def from_record(cls: type[Record], record: dict[str, Any]) -> Record:
 
 
 def _is(value: Any, kind: Any) -> bool:
+    if get_origin(kind) is UnionType:
+        return any(_is(value, option) for option in get_args(kind))
     if get_origin(kind) is list:
         (item_kind,) = get_args(kind)
         return isinstance(value, list) and all(_is(item, item_kind) for item in value)

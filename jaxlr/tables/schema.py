@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from jaxlr.tables.dates import date_format, to_days
 from jaxlr.tables.frames import as_cells, as_frame, find_column, match_names
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, ID, NUMBER
-from jaxlr.tables.levels import MISSING_LEVEL, Levels, read_levels
+from jaxlr.tables.levels import MISSING_LEVEL, Levels, Place, read_levels
 from jaxlr.tables.numbers import Numbers, read_number_columns
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.origin import GIVEN_DECIMAL, Origin
@@ -62,6 +64,7 @@ class Parsed:
     columns: dict[str, np.ndarray | Levels]
     unreadable: dict[str, int]
     hosts: Hosts = ALONE
+    origin: Origin = field(default_factory=Origin)
 
     def __len__(self) -> int:
         return self.rows
@@ -112,16 +115,23 @@ class Schema:
             hosts=hosts,
         )
         commas = [name for name in origin.decimal_commas if name not in numbers]
-        commas += [name for name, (_, mark) in numbers.items() if mark == ","]
+        commas += [name for name, column in numbers.items() if column.decimal == ","]
         with_comma = set(merged_commas(hosts.gather(commas)))
+        signs = [*(origin.percent_signs or ()), *(n for n, c in numbers.items() if c.has_percent)]
+        origin = replace(origin, percent_signs=sorted(set(chain(*hosts.gather(signs)))))
         columns = []
         for name, column in series.items():
             if name in numbers:
-                column = pd.Series(numbers[name][0], name=name, copy=False)
+                column = pd.Series(numbers[name].values, name=name, copy=False)
             leads = not origin.has_header and name == "1"
             rule = _judge(column, texts.get(name), roles, leads, hosts)
             columns.append(replace(rule, decimal=",") if name in with_comma else rule)
         return cls(tuple(columns), options, origin)
+
+    @cached_property
+    def _spellings(self) -> dict[tuple[str, str], dict[str, Place]]:
+        """By column and decimal mark."""
+        return {}
 
     @property
     def used(self) -> list[Column]:
@@ -164,12 +174,16 @@ class Schema:
         found, series = self.match(list(frame.columns)), dict(frame.items())
         columns: dict[str, np.ndarray | Levels] = {}
         unreadable, disproved, given = {}, set(), frame.attrs.get(GIVEN_DECIMAL)
+        origin, signs = Origin.of(frame), []
         for rule in self.used:
             column, decimal = series[found[rule.name]], given or rule.decimal
             if rule.kind == CATEGORY:
-                columns[rule.name] = read_levels(rule.name, as_cells(column), decimal, hosts)
+                known = self._spellings.setdefault((rule.name, decimal), {})
+                columns[rule.name] = read_levels(rule.name, as_cells(column), decimal, hosts, known)
                 continue
-            columns[rule.name], failed, proven = _numbers(rule, column, decimal)
+            columns[rule.name], failed, proven, has_percent = _numbers(rule, column, decimal)
+            if has_percent or column.name in (origin.percent_signs or ()):
+                signs.append(rule.name)
             if failed.any():
                 unreadable[rule.name] = int(failed.sum())
             if proven and decimal not in proven and not given:
@@ -177,7 +191,8 @@ class Schema:
         for rule in self.used:
             if rule.kind == NUMBER and rule.decimal in disproved:
                 _refuse_open_mark(rule, series[found[rule.name]])
-        return Parsed(self, len(frame), columns, unreadable, hosts)
+        origin = replace(origin, percent_signs=signs)
+        return Parsed(self, len(frame), columns, unreadable, hosts, origin)
 
 
 def _judge(
@@ -185,6 +200,11 @@ def _judge(
 ) -> Column:
     """The kind that a column's values show, unless the options say otherwise."""
     name, is_numeric = column.name, column.dtype.kind in _NUMERIC
+    if column.dtype.kind == "c" and name not in roles.unused | roles.categorical:
+        raise InputError(
+            f"Column {name!r} holds complex numbers. Give its real and imaginary parts as two "
+            "columns, or leave it out."
+        )
     if hosts.many:
         is_numeric = _is_numeric_everywhere(column, is_numeric, name in roles.lenient, hosts)
     if is_numeric:
@@ -231,18 +251,18 @@ def _floats(column: pd.Series) -> np.ndarray:
 
 def _numbers(
     rule: Column, column: pd.Series, decimal: str
-) -> tuple[np.ndarray, np.ndarray, set[str]]:
-    """The values, a mask of the unreadable cells, and the decimal marks that the cells show."""
+) -> tuple[np.ndarray, np.ndarray, set[str], bool]:
+    """The values, a mask of the unreadable cells, the decimal marks shown, and whether % is."""
     if rule.kind == DATE:
         days = to_days(column, rule.date_format)
-        return days, np.isnan(days) & column.notna().to_numpy(), set()
+        return days, np.isnan(days) & column.notna().to_numpy(), set(), False
     if column.dtype.kind in _NUMERIC:
         infinite = np.isinf(values := _floats(column))
-        return np.where(infinite, np.nan, values), infinite, set()
+        return np.where(infinite, np.nan, values), infinite, set(), False
     numbers = Numbers(as_cells(column), decimal)
     if numbers.contradicts(decimal):
         raise numbers.ambiguity(rule.name, lambda row: "where other cells use another decimal mark")
-    return numbers.values(decimal), numbers.unreadable, numbers.proven
+    return numbers.values(decimal), numbers.unreadable, numbers.proven, numbers.has_percent
 
 
 def _refuse_open_mark(rule: Column, column: pd.Series) -> None:

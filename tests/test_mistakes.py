@@ -1,0 +1,52 @@
+"""Slips that get a message with their cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxlr
+from jaxlr.cli import main
+
+FRAME = pd.DataFrame({"x": [1.0, 2, 3, 4], "y": ["no", "yes", "no", "yes"]})
+
+
+def test_plot_sweep_points_other_results_to_plot_history():
+    solution = jaxlr.solve(np.eye(2), np.arange(2), l2=1.0)
+    with pytest.raises(jaxlr.InputError, match=r"not a Solution.*plot_history"):
+        jaxlr.plot_sweep(solution)
+
+
+def test_a_complex_column_is_refused_unless_it_is_left_out():
+    frame = FRAME.assign(z=FRAME.x * 1j)
+    with pytest.raises(jaxlr.InputError, match="'z' holds complex"):
+        jaxlr.describe(frame, "y")
+    assert jaxlr.describe(frame, "y", options=jaxlr.ColumnOptions(drop=("z",))).rows == 4
+
+
+@pytest.mark.parametrize("X", [FRAME[["x"]], np.ones((4, 1))], ids=["frame", "array"])
+@pytest.mark.parametrize("y", [FRAME.y, np.arange(4) % 2, [0, 1, 0, 1]])
+def test_no_rows(X, y):
+    with pytest.raises(jaxlr.InputError, match="no rows"):
+        jaxlr.fit(X[:0], y[:0])
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--target", "9" * 5000, "no column"),
+        ("--drop", "9" * 5000, "no column"),
+        ("--encoding", "utf\0", "Unknown encoding"),
+    ],
+    ids=["target", "drop", "encoding"],
+)
+def test_an_absurd_option(tmp_path, capsys, flag, value, cause):
+    FRAME.to_csv(path := tmp_path / "t.csv", index=False)
+    assert main(["describe", str(path), flag, value]) == 2
+    message = capsys.readouterr().err
+    assert cause in message and len(message) < 300
+
+
+def test_help_does_not_speak_python(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    assert "None" not in capsys.readouterr().out
