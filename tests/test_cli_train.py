@@ -250,3 +250,19 @@ def test_a_failed_write_leaves_the_earlier_run_whole(monkeypatch, error, status,
     result = run("train", "table.csv", "--target", "churn", "--seed", 1, "--out", "run")
     assert result == (status, "", f"error: {message}.\n")
     assert {path.name: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_repeated_splits_count_each_row_once():
+    record = train(customers(400), "--design", "repeated", "--repeats", 40, "--l2", 1)
+    assert sum(record["out_of_fold"]["confusion"].values()) == record["training_rows"] == 340
+
+
+def test_parts_decide_their_number_formats_together():
+    table = customers().assign(usage=lambda table: table.usage.map("{:.3f}".format))
+    table.loc[0, "usage"] = "50.5"
+    for name, part in (("a.csv", table[:500]), ("b.csv", table[500:])):
+        part = part.assign(usage=part.usage.str.replace(".", ","))
+        part.round().astype({"age": int, "noise": int}).to_csv(name, sep=";", index=False)
+    result = run("train", "a.csv", "b.csv", "--target", "churn", "--out", "run", "--l2", 1)
+    assert result.status == 0, result.err
+    assert read_json("run/model.json")["mean"][0] == pytest.approx(50, abs=2)

@@ -27,12 +27,17 @@ class Split(NamedTuple):
     logits: np.ndarray
     weights: np.ndarray
     coef: dict[str, float]
+    rows: np.ndarray
 
 
 def pooled(splits: list[Split]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The labels, logits and weights of all the splits, end to end."""
+    """The labels, logits and weights of the validation rows, each from its first split.
+
+    A repeat is no new evidence, and a mean of logits would score an ensemble, not the model.
+    """
+    first = np.sort(np.unique(np.concatenate([s.rows for s in splits]), return_index=True)[1])
     y, logits, weights = map(np.concatenate, zip(*(split[:3] for split in splits), strict=True))
-    return y, logits, weights
+    return y[first], logits[first], weights[first]
 
 
 def split_coefficients(splits: list[Split], names: list[str]) -> np.ndarray:
@@ -55,6 +60,8 @@ def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Mesh | Non
     logits = X @ model.coef + model.intercept
     y, held_logits, weights = pooled(splits)
     aucs = np.array([roc_auc(*split[:3]) for split in splits])
+    positives = np.mean([split.y.sum() for split in splits])
+    negatives = np.mean([len(split.y) for split in splits]) - positives
     groups = [
         data_findings(
             *(X, train.y, train.weights, names, sources, train.features.missing_rates),
@@ -66,7 +73,7 @@ def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Mesh | Non
             sources,
             split_coefs=split_coefficients(splits, names) * model.scale,
             split_aucs=aucs,
-            rarer_rows=max(min(y.sum(), (~y).sum()) / len(splits), 1),
+            rarer_rows=max(float(min(positives, negatives)), 1),
         ),
     ]
     least = model.training["optimum_loss"]

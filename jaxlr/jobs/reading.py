@@ -9,19 +9,21 @@ import pandas as pd
 
 from jaxlr.errors import InputError
 from jaxlr.settings import TableSettings
+from jaxlr.tables import read as files
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.options import ColumnOptions
-from jaxlr.tables.parts import join_parts
-from jaxlr.tables.read import read_table
 from jaxlr.tables.text import listing
 
 
-def read(path: Path, settings: TableSettings, *as_text: str | None) -> pd.DataFrame:
+def _columns(settings: TableSettings, as_text: Sequence[str | None]) -> ColumnOptions:
     """The labels, and the `as_text` columns, may mix numbers with words."""
     lenient = tuple(name for name in (settings.label.target, *as_text) if name is not None)
-    columns = replace(settings.columns, drop=settings.columns.drop + lenient)
-    return read_table(path, columns, **asdict(settings.read))
+    return replace(settings.columns, drop=settings.columns.drop + lenient)
+
+
+def read(path: Path, settings: TableSettings, *as_text: str | None) -> pd.DataFrame:
+    return files.read_table(path, _columns(settings, as_text), **asdict(settings.read))
 
 
 def read_parts(
@@ -35,7 +37,7 @@ def read_parts(
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("A part is named twice, so its rows would both train and test.")
     own = paths[hosts.index * len(paths) // count : (hosts.index + 1) * len(paths) // count]
-    return join_parts([(path.name, read(path, settings, *as_text)) for path in own], hosts)
+    return files.read_parts(own, _columns(settings, as_text), hosts, **asdict(settings.read))
 
 
 def ask_for_target(frame: pd.DataFrame) -> str:

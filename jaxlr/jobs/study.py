@@ -114,6 +114,7 @@ def _swept(trainer: Trainer, plan: Plan, settings: TrainSettings) -> _Validated:
         Split(
             *validation.held_out(fold, sweep.best),
             dict(zip(sweep.feature_names, coef, strict=True)),
+            plan.folds[fold][1],
         )
         for fold, coef in enumerate(sweep.coef[:, sweep.best])
     ]
@@ -130,7 +131,7 @@ def _firth(trainer: Trainer, plan: Plan) -> _Validated:
     for train, held in plan.folds:
         model, rows = fitted(trainer.data.take(train)), trainer.data.take(held)
         coef = dict(zip(model.feature_names, model.coef, strict=True))
-        splits.append(Split(rows.y, _logits(model, rows), rows.weights, coef))
+        splits.append(Split(rows.y, _logits(model, rows), rows.weights, coef, held))
     return _Validated(fitted(trainer.data), None, splits)
 
 
