@@ -73,6 +73,17 @@ def test_a_full_disk_gets_one_message_and_spoils_nothing(line):
     assert sorted(path.name for path in Path().iterdir()) == ["new.csv", "scores.csv"]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_ctrl_c_during_the_import_of_jax_gets_one_line():
+    # An extension module that is interrupted while it loads raises ImportError, as this one does.
+    Path("jax.py").write_text(
+        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\n"
+        "except KeyboardInterrupt:\n    raise ImportError('initialization failed')\n"
+    )
+    result = subprocess.run([*COMMAND, "demo"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, "error: Interrupted.\n")
+
+
 @pytest.fixture
 def compiling(monkeypatch):
     """Runs a command whose whole work is to compile and run one small program."""

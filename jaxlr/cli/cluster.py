@@ -15,7 +15,7 @@ _JOIN_SECONDS, _SILENT_SECONDS = 300, 30
 
 def _check_address(address: str, listens: bool) -> None:
     host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+    if not (host and port.isdecimal() and len(port) < 6 and 0 < int(port) < 2**16):
         raise InputError(f"--coordinator must be HOST:PORT; got {address!r}.")
     if listens:  # JAX crashes if it cannot
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -1,14 +1,16 @@
 """Running a command, and turning what goes wrong into one message and an exit status."""
 
+import os
+import signal
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
 from jaxlr.cli import cluster, runtime
-from jaxlr.cli.parser import build_parser
 from jaxlr.cli.printing import complain
 from jaxlr.errors import InputError
 
@@ -20,22 +22,44 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
         complain("warning", message)
 
 
-def _run(flags: Namespace) -> int:
+@contextmanager
+def _quitting_at_once() -> Iterator[None]:
+    """For start-up, which has nothing to undo.
+
+    JAX's import would turn a KeyboardInterrupt into an ImportError, or print it and go on.
+    """
+
+    def leave(*_: Any) -> None:
+        complain("error", "Interrupted.")
+        sys.stderr.flush()
+        os._exit(130)
+
+    before = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, before if before == signal.SIG_IGN else leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _run(flags: Namespace, own_process: bool) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.filterwarnings("always", f".*{_ABOUT_THE_CACHE}")
-        if hasattr(flags, "coordinator"):
-            cluster.join(flags)
-        if hasattr(flags, "device"):
-            runtime.start_jax(flags.device)
-        status: int | None = import_module(f"jaxlr.cli.commands.{flags.command}").run(flags)
+        with _quitting_at_once() if own_process else nullcontext():
+            if hasattr(flags, "coordinator"):
+                cluster.join(flags)
+            if hasattr(flags, "device"):
+                runtime.start_jax(flags.device)
+            command = import_module(f"jaxlr.cli.commands.{flags.command}")
+        status: int | None = command.run(flags)
     sys.stdout.flush()
     return status or 0
 
 
-def _reporting_failure(flags: Namespace) -> int:
+def _reporting_failure(flags: Namespace, own_process: bool) -> int:
     try:
-        return _run(flags)
+        return _run(flags, own_process)
     except KeyboardInterrupt:
         problem, status = "Interrupted.", 130
     except BrokenPipeError:  # the reader has had enough, as with `| head`
@@ -52,8 +76,11 @@ def _reporting_failure(flags: Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Without `argv` the process is ours alone, and is tuned for one short job."""
-    flags = build_parser().parse_args(argv)
+    with _quitting_at_once() if argv is None else nullcontext():
+        from jaxlr.cli.parser import build_parser
+
+        flags = build_parser().parse_args(argv)
     if argv is not None:
-        return _reporting_failure(flags)
+        return _reporting_failure(flags, own_process=False)
     with runtime.own_process():
-        return _reporting_failure(flags)
+        return _reporting_failure(flags, own_process=True)
