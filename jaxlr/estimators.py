@@ -88,7 +88,7 @@ def _fit_one(
     candidate = grids.as_candidates(grid).take(index)
     assert isinstance(trainer.solver, QuasiNewton)
     with trainer.precision():
-        fits, _ = optimum(design, candidate, trainer.solver, init)
+        fits = optimum(design, candidate, trainer.solver, init)
     if not np.isfinite(fits.loss + fits.coef.sum() + fits.intercept):
         raise InputError(f"The fit overflowed {design.dtype}. Rescale X, or use float64.")
     return fits

@@ -26,7 +26,7 @@ from jaxlr.training.bootstrap import bootstrap_intervals
 from jaxlr.training.chunks import MOST_LANES
 from jaxlr.training.dataset import Dataset, as_matrix, as_weights, feature_names
 from jaxlr.training.descend import descend
-from jaxlr.training.design import Design, Fits, Moments, refuse_non_finite
+from jaxlr.training.design import Design, Fits, refuse_non_finite
 from jaxlr.training.grid import as_candidates, as_values
 from jaxlr.training.optimise import optimum
 from jaxlr.training.processes import hosts_of
@@ -84,7 +84,7 @@ def fit(
             raise InputError(
                 "log_every counts epochs, so it has no effect without solver=Descent()."
             )
-        if firth and (is_penalised(candidate) or solver != QuasiNewton() or bootstrap or mesh):
+        if firth and (candidate.is_penalised or solver != QuasiNewton() or bootstrap or mesh):
             raise InputError(
                 "Firth's fit takes no penalty, solver, bootstrap or mesh. Leave them out."
             )
@@ -103,10 +103,6 @@ def fit(
             "log_every": log_every,
         }
         return fit_candidate(trainer, candidate, init=init, **options)  # type: ignore[arg-type]
-
-
-def is_penalised(candidate: Candidates) -> bool:
-    return bool(np.any(candidate.l2) or np.any(candidate.l1))
 
 
 def _start(init: Any, names: list[str]) -> Params:
@@ -150,20 +146,20 @@ def _descent(
     start: Params | None,
     watched: Rows | None,
     log_every: int | None,
-) -> tuple[Fits, Moments, float | None]:
-    """The fit, the columns' moments, and the least loss that any solver could reach."""
+) -> tuple[Fits, float | None]:
+    """The fit, and the least loss that any solver could reach."""
     solver, count = trainer.solver, design.layout.count
     assert isinstance(solver, Descent)
     everything, lane = np.ones((1, count), np.uint8), jax.tree.map(np.atleast_1d, candidate)
-    fits, surveyed = descend(
+    fits = descend(
         design, everything, watched, lane, solver, solver.timetable(count), start, None, log_every
     )
     fits = jax.tree.map(lambda values: values[0, 0], fits)
     if not np.isfinite(fits.loss + fits.coef.sum()):
         raise InputError("Descent overflowed. Lower learning_rate, or standardise the columns.")
     end = Params(fits.coef, fits.intercept)
-    best, _ = optimum(design, candidate._replace(learning_rate=None), QuasiNewton(tol=1e-4), end)
-    return fits, design.moments(surveyed), min(float(best.loss), float(fits.loss))
+    best = optimum(design, candidate._replace(learning_rate=None), QuasiNewton(tol=1e-4), end)
+    return fits, min(float(best.loss), float(fits.loss))
 
 
 def _inference(
@@ -224,7 +220,7 @@ def fit_candidate(
 ) -> Model:
     """Fit one candidate to all rows. `placed` is an encoding, its matrix and their design."""
     started, data, solver = time.perf_counter(), trainer.data, trainer.solver
-    penalised = is_penalised(candidate)
+    penalised = candidate.is_penalised
     with trainer.precision():
         if placed is None:
             encoding = data.encoding(
@@ -242,10 +238,9 @@ def fit_candidate(
                 if validation is None
                 else _validation_rows(trainer, design, encoding, validation)
             )
-            fits, moments, least = _descent(trainer, design, candidate, start, watched, log_every)
+            fits, least = _descent(trainer, design, candidate, start, watched, log_every)
         else:
-            fits, surveyed = optimum(design, candidate, solver, start)
-            moments, least = design.moments(surveyed), None
+            fits, least = optimum(design, candidate, solver, start), None
         intervals = (
             bootstrap_intervals(trainer, design, candidate, bootstrap) if bootstrap else None
         )
@@ -267,12 +262,12 @@ def fit_candidate(
         intercept=intercept,
         feature_names=names,
         labels=data.labels,
-        mean=moments.mean,
-        scale=moments.scale,
+        mean=design.moments.mean,
+        scale=design.moments.scale,
         settings=provenance.settings(trainer, candidate, firth),
         training=outcome
         | {"status": status.name.lower()}
-        | provenance.run(data, X, moments, started),
+        | provenance.run(data, X, design.moments, started),
         inference=inference,
         target=data.target,
         encoding=encoding,

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from jaxlr.assess.metrics import SELECTION_METRICS
 from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
-from jaxlr.fitting import fit_candidate, is_penalised
+from jaxlr.fitting import fit_candidate
 from jaxlr.kernels.objective import Params
 from jaxlr.model import Model
 from jaxlr.selection import choose, edge_advice
@@ -123,7 +123,10 @@ def sweep(
         validation = CrossValidation(
             trainer, as_folds(folds, data, seed, data.hosts), paired or given, paired is not None
         )
-        return run_sweep(validation, metric, one_standard_error, held_out=folds is not None)
+        result = run_sweep(validation, metric, one_standard_error, held_out=folds is not None)
+        if isinstance(result._choice, str) and not result.usable.any():
+            warnings.warn(result._choice, ConvergenceWarning, stacklevel=2)
+        return result
 
 
 def _usable(status: np.ndarray, scores: np.ndarray, solver: Solver) -> np.ndarray:
@@ -151,10 +154,10 @@ def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
             )
             solver = replace(solver, patience=None, steps=max(int(np.median(epochs)), 1))
             options["early_stopped"] = True
-    elif is_penalised(candidate) and not trainer.rebalances:
+    elif candidate.is_penalised and not trainer.rebalances:
         init = Params(fits.coef[:, best].mean(0), fits.intercept[:, best].mean())
     lacks_reference = trainer.data.is_table and not (
-        is_penalised(candidate) or validation.reference_level
+        candidate.is_penalised or validation.reference_level
     )
     placed = None if lacks_reference else validation.whole
     return fit_candidate(
@@ -186,11 +189,10 @@ def run_sweep(
 
     choice: tuple[int, Model] | str
     lone_survivor = len(usable) == 1 and fits.status.max() < Status.DIVERGED
-    if not held_out and (np.ptp(grid["l2"]) or np.ptp(grid["l1"])):
-        choice = "Scores on the training rows cannot choose a penalty. Give folds, such as folds=5."
-    elif not (usable.any() or lone_survivor):
+    if not (usable.any() or lone_survivor):
         choice = f"Every candidate failed on some fold ({failures}), so there is no best one."
-        warnings.warn(choice, ConvergenceWarning, stacklevel=3)
+    elif not held_out and (np.ptp(grid["l2"]) or np.ptp(grid["l1"])):
+        choice = "Scores on the training rows cannot choose a penalty. Give folds, such as folds=5."
     else:
         best = choose(costs, log_losses, usable, grid, one_standard_error)
         if not usable.all() and not lone_survivor:

@@ -27,7 +27,7 @@ def gpu_plan(monkeypatch):
 
 
 def assert_fit_for_a_gpu(function, *arguments):
-    text = jax.export.export(function, platforms=["cuda"])(*arguments).mlir_module()
+    text = function.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
     products = re.findall(r"stablehlo\.dot_general .*", text)
     assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
     assert not re.search(r"custom_call @\w*callback", text)
@@ -53,7 +53,7 @@ def test_the_gpus_plan_gives_the_same_answers_and_lowers_for_cuda(request, monke
     planned = run()
     np.testing.assert_allclose(planned.coef, usual.coef, atol=1e-3)
     np.testing.assert_allclose(planned.loss, usual.loss, rtol=2e-6)
-    assert_fit_for_a_gpu(jax.jit(lambda: optima(*calls[0])[1].point))
+    assert_fit_for_a_gpu(optima, *calls[0])
 
 
 def test_a_jax_array_is_used_where_it_lies(monkeypatch):

@@ -67,13 +67,13 @@ def test_a_constant_column_gets_zero():
 
 
 def test_a_repeated_column_is_named():
-    with pytest.warns(JaxlrWarning, match="x0, x1"):
+    with pytest.warns(JaxlrWarning, match="'x0', 'x1'"):
         assert fit(TWICE, Y8, l2=0).coef.sum() == pytest.approx(0.594084, abs=1e-6)
 
 
 @pytest.mark.parametrize(("X", "y"), [(X6, Y6), (FLAG, FLAG_Y)])
 def test_separation_is_reported_and_gets_no_p_values(X, y):
-    with pytest.warns(ConvergenceWarning, match=r"separated \(x0\)"):
+    with pytest.warns(ConvergenceWarning, match=r"separated \('x0'\)"):
         model = fit(X, y, l2=0)
     assert model.status == Status.SEPARATED and not model.converged
     assert "p_value" not in model.summary().rows[0] and "separated" in str(model.summary())

@@ -60,7 +60,7 @@ def test_the_fused_row_loss_is_accurate_at_every_logit(dtype, digits):
 
 @pytest.mark.parametrize("count", [100, 1024, 1100, 20_001])
 def test_blockwise_sums_equal_the_public_functions(count, monkeypatch):
-    monkeypatch.setattr(row_blocks, "block_rows", lambda lanes, columns: 256)
+    monkeypatch.setattr(row_blocks, "block_rows", lambda *_: 256)
     X, y = make_problem(count, 4)
     weights = np.random.default_rng(0).random(count, np.float32)
     params = Params(jnp.array([0.5, -1, 0, 2]), jnp.float32(0.3))

@@ -72,6 +72,13 @@ def test_a_stack_of_data_sets_under_vmap_where_bad_ones_spoil_no_other():
         assert solutions.converged[index] and relative_gap(X[index], y[index], *params) < 1e-6
 
 
+def test_a_stack_too_large_for_the_cache_keeps_its_order():
+    X, y = map(np.stack, zip(*(make_problem(3000, 10, seed) for seed in range(11)), strict=True))
+    l2s = np.geomspace(0.1, 1e3, 11)
+    coef, intercept = jax.vmap(lambda X, y, l2: solve(X, y, l2=l2).params)(X, y, l2s)
+    assert max(map(relative_gap, X, y, coef, intercept, l2s)) < 1e-6
+
+
 def test_nested_vmaps_over_weights_and_penalties():
     X, y = make_problem(300, 4)
     weights, l2s = np.random.default_rng(0).integers(3, size=(2, 300)), jnp.array([0.1, 10, 1e3])

@@ -6,7 +6,14 @@ from hard_problems import hard_problem
 from sklearn.metrics import average_precision_score, brier_score_loss, log_loss, roc_auc_score
 
 import jaxlr
-from bench.reference import lasso, make_problem, objective, relative_gap, standard_deviations
+from bench.reference import (
+    lasso,
+    make_problem,
+    newton,
+    objective,
+    relative_gap,
+    standard_deviations,
+)
 from jaxlr import ConvergenceWarning, InputError, JaxlrWarning, Status, fit, sweep
 from jaxlr.training import chunks, programs
 
@@ -168,3 +175,33 @@ def test_the_shared_hessian_serves_every_lane_of_an_ordinary_sweep(monkeypatch):
     monkeypatch.setattr(programs, "optimum", lambda *a: lone_fits.append(a) or optimum(*a))
     sweep(X, Y, l2=L2, folds=FOLDS)
     assert len(lone_fits) == 2  # the anchor and the refit
+
+
+@pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
+def test_an_outlier_among_the_held_out_rows_does_not_freeze_its_column():
+    twice = np.column_stack([X, X[:, 0]]).astype("f4")
+    twice[0, 0] = 999_999
+    result, train = sweep(twice, Y, l2=L2, folds=FOLDS), FOLDS != 0
+    for l2, coef in zip(L2, result.coef[0], strict=True):
+        expected, _ = newton(twice[train], Y[train], l2 * standard_deviations(twice[train]) ** 2)
+        np.testing.assert_allclose(coef, expected, atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
+def test_a_lasso_path_on_more_columns_than_rows():
+    X, y = make_problem(60, 100)
+    result = sweep(X, y, l1=None, l2=0, folds=None)
+    assert result.steps.max() < 150 and result.usable.all()
+    for index in range(1, 20, 3):
+        l1 = result.candidates["l1"][index]
+        ours = objective(X, y, result.coef[0, index], result.intercept[0, index], l1=l1)
+        assert ours < objective(X, y, *lasso(X, y, l1), l1=l1) * (1 + 1e-6)
+
+
+def test_the_number_of_cores_changes_no_answer(monkeypatch):
+    results = []
+    for count in (1, 5):
+        monkeypatch.setattr(chunks, "cores", lambda count=count: count)
+        results.append(sweep(X, Y, folds=FOLDS))
+    np.testing.assert_allclose(results[1].coef, results[0].coef, atol=1e-7)
+    np.testing.assert_allclose(results[1].scores, results[0].scores)

@@ -48,5 +48,5 @@ def rate_gaps(data: Dataset) -> np.ndarray:
         fits = run_lanes(
             design, np.ones((1, len(data)), np.uint8), None, as_candidates(grid), solver
         )
-        least = [optimum(design, Candidates(l2), QuasiNewton())[0].loss for l2 in PENALTIES]
+        least = [optimum(design, Candidates(l2), QuasiNewton()).loss for l2 in PENALTIES]
     return np.maximum(fits.loss.reshape(len(RATES), -1) - least, 0)

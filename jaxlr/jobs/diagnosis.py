@@ -50,7 +50,7 @@ def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray, mesh: Mesh 
         return False
     trainer = Trainer(replace(train, dtype=np.dtype(np.float64)), QuasiNewton(), mesh=mesh)
     with trainer.precision():
-        best, _ = optimum(trainer.design(X), Candidates(0.0), QuasiNewton())
+        best = optimum(trainer.design(X), Candidates(0.0), QuasiNewton())
     return bool(((X @ best.coef + best.intercept > 0) == train.y)[train.weights > 0].all())
 
 

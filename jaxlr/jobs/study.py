@@ -1,7 +1,6 @@
 """The main job: split, sweep, choose a threshold, refit, test once, and look for faults."""
 
 import time
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -107,9 +106,7 @@ def _swept(trainer: Trainer, plan: Plan, settings: TrainSettings) -> _Validated:
     validation = CrossValidation(trainer, as_folds(plan.folds, trainer.data, trainer.seed), grid)
     last_fit = partial(refit, bootstrap=options.bootstrap, log_every=settings.descent.log_every)
     choice = settings.validation
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Every candidate failed")  # `sweep.best` raises it
-        sweep = run_sweep(validation, choice.metric, choice.one_standard_error, last_fit=last_fit)
+    sweep = run_sweep(validation, choice.metric, choice.one_standard_error, last_fit=last_fit)
     splits = [
         Split(
             *validation.held_out(fold, sweep.best),

@@ -1,12 +1,13 @@
 """What the solvers need to know about the columns: origins, units and moments."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlr.kernels.objective import Block, Params, contract, sum_rows
+from jaxlr.kernels.objective import Block, Params, sum_rows
 from jaxlr.kernels.rows import Rows, spread_index, sum_blocks
 
 _SAMPLE_ROWS = 63
@@ -20,6 +21,7 @@ class Columns(NamedTuple):
     negatives: Array
     mean: Array
     variance: Array  # exactly 0 for a constant column
+    mean_times_y: Array
 
     @property
     def mean_square(self) -> Array:
@@ -55,11 +57,10 @@ def _log_sizes(X: Array) -> tuple[Array, Array]:
     info = jnp.finfo(X.dtype)
     bits = lax.bitcast_convert_type(jnp.abs(X), f"int{info.bits}")
     exponents = jnp.where(X != 0, (bits >> info.nmant) - (info.maxexp - 1), 0).astype(X.dtype)
-    ones = jnp.ones_like(X[:, 0])
-    return contract(ones, exponents), contract(ones, (X != 0).astype(X.dtype))
+    return exponents.sum(0), (X != 0).astype(X.dtype).sum(0)
 
 
-def condition(rows: Rows, centred: bool) -> Rows:
+def condition(rows: Rows, centred: bool, in_any_lane: Callable[[Array], Array] = jnp.any) -> Rows:
     """Shift each column by a median, and scale it so that an ordinary non-zero value is near 1.
 
     A median is one of the column's own values: constants become exact zeros and rare flags
@@ -73,9 +74,9 @@ def condition(rows: Rows, centred: bool) -> Rows:
         centre = jnp.where(below <= len(few) // 2, few, -jnp.inf).max(0)
     sample, shifted = sample - centre, replace(rows, centre=centre, gain=jnp.ones_like(centre))
     logs, counts = lax.cond(
-        (sample != 0).any(axis=0).all(),
-        lambda: _log_sizes(sample),
+        in_any_lane((sample == 0).all(axis=0).any()),
         lambda: sum_blocks(shifted, lambda block: _log_sizes(block.X)),
+        lambda: _log_sizes(sample),
     )
     # A geometric mean, which outliers do not move; but not so small that squares overflow.
     size = jnp.maximum(jnp.exp2(logs / jnp.maximum(counts, 1)), 1e-9 * jnp.abs(sample).max(0))
@@ -86,11 +87,12 @@ def survey(rows: Rows) -> Columns:
     """One pass over conditioned rows."""
 
     def moments(block: Block) -> tuple[Array, ...]:
-        X, y, weight = block
-        classes = sum_rows(weight * y), sum_rows(weight * (1 - y))
-        return *classes, contract(weight, X), contract(weight, X * X)
+        weight, positive = block.weight, block.weight * block.y
+        classes = sum_rows(positive), sum_rows(weight * (1 - block.y))
+        squares = block.column_sums(weight, block.X**2)
+        return *classes, block.column_sums(weight), squares, block.column_sums(positive)
 
-    positives, negatives, sums, squares = sum_blocks(rows, moments)
+    positives, negatives, sums, squares, positive_sums = sum_blocks(rows, moments)
     total = positives + negatives
     mean = sums / total
     variance = squares / total - mean**2
@@ -98,4 +100,4 @@ def survey(rows: Rows) -> Columns:
     eps = jnp.finfo(mean.dtype).eps
     round_off = 64 * eps * mean**2 + (eps * rows.centre * rows.gain) ** 2
     variance = jnp.where(variance <= round_off, 0, variance)
-    return Columns(total, positives, negatives, mean, variance)
+    return Columns(total, positives, negatives, mean, variance, positive_sums / total)

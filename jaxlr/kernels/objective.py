@@ -46,14 +46,21 @@ class Block(NamedTuple):
     X: Array
     y: Array
     weight: Array
+    row_axis: int = 0  # of X
+    multiplies_out: bool = False  # for one lane, where that beats a matrix-vector product
 
+    def column_sums(self, per_row: Array, cells: Array | None = None) -> Array:
+        """X.T @ per_row, or the same of other `cells` that are laid out like X."""
+        return self._times(per_row, self.X if cells is None else cells, self.row_axis)
 
-class ColumnMajorBlock(Block):
-    """A block whose X is (n, rows), for the loss and the gradient."""
+    def row_sums(self, coef: Array) -> Array:
+        """X @ coef."""
+        return self._times(coef, self.X, 1 - self.row_axis)
 
-
-def _row_axis(block: Block) -> int:
-    return int(isinstance(block, ColumnMajorBlock))
+    def _times(self, vector: Array, cells: Array, axis: int) -> Array:
+        if self.multiplies_out and len(vector) > 32:
+            return (cells * jnp.expand_dims(vector, 1 - axis)).sum(axis)
+        return contract(vector, cells, axis)
 
 
 def contract(vector: Array, other: Array, axis: int = 0) -> Array:
@@ -74,7 +81,7 @@ def sum_rows(values: Array) -> Array:
 
 
 def logits(params: Params, block: Block) -> Array:
-    return contract(params.coef, block.X, 1 - _row_axis(block)) + params.intercept
+    return block.row_sums(params.coef) + params.intercept
 
 
 def sigmoid(z: ArrayLike) -> Array:
@@ -115,7 +122,7 @@ def gradient_sum(z: Array, block: Block) -> Params:
     """X.T @ (s * (p - y)) and sum(s * (p - y)), with p - y accurate where p rounds to y."""
     q = _lesser_probability(z)
     residual = block.weight * (_rounded_error(z, block.y) + jnp.where(z >= 0, -q, q))
-    return Params(contract(residual, block.X, _row_axis(block)), sum_rows(residual))
+    return Params(block.column_sums(residual), sum_rows(residual))
 
 
 def curvature(z: Array) -> Array:
@@ -127,8 +134,9 @@ def curvature(z: Array) -> Array:
 def hessian_sum(z: Array, block: Block) -> Array:
     """A.T @ diag(s * p * (1 - p)) @ A, where A is X with a last column of ones."""
     bend = block.weight * curvature(z)
-    edge = jnp.append(contract(bend, block.X), sum_rows(bend))
-    inner = matmul(block.X.T * bend, block.X)
+    edge = jnp.append(block.column_sums(bend), sum_rows(bend))
+    by_column = block.X if block.row_axis else block.X.T
+    inner = matmul(by_column * bend, by_column.T)
     return jnp.block([[inner, edge[:-1, None]], [edge]])
 
 
@@ -141,11 +149,13 @@ def as_block(
     if jnp.finfo(dtype).bits < 32:
         dtype = jnp.dtype(jnp.float32)
     weight = jnp.ones(y.shape, dtype) if weight is None else jnp.asarray(weight)
-    if X.ndim != 2 or len(X) == 0 or y.shape != X.shape[:1] or weight.shape != y.shape:
+    if X.ndim != 2 or X.size == 0 or y.shape != X.shape[:1] or weight.shape != y.shape:
         raise InputError(
-            "X must be (rows, columns) with at least one row, and y and sample_weight (rows,); "
-            f"got {X.shape}, {y.shape} and {weight.shape}."
+            "X must be (rows, columns) with at least one of each, and y and sample_weight "
+            f"(rows,); got {X.shape}, {y.shape} and {weight.shape}."
         )
+    if any(part.kind == "c" for part in (dtype, y.dtype, weight.dtype)):
+        raise InputError("X, y, sample_weight and the parameters must be real, not complex.")
     return Block(X.astype(dtype), y.astype(dtype), weight.astype(dtype))
 
 
@@ -160,12 +170,22 @@ def as_params(params: Params, X: Array) -> Params:
     return Params(coef, intercept.reshape(()))
 
 
+def is_invalid(y: Array, *unsigned: Any) -> Array:
+    """Whether a label is outside 0 to 1, or any of the others (weights, penalties) is negative."""
+    leaves = jax.tree.leaves((y, 1 - y, unsigned))
+    return jnp.stack([jnp.any(leaf < 0) for leaf in leaves]).any()
+
+
 def _evaluate(
-    params: Params, X: ArrayLike, y: ArrayLike, weight: ArrayLike | None
-) -> tuple[Params, Block, Array]:
+    params: Params, X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, l2: ArrayLike
+) -> tuple[Params, Block, Array, Array]:
+    """The checked arguments, the logits, and S. For invalid input S is NaN, and so the result."""
+    if jnp.ndim(l2):
+        raise InputError(f"l2 must be one number; got shape {jnp.shape(l2)}. Use vmap for several.")
     block = as_block(X, y, weight, params)
     params = as_params(params, block.X)
-    return params, block, logits(params, block)
+    total = jnp.where(is_invalid(block.y, block.weight, l2), jnp.nan, block.weight.sum())
+    return params, block, logits(params, block), total
 
 
 @jax.jit
@@ -178,10 +198,10 @@ def loss(
     sample_weight: ArrayLike | None = None,
 ) -> Array:
     """The objective J. It shares no formula with `gradient`, so autodiff of it checks that."""
-    params, block, z = _evaluate(params, X, y, sample_weight)
+    params, block, z, total = _evaluate(params, X, y, sample_weight, l2)
     against_label = jnp.where(block.y >= 0.5, -z, z)
     rows = jnp.logaddexp(0, against_label) - jnp.minimum(block.y, 1 - block.y) * against_label
-    return (contract(rows, block.weight) + l2 * jnp.sum(params.coef**2) / 2) / block.weight.sum()
+    return (contract(rows, block.weight) + l2 * jnp.sum(params.coef**2) / 2) / total
 
 
 @jax.jit
@@ -194,8 +214,8 @@ def gradient(
     sample_weight: ArrayLike | None = None,
 ) -> Params:
     """The hand-derived gradient of J."""
-    params, block, z = _evaluate(params, X, y, sample_weight)
-    summed, total = gradient_sum(z, block), block.weight.sum()
+    params, block, z, total = _evaluate(params, X, y, sample_weight, l2)
+    summed = gradient_sum(z, block)
     return Params((summed.coef + l2 * params.coef) / total, summed.intercept / total)
 
 
@@ -209,6 +229,6 @@ def hessian(
     sample_weight: ArrayLike | None = None,
 ) -> Array:
     """The hand-derived (n + 1, n + 1) second derivative of J, intercept last."""
-    params, block, z = _evaluate(params, X, y, sample_weight)
+    params, block, z, total = _evaluate(params, X, y, sample_weight, l2)
     penalty = jnp.diag(jnp.append(jnp.full_like(params.coef, l2), 0))
-    return (hessian_sum(z, block) + penalty) / block.weight.sum()
+    return (hessian_sum(z, block) + penalty) / total

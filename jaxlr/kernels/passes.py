@@ -17,7 +17,15 @@ from jaxlr.kernels.objective import (
     sum_rows,
     unpack,
 )
-from jaxlr.kernels.rows import Rows, accumulate, block_rows, max_blocks, spread_index, sum_blocks
+from jaxlr.kernels.rows import (
+    Rows,
+    accumulate,
+    block_rows,
+    max_blocks,
+    on_cpu,
+    spread_index,
+    sum_blocks,
+)
 
 _LEAST_SAMPLE = 2000
 _OUTLIER = 100  # times a column's ordinary size
@@ -68,7 +76,7 @@ def audit_sums(
     def summand(block: Block, other: Block | None = None) -> tuple[Array, ...]:
         z = logits(params, block)
         bend = block.weight * curvature(z)
-        diagonal = contract(bend, jnp.minimum(block.X**2, _OUTLIER**2))
+        diagonal = block.column_sums(bend, jnp.minimum(block.X**2, _OUTLIER**2))
         sums = loss_sum(z, block), diagonal, sum_rows(bend)
         return sums if other is None else (*sums, loss_sum(z, other), sum_rows(other.weight))
 
@@ -76,8 +84,8 @@ def audit_sums(
     return summed, jnp.append(diagonal, corner), held[0] / held[1] if held else None
 
 
-def sample_stride(rows: Rows, wanted: int) -> Array:
-    return jnp.maximum(rows.real_count // max(wanted, _LEAST_SAMPLE), 1).astype(jnp.int32)
+def sample_stride(rows: Rows, wanted: int | Array) -> Array:
+    return jnp.maximum(rows.real_count // jnp.maximum(wanted, _LEAST_SAMPLE), 1).astype(jnp.int32)
 
 
 def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -> Array:
@@ -87,13 +95,13 @@ def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -
         summed = sum_blocks(rows, lambda block: hessian_sum(logits(params, block), block))
         return summed / columns.total
     # Each lane weighs its own copy of a block.
-    size = min(block_rows(rows.lanes * rows.columns // 16 + 1, 1), 2048, rows.capacity)
-    size = size if rows.lanes > 1 else min(2048, rows.capacity)
+    size = block_rows(rows.lanes * rows.columns // 16 + 1, 1) if rows.lanes > 1 else 1024
+    size = min(size, 1024 if on_cpu() else 2**14, rows.capacity)
 
     def term(i: Array) -> tuple[Array, Array, Array]:
         block = rows.take(spread_index(i * size + jnp.arange(size, dtype=jnp.int32), stride))
         hessian = hessian_sum(logits(params, block), block)
-        return hessian, contract(block.weight, block.X**2), sum_rows(block.weight)
+        return hessian, block.column_sums(block.weight, block.X**2), sum_rows(block.weight)
 
     sums = accumulate(term, -(-rows.count // (size * stride)), -(-rows.capacity // size))
     hessian, squares, weight = rows.across_devices(sums)
@@ -106,7 +114,7 @@ def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -
 def covariance_times(rows: Rows, mean: Array, vector: Array) -> Array:
     """C.T @ (s * (C @ vector)), where C is X less its weighted `mean` (or less zero)."""
     centred = Params(vector, -contract(vector, mean))
-    return sum_blocks(rows, lambda block: contract(block.weight * logits(centred, block), block.X))
+    return sum_blocks(rows, lambda block: block.column_sums(block.weight * logits(centred, block)))
 
 
 def margin_extremes(rows: Rows, point: Array, step: Array) -> Array:

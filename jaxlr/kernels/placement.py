@@ -4,22 +4,36 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlr.kernels.rows import Rows
+from jaxlr.kernels.in_place import ALIGNMENT, MARGIN, InPlace
+from jaxlr.kernels.rows import Rows, on_cpu
 
+# XLA's older CPU emitters compile in half the time, and are gone from later versions.
+QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# These speed up the arithmetic of many lanes, but slow down one lane on few columns.
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _AXIS = "rows"
-_ALIGNMENT = 64  # bytes: the CPU backend uses a buffer so aligned without copying it
+_WORTH_SHARING = 2**22  # bytes
+
+
+def _bucket_step(rows: int) -> int:
+    return max(1 << max(rows.bit_length() - 3, 0), 256)
 
 
 def bucket(rows: int) -> int:
     """The next of four sizes per octave, so that a nearby row count compiles nothing."""
-    step = max(1 << max(rows.bit_length() - 3, 0), 256)
-    return max(-(-rows // step), 1) * step
+    return max(-(-rows // _bucket_step(rows)), 1) * _bucket_step(rows)
+
+
+def _can_share(X: Any, dtype: Any) -> bool:
+    plain = isinstance(X, np.ndarray) and X.dtype == dtype and X.flags.c_contiguous
+    return plain and X.flags.aligned and X.nbytes >= _WORTH_SHARING and X.size < 2**31 and on_cpu()
 
 
 def row_mesh(mesh: Mesh | None) -> Mesh | None:
@@ -30,9 +44,9 @@ def row_mesh(mesh: Mesh | None) -> Mesh | None:
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
+    size = prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -43,12 +57,23 @@ class Layout:
     bounds: np.ndarray  # device d holds the rows from bounds[d] up to bounds[d + 1]
     capacity: int  # of one device
     mesh: Mesh | None = None
+    shared: int = 0  # rows of X that are read in place; if any are, the first MARGIN come last
 
     @classmethod
-    def of(cls, X: Any, dtype: Any, mesh: Mesh | None, processes: Sequence[int] = ()) -> "Layout":
+    def of(
+        cls,
+        X: Any,
+        dtype: Any,
+        mesh: Mesh | None,
+        processes: Sequence[int] = (),
+        any_order: bool = False,
+    ) -> "Layout":
         """`processes` holds the bounds of each one's rows, if the mesh spans several."""
         if mesh is None and isinstance(X, jax.Array) and X.dtype == dtype:
             return cls(np.array([0, len(X)]), len(X))  # on its device, and used where it lies
+        if mesh is None and any_order and _can_share(X, dtype):
+            shared = max(len(X) - 2 * MARGIN, 0) // _bucket_step(len(X)) * _bucket_step(len(X))
+            return cls(np.array([0, len(X)]), bucket(len(X)), None, shared)
         edges = processes or (0, len(X))
         each = 1 if mesh is None else mesh.size // (len(edges) - 1)
         starts = [a + d * (b - a) // each for a, b in pairwise(edges) for d in range(each)]
@@ -67,25 +92,30 @@ class Layout:
         each = len(self.mesh.local_devices)
         return self.bounds[jax.process_index() * each :][: each + 1]
 
-    def _put(self, values: np.ndarray, axis: int = 0) -> jax.Array:
-        if self.mesh is None:
-            return jax.device_put(values)
+    def _put(self, values: np.ndarray, axis: int = 0) -> Any:
+        if self.mesh is None:  # a CPU program takes aligned NumPy arrays as they are
+            return values if on_cpu() else jax.device_put(values)
         sharding = NamedSharding(self.mesh, PartitionSpec(*[None] * axis, _AXIS))
         return jax.make_array_from_process_local_data(sharding, values)
 
-    def _padded(self, values: np.ndarray, dtype: Any, axis: int, fill: Any, less: Any) -> jax.Array:
-        bounds = self._own_bounds - self._own_bounds[0]
+    def _padded(
+        self, values: np.ndarray, dtype: Any, axis: int, fill: Any, less: Any, skip: int = 0
+    ) -> jax.Array:
+        """Each device's rows but the first `skip`, minus `less`, followed by `fill`."""
+        bounds, capacity = self._own_bounds - self._own_bounds[0], self.capacity - skip
         shape = list(values.shape)
-        shape[axis] = self.capacity * (len(bounds) - 1)
+        shape[axis] = capacity * (len(bounds) - 1)
         padded = _aligned_empty(tuple(shape), dtype)
         source, target = values.swapaxes(0, axis), padded.swapaxes(0, axis)
-        for shard, (start, stop) in enumerate(pairwise(bounds)):
-            part = target[shard * self.capacity : (shard + 1) * self.capacity]
+        moved = MARGIN if self.shared else 0
+        for shard, (start, stop) in enumerate(pairwise(bounds.tolist())):
+            part, main = target[shard * capacity :][:capacity], source[start + moved + skip : stop]
             if less is None:
-                part[: stop - start] = source[start:stop]
+                part[: len(main)] = main
             else:
-                np.subtract(source[start:stop], less, out=part[: stop - start], casting="unsafe")
-            part[stop - start :] = fill
+                np.subtract(main, less, out=part[: len(main)], casting="unsafe")
+            part[len(main) :] = fill
+            part[len(main) :][:moved] = source[:moved]
         return self._put(padded, axis)
 
     def per_row(self, values: np.ndarray, dtype: Any = None) -> jax.Array:
@@ -100,7 +130,9 @@ class Layout:
 
         Padding repeats a real row: `filler`, or else the first.
         """
-        if not (isinstance(X, jax.Array) and X.dtype == dtype and self.mesh is None):
+        if self.shared:
+            X = InPlace.of(X, self.shared, self._padded(X, dtype, 0, X[0], None, self.shared))
+        elif not (isinstance(X, jax.Array) and X.dtype == dtype and self.mesh is None):
             X = np.asarray(X)
             filler = X[0] if filler is None else filler
             with np.errstate(over="ignore", invalid="ignore"):  # the solver reports these
@@ -124,13 +156,13 @@ def _spec(node: Any) -> Any:
     return replace(specs, count=split, first=split, uses=uses)
 
 
-def program(function: Callable[..., Any]) -> Callable[..., Any]:
+def program(function: Callable[..., Any], options: dict[str, Any] = QUICK) -> Callable[..., Any]:
     """Compile `function(static, *args)`. If `static.mesh` is set, each device gets its own rows.
 
     Other arguments, and all results, are the same on every device.
     """
 
-    @partial(jax.jit, static_argnums=0)
+    @partial(jax.jit, static_argnums=0, compiler_options=options)
     @wraps(function)
     def compiled(static: Any, *args: Any) -> Any:
         axis = None if static.mesh is None else _AXIS

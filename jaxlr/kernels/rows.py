@@ -13,9 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlr.kernels.objective import Block, ColumnMajorBlock
+from jaxlr.kernels.in_place import InPlace
+from jaxlr.kernels.objective import Block
 
 Sums = TypeVar("Sums")
+_NARROW = 32  # columns
 _STATIC = {"static": True}
 _PLAIN_SUM_BLOCKS = 64  # past this many blocks, float32 sums need compensation
 
@@ -24,12 +26,15 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def block_rows(lanes: int, columns: int) -> int:
-    """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch."""
+def block_rows(lanes: int, columns: int, one_core: bool = False) -> int:
+    """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch.
+
+    XLA spreads a large block over all cores, so a program that has only one takes small ones.
+    """
     if on_cpu():
-        rows = min(
-            max(2**18 // lanes, 256), max(2**20 // max(columns, 1), 128, 8 * min(lanes, 64)), 2**14
-        )
+        results, cells = (2**16, 2**18) if one_core else (2**18, 2**20)
+        rows = min(max(results // lanes, 256), max(cells // columns, 128, 8 * min(lanes, 64)))
+        rows = min(rows, 2**14)
     else:
         rows = max(2**26 // max(lanes, columns), 256)
     return 1 << (rows.bit_length() - 1)
@@ -46,7 +51,7 @@ class Rows:
     rows `first` to `first + count` of the whole, and `axis` names the mesh axis.
     """
 
-    X: Array
+    X: Any  # a matrix, or an `InPlace` one
     y: Array
     weight: Array
     count: Any
@@ -56,6 +61,7 @@ class Rows:
     gain: Any = None
     by_column: Array | None = None
     lanes: int = field(default=1, metadata=_STATIC)
+    one_core: bool = field(default=False, metadata=_STATIC)
     axis: str | None = field(default=None, metadata=_STATIC)
 
     @property
@@ -75,18 +81,16 @@ class Rows:
         """The number of real rows on all devices."""
         return self.across_devices(self.count)
 
-    def with_column_major_copy(self) -> "Rows":
-        """Add a conditioned, transposed X. Short rows vectorise badly, so a pass gains a third."""
+    def with_column_major_copy(self, most_cells: float = 2**22) -> "Rows":
+        """Add X in conditioned, transposed blocks, if its rows are too short to vectorise."""
+        if not on_cpu() or self.columns > _NARROW or self.X.size > most_cells:
+            return self
         size, blocks = _blocks(self)
-
-        def padded(values: Array) -> Array:
-            return jnp.pad(
-                values, [(0, size * blocks - len(values))] + [(0, 0)] * (values.ndim - 1)
-            )
-
-        X, y, weight, uses = jax.tree.map(padded, (self.X, self.y, self.weight, self.uses))
+        X = self.X
+        if self.capacity % size:
+            X = jnp.concatenate([X[: size * (blocks - 1)], X[-size:]])
         by_column = self._conditioned(X).reshape(blocks, size, -1).transpose(0, 2, 1)
-        return replace(self, X=X, y=y, weight=weight, uses=uses, by_column=by_column)
+        return replace(self, by_column=by_column)
 
     def across_devices(self, sums: Sums, combine: Callable[..., Any] = lax.psum) -> Sums:
         return sums if self.axis is None else combine(sums, self.axis)
@@ -98,7 +102,9 @@ class Rows:
         weight = pick(self.weight)
         if self.uses is not None:
             weight = weight * pick(self.uses).astype(weight.dtype)
-        return Block(X, pick(self.y), weight if live is None else jnp.where(live, weight, 0))
+        weight = weight if live is None else jnp.where(live, weight, 0)
+        slow_products = self.lanes == 1 and on_cpu() and jax.__version_info__ >= (0, 12)
+        return Block(X, pick(self.y), weight, multiplies_out=slow_products)
 
     def block(self, number: Array, size: int) -> Block:
         """A last block that would overhang slides back, and masks the rows already seen."""
@@ -108,16 +114,18 @@ class Rows:
             start, live = start - seen, jnp.arange(size, dtype=seen.dtype) >= seen
 
         pick = partial(window, start=start, size=size)
-        block = self._block(self._conditioned(pick(self.X)), pick, live)
-        if self.by_column is None:
-            return block
-        return ColumnMajorBlock(at(self.by_column, number), block.y, block.weight)
+        if self.by_column is not None:
+            return self._block(at(self.by_column, number), pick, live)._replace(row_axis=1)
+        if isinstance(self.X, InPlace):
+            return self._block(self.X.window(start, size, self._conditioned), pick, live)
+        return self._block(self._conditioned(pick(self.X)), pick, live)
 
     def take(self, index: Array) -> Block:
         """The rows at `index`; an index outside X gets weight zero."""
         pick = partial(gather, index=index)
         inside = (index >= 0) & (index < self.capacity)
-        return self._block(self._conditioned(pick(self.X)), pick, inside)
+        X = self.X.gather(index) if isinstance(self.X, InPlace) else pick(self.X)
+        return self._block(self._conditioned(X), pick, inside)
 
 
 def gather(values: Array, index: Array) -> Array:
@@ -140,10 +148,13 @@ def put(values: Array, value: Array, index: Array) -> Array:
 
 def _blocks(rows: Rows) -> tuple[int, int]:
     """The size and the greatest number of blocks: ones that divide the rows evenly, if any do."""
-    capacity, wanted = rows.capacity, block_rows(rows.lanes, rows.columns)
+    capacity, wanted = rows.capacity, block_rows(rows.lanes, rows.columns, rows.one_core)
     if rows.by_column is not None:
         return rows.by_column.shape[2], rows.by_column.shape[0]
-    if capacity <= wanted:
+    if isinstance(rows.X, InPlace):
+        size = gcd(capacity, rows.X.shared, wanted)
+        return size, capacity // size
+    if capacity <= max(wanted, 512):
         return capacity, 1
     size = gcd(capacity, wanted)
     if size < wanted // 2:

@@ -24,21 +24,19 @@ def inverse_root(matrix: Array) -> Array:
         return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
     if size == 1:
         return jnp.where(matrix > 0, lax.rsqrt(matrix), jnp.nan)
-    block = 1 if size <= 16 else 16 if size <= 256 else 64
+    block = 1 if size <= 128 else 64
     index = jnp.arange(size + -size % block, dtype=jnp.int32)
     padding = (index[:, None] == index) & (index >= size)
     matrix = jnp.pad(matrix, (0, len(index) - size)) + padding.astype(matrix.dtype)
 
-    def eliminate(step: Array, work: Array) -> Array:
-        # Finished rows hold W. Later ones hold their part of W, then what is left of the matrix.
-        start = step * block
-        rows, later = _slice(work, start, block), index >= start + block
-        root = inverse_root(_slice(rows, start, block, axis=1))
-        panel = matmul(root, _update(rows, jnp.eye(block, dtype=work.dtype), start, axis=1))
-        work = _update(work, jnp.zeros_like(rows.T), start, axis=1)
-        work -= matmul(jnp.where(later, panel, 0).T, panel)
-        return _update(work, jnp.where(later, 0, panel), start, axis=0)
+    def extend(step: Array, done: Array) -> Array:
+        """The next rows of W, from those that are `done`; the rest are still zero."""
+        start = jnp.int32(step) * block
+        rows = _slice(matrix, start, block)
+        factor = matmul(rows, done.T)
+        corner = inverse_root(_slice(rows, start, block, axis=1) - matmul(factor, factor.T))
+        unscaled = _update(-matmul(factor, done), jnp.eye(block, dtype=done.dtype), start, axis=1)
+        return _update(done, matmul(corner, unscaled), start, axis=0)
 
-    return lax.fori_loop(0, len(index) // block, lambda i, w: eliminate(jnp.int32(i), w), matrix)[
-        :size, :size
-    ]
+    root: Array = lax.fori_loop(0, len(index) // block, extend, jnp.zeros_like(matrix))
+    return root[:size, :size]

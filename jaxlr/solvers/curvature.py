@@ -1,5 +1,6 @@
 """A rough Hessian of the objective, as the preconditioner of `QuasiNewton`."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -84,6 +85,7 @@ class Wide(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, factors: Array, loss: Array) -> "Wide":
         mean, spread = _moments(problem)
+        factors = factors * jnp.sqrt(spread)
         own = jnp.maximum(spread - jnp.sum(factors**2, axis=0), spread / 20)
         weight = jnp.minimum(loss / 2, 0.25)  # a well-fitted row's curvature is near its loss
         return cls(_floored(problem, weight * jnp.append(own, 1)), factors, weight, mean)
@@ -102,6 +104,13 @@ class Wide(NamedTuple):
         coef -= self.weight * inverse * contract(shares, factors)
         return jnp.append(coef, intercept * corner - contract(coef, self.mean))
 
+    def coupling(self, vector: Array) -> Array:
+        """The Hessian times `vector`, but for what each coefficient adds to its own entry."""
+        coef, intercept = unpack(vector)
+        level = (contract(coef, self.mean) + intercept) * self.diagonal[-1]
+        shared = contract(contract(coef, self.factors, axis=1), self.factors)
+        return jnp.append(self.weight * shared + level * self.mean, level)
+
 
 Curvature = Dense | Wide
 
@@ -114,12 +123,14 @@ def _moments(problem: Problem) -> tuple[Array, Array]:
 
 
 def common_factors(problem: Problem) -> Array:
-    """The few directions in which the columns move together most, by a Nystrom sketch.
+    """The few directions in which standardised columns move together most, by a Nystrom sketch.
 
     One shared factor among thousands of columns would otherwise quadruple the steps.
     """
     mean, spread = _moments(problem)
     unit = jnp.where(problem.free[:-1], lax.rsqrt(spread), 0)
+
+    rows = replace(problem.rows, lanes=problem.rows.lanes * _FACTORS)
 
     def whitened(vectors: Array, gram: Array) -> Array:
         jitter = 1e-5 * jnp.trace(gram) + jnp.finfo(gram.dtype).tiny ** 0.5
@@ -127,10 +138,10 @@ def common_factors(problem: Problem) -> Array:
 
     def sketch(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         probes = whitened(pair[1], matmul(pair[1], pair[1].T))
-        images = jax.vmap(lambda probe: covariance_times(problem.rows, mean, probe * unit))(probes)
+        images = jax.vmap(lambda probe: covariance_times(rows, mean, probe * unit))(probes)
         return probes, images * unit / problem.columns.total
 
     bits = scramble(jnp.arange(_FACTORS * len(unit), dtype=jnp.uint32)).reshape(_FACTORS, -1)
     signs = (bits & 2).astype(unit.dtype) - 1
     probes, images = lax.fori_loop(0, 2, sketch, (signs, signs))
-    return whitened(images, matmul(probes, images.T)) * jnp.sqrt(spread)
+    return whitened(images, matmul(probes, images.T))

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxlr.errors import InputError
 from jaxlr.kernels.objective import Block, Params, contract, gradient_sum, logits, pack, unpack
 from jaxlr.kernels.passes import mean_loss
-from jaxlr.kernels.rows import block_rows, gather, on_cpu, window
+from jaxlr.kernels.rows import block_rows, gather, window
 from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.loop import Progress, Run, advance, begin, first_status
@@ -102,7 +102,7 @@ class Lane:
     def _measure(self, point: Array) -> tuple[Array, Array, Array | None]:
         """The loss and gradient on all rows, and the validation loss."""
         problem, conditioned = self.problem, self.conditioned(point)
-        loss, gradient = problem.evaluate(conditioned)
+        _, loss, gradient = problem.evaluate(conditioned)
         solver = self.solver
         if self._in_batches and solver.grad_tol is None and solver.loss_tol is None:
             gradient = jnp.zeros_like(gradient)  # unused, so not computed
@@ -127,7 +127,7 @@ class Lane:
         together = min(max(block_rows(1, 8 * rows.columns) // batch, 1), per_epoch, every)
         positions = jnp.arange((per_epoch + together) * batch, dtype=jnp.int32)
         order = shuffled(positions, count, solver.seed, clock // per_epoch) - rows.first
-        _, labels, weights = rows.take(order)
+        _, labels, weights, *_ = rows.take(order)
         length = jnp.where(positions < count - count % batch, batch, max(count % batch, 1))
         weights = weights * (count / problem.columns.total) / length.astype(weights.dtype)
         decay = problem.l2 / problem.columns.total
@@ -137,7 +137,7 @@ class Lane:
         def stretch(index: Array, carry: Any) -> Any:
             first = clock + index * together
             take = partial(window, start=first % per_epoch * batch, size=together * batch)
-            gathered = Block(gather(rows.X, take(order)), take(labels), take(weights))
+            gathered = gather(rows.X, take(order)), take(labels), take(weights)
 
             def update(place: Array, carry: Any) -> Any:
                 params, state, *judged = carry
@@ -236,8 +236,8 @@ class Lane:
 
     def advance(self, run: Run, until: Array | None = None) -> Run:
         lane = self
-        if not self._in_batches and on_cpu() and self.problem.rows.columns <= 32:
-            rows = self.problem.rows.with_column_major_copy()
+        if not self._in_batches:
+            rows = self.problem.rows.with_column_major_copy(most_cells=jnp.inf)
             lane = replace(self, problem=replace(self.problem, rows=rows))
         return advance(lane._step, run, self.lanes, until)
 

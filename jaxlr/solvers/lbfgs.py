@@ -8,9 +8,9 @@ from jax import Array, lax
 
 from jaxlr.kernels.objective import contract
 from jaxlr.kernels.rows import at, put
-from jaxlr.solvers.curvature import Curvature, Dense
+from jaxlr.solvers.curvature import Curvature, Dense, Wide
 from jaxlr.solvers.lanes import Lanes
-from jaxlr.solvers.problem import Problem, least_subgradient
+from jaxlr.solvers.problem import Evaluated, Problem, least_subgradient
 
 _PAIRS = 8
 
@@ -48,16 +48,18 @@ def propose(
     curvature: Curvature,
     pairs: Pairs,
     boost: Array,
-    point: Array,
-    gradient: Array,
+    here: Evaluated,
     clock: Array,
     lanes: Lanes,
 ) -> Array:
     """The two-loop recursion. `boost` adds to the inverse Hessian's diagonal."""
-    free, held, lasso = problem.free, jnp.minimum(clock, _PAIRS), problem.lasso
-    slope = least_subgradient(point, gradient, lasso)
+    free, held, lasso = problem.free, jnp.minimum(clock + 1, _PAIRS), problem.lasso
+    point, slope = here.point, least_subgradient(here.point, here.gradient, lasso)
     if lasso is not None:
-        free = free & ((point != 0) | (slope != 0))
+        # If all that want to leave zero did so at once, most would be sent back.
+        urge = jnp.where(point == 0, abs(slope) * lax.rsqrt(curvature.diagonal), 0)
+        free = free & ((point != 0) | (2 * urge > urge.max()))
+        slope = jnp.where(free, slope, 0)
 
     def pair(age: Array) -> Pairs:
         slot = lax.rem(clock - age, jnp.int32(_PAIRS))
@@ -87,13 +89,24 @@ def propose(
     direction: Array = -lax.fori_loop(
         zero, held, forward, vector / jnp.where(overshoot > 0, overshoot, 1)
     )
-    return direction if lasso is None else _keeping_signs(problem, point, slope, direction)
+    if lasso is None:
+        return direction
+    assert isinstance(curvature, Wide)
+    return _keeping_signs(curvature, free, point, slope, direction)
 
 
-def _keeping_signs(problem: Problem, point: Array, slope: Array, direction: Array) -> Array:
+def _keeping_signs(
+    curvature: Wide, free: Array, point: Array, slope: Array, direction: Array
+) -> Array:
     """Under L1 a coefficient stops at zero, and leaves zero only downhill (as in OWL-QN)."""
     side = jnp.where(point == 0, -slope, point).at[-1].set(0)
-    stopped = jnp.where((point + direction) * side < 0, -point, direction)
+
+    def stop(step: Array) -> Array:
+        return jnp.where((point + step) * side < 0, -point, step)
+
+    # The columns move together, so the others must make up for those that stop.
+    cut = direction - stop(direction)
+    stopped = stop(stop(direction) + curvature.solve(curvature.coupling(cut), free & (cut == 0)))
     # Stopping some coefficients can turn a step uphill. Its downhill entries alone never are.
     spoiled = contract(slope, stopped) > 0.1 * contract(slope, direction)
     return jnp.where(spoiled & (slope * stopped > 0), 0, stopped)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlr.kernels.passes import audit_sums, margin_extremes
-from jaxlr.solvers.curvature import Curvature, is_wide
-from jaxlr.solvers.problem import Problem, least_subgradient
+from jaxlr.solvers.curvature import Curvature, Wide
+from jaxlr.solvers.problem import Evaluated, Problem, least_subgradient
 
 
 def round_off(loss: Array) -> Array:
@@ -15,15 +15,19 @@ def round_off(loss: Array) -> Array:
     return (4 * jnp.finfo(loss.dtype).eps + 1e-13) * loss
 
 
-def remaining_gap(problem: Problem, point: Array, gradient: Array, direction: Array) -> Array:
+def remaining_gap(
+    problem: Problem, curvature: Curvature, here: Evaluated, direction: Array, steps: Array
+) -> Array:
     """An estimate of how far the objective is above its minimum."""
+    point, _, gradient = here
     gap = abs(problem.slope(point, gradient, direction)) / 2
-    if not is_wide(problem.rows):
+    if not isinstance(curvature, Wide):
         return gap
     # A diagonal preconditioner overlooks flat valleys, but none is flatter than the penalty.
     slope = least_subgradient(point, gradient, problem.lasso)[:-1]
     bound = jnp.sum(jnp.where(slope == 0, 0, slope**2 / problem.ridge[:-1])) / 2
-    return jnp.clip(bound, gap, (100 if problem.l1 is None else 10) * gap)
+    # Nor much flatter than the pace so far shows: steps grow as the root of the condition number.
+    return jnp.clip(bound, gap, (50 + steps.astype(gap.dtype) ** 2 / 30) * gap)
 
 
 def is_near(gap: Array, last_gap: Array, allowed: Array) -> Array:
@@ -44,9 +48,7 @@ class Audit(NamedTuple):
 def audit(
     problem: Problem,
     curvature: Curvature,
-    point: Array,
-    loss: Array,
-    gradient: Array,
+    here: Evaluated,
     direction: Array,
     allowed: Array,
     exact: Array,
@@ -56,6 +58,7 @@ def audit(
     The claim rests on a sampled or borrowed Hessian. A column that nearly separates its rows
     can have far less curvature than that says, and so much further to go.
     """
+    point, loss, gradient = here
     final, total = point + direction, problem.columns.total
     summed, diagonal, validation_loss = audit_sums(problem.rows, final, problem.validation)
     final_loss = summed / total + problem.penalty(final)

@@ -1,12 +1,14 @@
 """One lane's problem, as every solver sees it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlr.kernels.columns import Columns
+from jaxlr.kernels.objective import sigmoid
 from jaxlr.kernels.passes import loss_and_gradient_sums
 from jaxlr.kernels.rows import Rows
 
@@ -23,6 +25,18 @@ def least_subgradient(point: Array, gradient: Array, lasso: Array | None) -> Arr
         return gradient
     at_zero = soft_threshold(gradient, lasso)
     return jnp.where(point == 0, at_zero, gradient + lasso * jnp.sign(point))
+
+
+class Evaluated(NamedTuple):
+    """A point, with its loss and the gradient of that loss's smooth part."""
+
+    point: Array
+    loss: Array  # infinite until it is known
+    gradient: Array
+
+    @classmethod
+    def pending(cls, point: Array) -> "Evaluated":
+        return cls(point, jnp.asarray(jnp.inf, point.dtype), jnp.zeros_like(point))
 
 
 @jax.tree_util.register_dataclass
@@ -76,12 +90,20 @@ class Problem:
         lone = (self.columns.positives == 0) | (self.columns.negatives == 0)
         return lone & self.fit_intercept
 
+    def at_intercept(self, intercept: Array) -> Evaluated:
+        """With every coefficient zero all rows share one p, so the survey's sums replace a pass."""
+        total, positives, negatives, mean, _, mean_times_y = self.columns
+        losses = positives * jnp.logaddexp(0, -intercept) + negatives * jnp.logaddexp(0, intercept)
+        gradient = sigmoid(intercept) * jnp.append(mean, 1)
+        gradient -= jnp.append(mean_times_y, positives / total)
+        point = jnp.append(jnp.zeros_like(mean), intercept)
+        return self.penalised(Evaluated(point, losses / total, gradient))
+
     @property
-    def without_columns(self) -> Array:
+    def without_columns(self) -> Evaluated:
         """The best point whose coefficients are all zero."""
-        columns = self.columns
-        prior = jnp.log(columns.positives / columns.negatives) if self.fit_intercept else 0
-        return jnp.append(jnp.zeros_like(columns.mean), prior)
+        prior = jnp.log(self.columns.positives / self.columns.negatives)
+        return self.at_intercept(prior if self.fit_intercept else jnp.zeros_like(prior))
 
     def slope(self, point: Array, gradient: Array, step: Array) -> Array:
         """What `step` adds to the objective if the smooth part keeps this gradient."""
@@ -97,8 +119,12 @@ class Problem:
         value = jnp.sum(self.ridge * point * point) / 2
         return value if self.lasso is None else value + jnp.sum(self.lasso * abs(point))
 
-    def evaluate(self, point: Array) -> tuple[Array, Array]:
-        """The objective, and the gradient of its smooth part."""
+    def penalised(self, plain: Evaluated) -> Evaluated:
+        """From the mean log loss to the objective."""
+        point, loss, gradient = plain
+        return Evaluated(point, loss + self.penalty(point), gradient + self.ridge * point)
+
+    def evaluate(self, point: Array) -> Evaluated:
         summed, slopes = loss_and_gradient_sums(self.rows, point)
         total = self.columns.total
-        return summed / total + self.penalty(point), slopes / total + self.ridge * point
+        return self.penalised(Evaluated(point, summed / total, slopes / total))

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxlr.kernels.objective import contract
 from jaxlr.solvers.curvature import Dense
 from jaxlr.solvers.lanes import Lanes, select
-from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.problem import Evaluated, Problem
 
 _PAIRS = 6
 _MOST_ITERATIONS = 3000
@@ -43,7 +43,7 @@ def _times(curvature: Dense, updates: Updates, vector: Array) -> Array:
 def remember(
     updates: Updates, curvature: Dense, step: Array, change: Array, clock: Array
 ) -> Updates:
-    slot = 2 * lax.rem(clock + _PAIRS - 1, jnp.int32(_PAIRS))
+    slot = 2 * lax.rem(clock, jnp.int32(_PAIRS))
     # Each update builds on those before it, so a full memory starts again.
     updates = updates._replace(signs=jnp.where(slot == 0, 0, updates.signs))
     vectors = jnp.stack([_times(curvature, updates, step), change])
@@ -72,13 +72,13 @@ def propose(
     curvature: Dense,
     updates: Updates,
     boost: Array,
-    point: Array,
-    gradient: Array,
+    here: Evaluated,
     clock: Array,
     lanes: Lanes,
 ) -> Array:
     """FISTA with restarts and backtracking, in coordinates of unit curvature."""
     diagonal, lasso, free = curvature.diagonal, problem.lasso, problem.free
+    point, _, gradient = here
     assert lasso is not None
 
     def iterate(carry: tuple[Array, _Search]) -> tuple[Array, _Search]:

@@ -42,7 +42,7 @@ _MESSAGES = {
     Status.SEPARATED: "no optimum exists, because the classes are separated",
     Status.DIVERGED: "diverged: the learning rate is too large",
     Status.NON_FINITE: "met a NaN or an infinity",
-    Status.INVALID_INPUT: "a weight, penalty or rate is negative, or a label is outside 0 to 1",
+    Status.INVALID_INPUT: "a weight, penalty, rate or label is out of its range",
 }
 
 

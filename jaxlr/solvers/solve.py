@@ -12,12 +12,12 @@ from jax.typing import ArrayLike
 
 from jaxlr.errors import InputError
 from jaxlr.kernels.columns import Units, condition, survey
-from jaxlr.kernels.objective import Params, as_block, as_params, pack, unpack
-from jaxlr.kernels.rows import Rows
+from jaxlr.kernels.objective import Params, as_block, as_params, is_invalid, pack, unpack
+from jaxlr.kernels.rows import Rows, on_cpu
 from jaxlr.solvers.descending import Lane
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.lanes import Lanes, lane_aware
-from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton import QuasiNewton, minimise
 from jaxlr.solvers.solution import Solution, Status, is_converged
 
@@ -33,7 +33,7 @@ def check_solver(solver: Solver, has_validation: bool) -> None:
 
 def _as_rows(X: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Rows:
     block = as_block(X, y, weight)
-    return Rows(*block, count=jnp.int32(len(block.y)))
+    return Rows(block.X, block.y, block.weight, count=jnp.int32(len(block.y)))
 
 
 def _solve_lane(
@@ -47,7 +47,11 @@ def _solve_lane(
     init: Params | None,
 ) -> Solution:
     rows = replace(rows, count=jnp.int32(rows.capacity), lanes=lanes.count)
-    rows = condition(rows, centred=fit_intercept)
+    # If lanes have their own X but share one weight vector, `vmap` transposes all of X per sum.
+    rows = replace(rows, weight=rows.weight + 0 * rows.X[:, 0]) if lanes.axes else rows
+    rows = condition(rows, fit_intercept, lanes.any)
+    if isinstance(solver, QuasiNewton) and lanes.count > 1:
+        rows = rows.with_column_major_copy()
     if validation is not None:
         validation = replace(validation, centre=rows.centre, gain=rows.gain, lanes=lanes.count)
     problem = Problem(rows, survey(rows), l2, l1, validation, fit_intercept=fit_intercept)
@@ -60,12 +64,13 @@ def _solve_lane(
         run = lane.advance(lane.begin(start))
         progress = lane.result(run)
     else:
-        run = minimise(problem, solver, start, lanes)
+        first = problem.at_intercept(start[-1]) if init is None else Evaluated.pending(start)
+        run = minimise(problem, solver, lanes, first, probes=True)
         progress = run.progress
 
-    signed = rows.weight, rows.y, 1 - rows.y, l2, l1, solver
-    negative = jnp.stack([jnp.any(leaf < 0) for leaf in jax.tree.leaves(signed)]).any()
-    status = jnp.where(negative, jnp.int32(Status.INVALID_INPUT.value), progress.status)
+    infinite = jnp.isinf(l2 if l1 is None else l2 + l1)
+    invalid = is_invalid(rows.y, rows.weight, l2, l1, solver) | infinite
+    status = jnp.where(invalid, jnp.int32(Status.INVALID_INPUT.value), progress.status)
     params = units.to_params(unpack(progress.point))
     return Solution(
         params, progress.loss, progress.steps, status, is_converged(status), run.history
@@ -88,7 +93,8 @@ def _solve(
         raise InputError("solve takes one value of each setting. For several, use vmap or sweep.")
     l2, l1 = jax.tree.map(lambda penalty: jnp.asarray(penalty, dtype), (l2, l1))
     init = None if init is None else as_params(init, rows.X)
-    lane = lane_aware(lambda lanes: partial(_solve_lane, lanes, fit_intercept))
+    cache_bytes = 2**20 if on_cpu() and isinstance(solver, QuasiNewton) else None
+    lane = lane_aware(lambda lanes: partial(_solve_lane, lanes, fit_intercept), cache_bytes)
     solution: Solution = lane(rows, validation, l2, l1, solver, init)
     return solution
 

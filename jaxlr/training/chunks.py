@@ -1,5 +1,6 @@
-"""Running folds x candidates in as few chunks as memory allows."""
+"""Running folds x candidates in chunks that fit in memory, and that share out a CPU's cores."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,18 +8,19 @@ import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.kernels.rows import on_cpu
-from jaxlr.solvers.curvature import is_wide
+from jaxlr.kernels.threads import cores, side_by_side
 from jaxlr.solvers.descent import MOST_RECORDS, Descent
 from jaxlr.solvers.solve import Solver
 from jaxlr.tables.limits import check_bytes
-from jaxlr.training.descend import descend
+from jaxlr.training.descend import descents_on
 from jaxlr.training.design import Design, Fits
-from jaxlr.training.optimise import optima
+from jaxlr.training.optimise import Optima
 from jaxlr.training.programs import Candidates
 
 MOST_LANES = 100_000
 _HISTORY_ENTRIES = 2**26  # of all lanes together
 _VECTORS_PER_LANE = 64
+_LEAST_LANES = 10  # for a core of their own: each core reads all of X
 
 
 def check_lanes(folds: int, candidates: int, width: int) -> None:
@@ -41,6 +43,24 @@ def _even_chunks(order: np.ndarray, most: int) -> np.ndarray:
     return np.pad(order, (0, -len(order) % chunks), mode="edge").reshape(chunks, -1)
 
 
+def _chunk_shape(
+    design: Design, folds: int, count: int, workers: int, hessians: bool
+) -> tuple[int, int]:
+    """The most folds, and the most of `count` candidates, that one program takes."""
+    size = design.rows.columns + 1
+    numbers = min(design.hosts.gather(_working_bytes())) // design.dtype.itemsize // workers
+    # Past these numbers of lanes a program gains nothing, and all of them wait for the slowest.
+    useful = 64 if workers > 1 else 256 if on_cpu() else 4096
+    share = -(-folds // workers) if count == 1 else -(-count // workers) * folds
+    lanes = max(min(numbers // (_VECTORS_PER_LANE * size), useful, share), 1)
+    folds = _even_chunks(np.arange(folds), lanes).shape[1]
+    return folds, min(lanes // folds, numbers // (4 * size**2) if hessians else count)
+
+
+def _joined(parts: list[Fits], axis: int, keep: np.ndarray) -> Fits:
+    return jax.tree.map(lambda *each: np.concatenate(each, axis).take(keep, axis), *parts)
+
+
 def run_lanes(
     design: Design,
     uses: np.ndarray,
@@ -51,36 +71,23 @@ def run_lanes(
 ) -> Fits:
     """Fit every candidate to every fold: fold f takes row i `uses[f, i]` times."""
     folds, count = len(uses), len(candidates.l2)
-    numbers = min(design.hosts.gather(_working_bytes())) // design.dtype.itemsize
-    # Past a few hundred lanes a CPU gains nothing, and all of them wait for the slowest.
-    lanes = min(
-        numbers // (_VECTORS_PER_LANE * (design.rows.columns + 1)), 256 if on_cpu() else 4096
-    )
-    fold_chunks = _even_chunks(np.arange(folds), lanes)
-    most = lanes // fold_chunks.shape[1]
-    scored = held if score else None
-
     if isinstance(solver, Descent):
+        workers, hessians = 1, False
         records = min(_HISTORY_ENTRIES // (folds * count), MOST_RECORDS)
-        timetable = solver.timetable(design.layout.count, records)
-    elif not is_wide(design.rows):
-        most = min(most, numbers // (4 * (design.rows.columns + 1) ** 2))
-
-    def run(in_folds: np.ndarray, chosen: np.ndarray) -> Fits:
-        some = candidates.take(chosen)
-        judged = None if scored is None else scored[in_folds]
-        if not isinstance(solver, Descent):
-            return optima(design, uses[in_folds], judged, some, solver)
-        watched = None if held is None or not solver.patience else design.folded(held[in_folds])
-        return descend(design, uses[in_folds], watched, some, solver, timetable, held=judged)[0]
-
-    def joined(parts: list[Fits], axis: int, keep: Any) -> Fits:
-        return jax.tree.map(lambda *each: np.concatenate(each, axis).take(keep, axis), *parts)
-
-    # Neighbouring penalties share a chunk, and so an anchor.
+        fitter: Any = partial(descents_on, design, solver, records, score)
+    else:
+        threaded = on_cpu() and design.static.mesh is None
+        workers = min(cores(), max(folds * count // _LEAST_LANES, 1)) if threaded else 1
+        optima = Optima(design, candidates, solver, one_core=workers > 1)
+        fitter, hessians, held = optima.on, not optima.static.sketches, held if score else None
+    most_folds, most_candidates = _chunk_shape(design, folds, count, workers, hessians)
+    fold_chunks = _even_chunks(np.arange(folds), most_folds)
+    # Neighbouring penalties take about as many steps, so they share a chunk.
     order = np.lexsort(jax.tree.leaves(candidates))
-    by_fold = [
-        joined([run(in_folds, chosen) for chosen in _even_chunks(order, most)], 1, order.argsort())
-        for in_folds in fold_chunks
-    ]
-    return joined(by_fold, 0, np.arange(folds))
+    chunks = [candidates.take(chosen) for chosen in _even_chunks(order, most_candidates)]
+
+    def on_folds(chosen: np.ndarray) -> Fits:
+        fit = fitter(uses[chosen], None if held is None else held[chosen])
+        return _joined(side_by_side(fit, chunks, workers // len(fold_chunks)), 1, order.argsort())
+
+    return _joined(side_by_side(on_folds, list(fold_chunks), workers), 0, np.arange(folds))

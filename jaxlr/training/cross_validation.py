@@ -14,7 +14,7 @@ from jaxlr.training import grid as grids
 from jaxlr.training import programs
 from jaxlr.training.chunks import check_lanes, run_lanes
 from jaxlr.training.dataset import feature_names
-from jaxlr.training.design import Design, Fits, linear_scores, refuse_non_finite
+from jaxlr.training.design import Design, Fits, linear_scores
 from jaxlr.training.folds import Folds
 from jaxlr.training.trainer import Trainer
 
@@ -134,7 +134,5 @@ class CrossValidation:
 
 
 def _zeroing_penalty(design: Design) -> float:
-    penalty = float(programs.zeroing_penalty(design.static, design.rows))
-    if not np.isfinite(penalty):
-        refuse_non_finite(design.X)
+    penalty = float(programs.zeroing_penalty(design.static, design.rows, design.surveyed))
     return penalty * (1 + 32 * float(np.finfo(design.dtype).eps))  # past rounding, so that it holds

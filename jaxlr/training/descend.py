@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from jaxlr.solvers.settings import with_values
 from jaxlr.solvers.solution import Status
 from jaxlr.training import programs
 from jaxlr.training.design import Design, Fits
-from jaxlr.training.programs import Candidates, Descents, Surveyed
+from jaxlr.training.programs import Candidates, Descents
 
 _STRETCH_SECONDS = 0.2
 _BAR_AFTER_SECONDS = 1.0
@@ -35,14 +36,13 @@ def descend(
     init: Params | None = None,
     held: np.ndarray | None = None,
     log_every: int | None = None,
-) -> tuple[Fits, Surveyed]:
+) -> Fits:
     """Run folds x candidates. The history follows the `watched` rows; `held` ones are scored."""
     static = design.static._replace(timetable=timetable)
     if candidates.learning_rate is not None:
         solver = with_values(solver, learning_rate=None)
     job = Descents(design.folded(uses), watched, design.cast(candidates), solver)
-    surveyed, run = programs.begin_descents(static, job, design.placed(init))
-    design.check(surveyed)
+    surveyed, run = programs.begin_descents(static, job, design.surveyed.units, design.placed(init))
 
     lanes = len(uses) * len(candidates.l2)
     stretch = max(int(2e8 / ((timetable.batch + 100) * (design.width + 10) * lanes)), 1)
@@ -80,4 +80,19 @@ def descend(
     if held is not None:
         arguments = design.folded(held), surveyed.units, progress.point
         scores = programs.held_out_losses(design.static, *arguments)
-    return design.fits(surveyed, progress, run.history, scores), surveyed
+    return design.fits(progress, run.history, scores)
+
+
+def descents_on(
+    design: Design,
+    solver: Descent,
+    records: int,
+    score: bool,
+    uses: np.ndarray,
+    held: np.ndarray | None,
+) -> Callable[[Candidates], Fits]:
+    """A function that fits candidates to these folds. `patience` watches the `held` rows."""
+    timetable = solver.timetable(design.layout.count, records)
+    watched = None if held is None or not solver.patience else design.folded(held)
+    scored = held if score else None
+    return lambda some: descend(design, uses, watched, some, solver, timetable, held=scored)

@@ -1,5 +1,6 @@
 """A design matrix on its devices, and what the lanes that ran on it found."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from jaxlr.kernels.rows import Rows
 from jaxlr.solvers.loop import Progress
 from jaxlr.solvers.solution import History
 from jaxlr.tables.hosts import Scattered, own_rows, sample_rows
-from jaxlr.training.programs import Candidates, Static, Surveyed
+from jaxlr.training import programs
+from jaxlr.training.programs import Candidates, Static
 
 _BLOCK_CELLS = 2**16
 
@@ -65,7 +67,8 @@ def refuse_non_finite(X: Any, name: str = "X") -> None:
 class Design:
     """X, y and weights, placed once. Use it inside the precision scope that made it.
 
-    Zero columns bring X up to `padded_width`, so that other widths share its programs.
+    Zero columns bring X up to `padded_width`, so that other widths share its programs. Unless
+    a solver shuffles them, rows may be held in `any_order`.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class Design:
         static: Static,
         centre: bool,
         padded_width: int = 0,
+        any_order: bool = False,
     ) -> None:
         self.X, self.weights, self.dtype, self.static = X, weights, np.dtype(dtype), static
         self.width: int = X.shape[1]
@@ -89,16 +93,39 @@ class Design:
         if centre and self.dtype == np.float32 and X.dtype != self.dtype:
             sample = np.sort(sample_rows(X, np.s_[:: -(-len(X) // 63)]).astype(float), axis=0)
             self._shift = np.nan_to_num(sample[len(sample) // 2])
-        self.layout = Layout.of(X, dtype, static.mesh, self.hosts.bounds)
+        self.layout = Layout.of(X, dtype, static.mesh, self.hosts.bounds, any_order)
         filler = sample_rows(X, np.s_[:1])[0] if self.hosts.many else None  # it may have no rows
         self.rows = self.layout.rows(own, y, weights, dtype, self._shift, filler)
         self.hosts.check_in()  # a compiled program would wait for a process that has failed
+        self._survey()
+
+    def _survey(self) -> None:
+        """This sums every cell, so it doubles as the search for NaN."""
+        self.surveyed = units, columns = programs.surveyed(self.static, self.rows)
+        centre, gain, mean, variance = (
+            np.asarray(part, np.float64) for part in (*units, columns.mean, columns.variance)
+        )
+        if not np.isfinite(variance).all():
+            refuse_non_finite(self.X)
+            raise InputError(
+                f"X or the weights span more than {self.dtype} can square and sum. Remove the "
+                'absurdly large values, or pass dtype="float64".'
+            )
+        self._units = Units(centre if self._shift is None else centre + self._shift, gain)
+        own = slice(self.width)
+        self.moments = Moments(
+            (self._units.centre + mean / gain)[own], (np.sqrt(variance) / gain)[own]
+        )
 
     def folded(self, uses: np.ndarray) -> Rows:
         return replace(self.rows, uses=self.layout.per_row(uses))
 
-    def reweighted(self, uses: np.ndarray) -> Rows:
-        return replace(self.rows, weight=self.layout.per_row(self.weights * uses, self.dtype))
+    def reweighted(self, uses: np.ndarray) -> "Design":
+        """One fold as a design of its own, on the same placed X."""
+        fold = copy(self)
+        fold.rows = replace(self.rows, weight=self.layout.per_row(self.weights * uses, self.dtype))
+        fold._survey()
+        return fold
 
     def beside(self, X: Any, y: np.ndarray, weights: np.ndarray) -> Rows:
         """Other rows, placed like these, as a single fold."""
@@ -119,34 +146,10 @@ class Design:
         intercept = intercept * self.static.fit_intercept
         return Params(np.asarray(coef, self.dtype), np.asarray(intercept, self.dtype))
 
-    def _units(self, surveyed: Surveyed) -> Units:
-        centre, gain = (np.asarray(part, np.float64) for part in surveyed.units)
-        return Units(centre if self._shift is None else centre + self._shift, gain)
-
-    def moments(self, surveyed: Surveyed) -> Moments:
-        (centre, gain), columns = self._units(surveyed), surveyed.columns
-        mean, variance = (
-            np.asarray(v, np.float64).ravel() for v in (columns.mean, columns.variance)
-        )
-        own = slice(self.width)
-        return Moments((centre + mean / gain)[own], (np.sqrt(variance) / gain)[own])
-
-    def check(self, surveyed: Surveyed) -> None:
-        """The survey has summed every cell, so it doubles as the search for NaN."""
-        if not np.isfinite(np.asarray(surveyed.columns.variance)).all():
-            refuse_non_finite(self.X)
-            raise InputError(
-                f"X or the weights span more than {self.dtype} can square and sum. Remove the "
-                'absurdly large values, or pass dtype="float64".'
-            )
-
-    def fits(
-        self, surveyed: Surveyed, progress: Progress, history: History, held: Any = None
-    ) -> Fits:
-        self.check(surveyed)
+    def fits(self, progress: Progress, history: History, held: Any = None) -> Fits:
         point, loss, steps, status, _ = progress
         with np.errstate(over="ignore", invalid="ignore"):  # a diverged lane
-            params = self._units(surveyed).to_params(unpack(np.asarray(point, np.float64)))
+            params = self._units.to_params(unpack(np.asarray(point, np.float64)))
         fits = Fits(
             params.coef[..., : self.width], params.intercept, loss, steps, status, history, held
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,15 +13,16 @@ from jax.sharding import Mesh
 from jaxlr.kernels.columns import Columns, Units, condition, survey
 from jaxlr.kernels.objective import Params, pack, unpack
 from jaxlr.kernels.passes import accuracy, mean_loss, sample_stride, sampled_hessian
-from jaxlr.kernels.placement import program
+from jaxlr.kernels.placement import QUICK, WIDE_VECTORS, program
 from jaxlr.kernels.rows import Rows
-from jaxlr.solvers.curvature import Dense, is_wide
+from jaxlr.solvers.curvature import common_factors
 from jaxlr.solvers.descending import Lane
 from jaxlr.solvers.descent import Descent, Timetable
-from jaxlr.solvers.lanes import Lanes
+from jaxlr.solvers.guides import Borrowed, Sketched, borrowed
+from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.loop import Progress, Run
-from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.quasi_newton import QuasiNewton, minimise, start_near
+from jaxlr.solvers.problem import Evaluated, Problem
+from jaxlr.solvers.quasi_newton import QuasiNewton, minimise
 from jaxlr.solvers.settings import with_values
 from jaxlr.solvers.solution import History
 
@@ -32,6 +34,9 @@ class Static(NamedTuple):
     fit_intercept: bool
     mesh: Mesh | None
     timetable: Timetable | None = None
+    probes: bool = False  # for separation, which only a fit without a penalty can meet
+    sketches: bool = False  # instead of sharing a Hessian among lanes
+    one_core: bool = False  # because others run beside it
 
 
 class Candidates(NamedTuple):
@@ -40,6 +45,10 @@ class Candidates(NamedTuple):
     l2: Any
     l1: Any = None
     learning_rate: Any = None
+
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.l2 or self.l1)
 
     def take(self, chosen: Any) -> "Candidates":
         return jax.tree.map(lambda values: values[chosen], self)
@@ -55,32 +64,60 @@ def _problem(static: Static, rows: Rows, columns: Columns, candidate: Candidates
     return Problem(rows, columns, candidate.l2, candidate.l1, None, *flags)
 
 
-def _survey(static: Static, rows: Rows) -> tuple[Rows, Surveyed]:
-    """Conditioned rows and their statistics: one set per fold, if there are folds."""
-    conditioned = condition(replace(rows, uses=None), static.fit_intercept)
-    units = Units(conditioned.centre, conditioned.gain)
-    if rows.uses is None:
-        return conditioned, Surveyed(units, survey(conditioned))
-    folded = replace(conditioned, lanes=len(rows.uses))
-    columns = jax.vmap(lambda uses: survey(replace(folded, uses=uses)))(rows.uses)
-    return replace(conditioned, uses=rows.uses), Surveyed(units, columns)
+def _conditioned(rows: Rows, units: Units, **changes: Any) -> Rows:
+    return replace(rows, **units._asdict(), **changes)
+
+
+@program
+def surveyed(static: Static, rows: Rows) -> Surveyed:
+    rows = condition(rows, static.fit_intercept)
+    return Surveyed(Units(rows.centre, rows.gain), survey(rows))
 
 
 @program
 def optimum(
     static: Static,
     rows: Rows,
+    whole: Surveyed,
     candidate: Candidates,
     solver: QuasiNewton,
     init: Params,
     warm: Array,
-) -> tuple[Surveyed, Progress, History]:
+) -> tuple[Progress, History]:
     """One lane of `QuasiNewton`, from `init` if it is `warm`."""
-    rows, surveyed = _survey(static, rows)
-    problem = _problem(static, rows, surveyed.columns, candidate)
-    start = jnp.where(warm, pack(surveyed.units.from_params(init)), problem.without_columns)
-    run = minimise(problem, solver, start, Lanes())
-    return surveyed, run.progress, run.history
+    rows = _conditioned(rows, whole.units)
+    problem = _problem(static, rows, whole.columns, candidate)
+    given = Evaluated.pending(pack(whole.units.from_params(init)))
+    start = select(warm, given, problem.without_columns)
+    run = minimise(problem, solver, Lanes(), start, probes=static.probes)
+    return run.progress, run.history
+
+
+class Anchored(NamedTuple):
+    """What all the penalties of some folds have in common."""
+
+    columns: Columns  # of each fold
+    anchor: Evaluated  # on each fold, without a penalty
+    bend: Array  # the Hessian on all rows; or else the columns' common factors
+
+
+@program
+def anchored(static: Static, rows: Rows, whole: Surveyed, point: Array, sample: Array) -> Anchored:
+    """Visit `point`, a rough fit to all rows. The Hessian there is from `sample` of them."""
+    unfolded = _conditioned(rows, whole.units, uses=None)
+    folded = replace(unfolded, lanes=2 * len(rows.uses), one_core=True)  # type: ignore[arg-type]
+    plain = Candidates(jnp.zeros((), point.dtype))
+
+    def for_fold(uses: Any) -> tuple[Columns, Evaluated]:
+        fold = replace(folded, uses=uses)
+        problem = _problem(static, fold, survey(fold), plain)
+        return problem.columns, problem.evaluate(jnp.where(problem.free, point, 0))
+
+    if static.sketches:
+        bend = common_factors(_problem(static, unfolded, whole.columns, plain))
+    else:
+        bend = sampled_hessian(unfolded, point, whole.columns, sample_stride(rows, sample))
+    return Anchored(*jax.vmap(for_fold)(rows.uses), bend)
 
 
 def _lanes(rows: Rows, candidates: Candidates) -> Lanes:
@@ -88,80 +125,48 @@ def _lanes(rows: Rows, candidates: Candidates) -> Lanes:
     return Lanes(len(candidates.l2) * len(rows.uses), ("candidate", "fold"))
 
 
-def _curvatures(
-    static: Static, rows: Rows, columns: Columns, candidates: Candidates, point: Array, lanes: Lanes
-) -> Dense:
-    """One Hessian, from as many rows as cost a pass or two of all lanes, under each penalty."""
-    worthwhile = 3 * rows.capacity * rows.shards * lanes.count // len(point)
-    wanted = max(min(worthwhile, 400 * len(point)), 6 * len(point), 4000)
-    hessian = sampled_hessian(rows, point, columns, sample_stride(rows, wanted))
-
-    def problem(candidate: Candidates) -> Problem:
-        return _problem(static, rows, columns, candidate)
-
-    if candidates.l1 is not None:
-        return jax.vmap(lambda candidate: Dense.of(problem(candidate), hessian))(candidates)
-
-    def factor(last: tuple[Dense, Array], candidate: Candidates) -> tuple[Any, Dense]:
-        own = problem(candidate)
-        last = jax.lax.cond(
-            last[0].serves(own.ridge - last[1]),
-            lambda: last,
-            lambda: (Dense.of(own, hessian).factored(Lanes()), own.ridge),
-        )
-        return last, last[0]
-
-    none_yet = Dense(point, hessian), jnp.full_like(point, jnp.inf)
-    return jax.lax.scan(factor, none_yet, candidates)[1]
-
-
-@program
+@partial(program, options=QUICK | WIDE_VECTORS)
 def optima(
     static: Static,
     rows: Rows,
     held_out: Rows | None,
+    whole: Surveyed,
+    shared: Anchored,
     candidates: Candidates,
     solver: QuasiNewton,
-    anchor: Params,
-    whole: Columns,
-) -> tuple[Surveyed, Progress, History, Array | None]:
-    """Every candidate on every fold, guided by one Hessian at `anchor`, a fit to the `whole`."""
-    rows, surveyed = _survey(static, rows)
-    lanes, point = _lanes(rows, candidates), pack(surveyed.units.from_params(anchor))
-    shared = None
-    if not is_wide(rows):
-        like_a_fold = whole._replace(total=surveyed.columns.total.mean())
-        shared = _curvatures(
-            static, replace(rows, uses=None), like_a_fold, candidates, point, lanes
-        )
+) -> tuple[Progress, History, Array | None]:
+    """Every candidate on every fold, and the mean loss of each on its `held_out` rows."""
+    lanes = _lanes(rows, candidates)
+    rows = _conditioned(rows, whole.units, lanes=lanes.count, one_core=static.one_core)
+    like_a_fold = whole.columns._replace(total=shared.columns.total.mean())
+    guides = None
+    if not static.sketches:
+        guides = borrowed(partial(_problem, static, rows, like_a_fold), candidates, shared.bend)
 
-    def for_candidate(candidate: Candidates, shared: Dense | None) -> Any:
-        def for_fold(uses: Any, columns: Columns, held: Array | None) -> Any:
-            problem = _problem(
-                static, replace(rows, uses=uses, lanes=lanes.count), columns, candidate
-            )
-            start = point if shared is None else start_near(problem, shared, point, lanes)
+    def for_candidate(candidate: Candidates, guide: Borrowed | None) -> Any:
+        def for_fold(uses: Any, held: Array | None, columns: Columns, anchor: Evaluated) -> Any:
+            problem = _problem(static, replace(rows, uses=uses), columns, candidate)
             if held is not None:
-                problem = replace(problem, validation=replace(problem.rows, uses=held))
-            run = minimise(problem, solver, start, lanes, shared)
+                problem = replace(problem, validation=replace(rows, uses=held))
+            # Weak penalties end near the anchor, and strong ones near the fit without columns.
+            ends = problem.penalised(anchor), problem.without_columns
+            start, behind = select(ends[0].loss < ends[1].loss, ends, ends[::-1])
+            run = minimise(problem, solver, lanes, start, behind, guide or Sketched(shared.bend))
             history = run.history._replace(validation_loss=None)
             return run.progress, history, run.progress.validation_loss
 
         held = None if held_out is None else held_out.uses
-        return jax.vmap(for_fold, axis_name="fold")(rows.uses, surveyed.columns, held)
+        return jax.vmap(for_fold, axis_name="fold")(rows.uses, held, shared.columns, shared.anchor)
 
-    progress, history, scores = jax.vmap(for_candidate, axis_name="candidate")(candidates, shared)
-    return surveyed, progress, history, scores
+    return jax.vmap(for_candidate, axis_name="candidate")(candidates, guides)
 
 
 @program
-def zeroing_penalty(static: Static, rows: Rows) -> Array:
+def zeroing_penalty(static: Static, rows: Rows, whole: Surveyed) -> Array:
     """The smallest l1 at which every coefficient is zero."""
-    rows, (_, columns) = _survey(static, rows)
-    problem = _problem(static, rows, columns, Candidates(0.0))
-    _, gradient = problem.evaluate(problem.without_columns)
-    slopes = jnp.where(problem.free[:-1], abs(unpack(gradient).coef) / problem.scale, 0)
-    return slopes.max(initial=0) * columns.total
+    problem = _problem(static, _conditioned(rows, whole.units), whole.columns, Candidates(0.0))
+    slopes = abs(unpack(problem.without_columns.gradient).coef) / problem.scale
+    return jnp.where(problem.free[:-1], slopes, 0).max() * whole.columns.total
 
 
 class Descents(NamedTuple):
@@ -182,7 +187,7 @@ def _each_descent(
     lanes = Lanes() if lone else lanes
 
     def conditioned(rows: Rows, uses: Array) -> Rows:
-        return replace(rows, uses=uses, lanes=lanes.count, **surveyed.units._asdict())
+        return _conditioned(rows, surveyed.units, uses=uses, lanes=lanes.count)
 
     def each(function: Callable[..., Any], name: str, *args: Any) -> Any:
         if not lone:
@@ -209,13 +214,16 @@ def _each_descent(
 
 
 @program
-def begin_descents(static: Static, job: Descents, init: Params) -> tuple[Surveyed, Run]:
-    _, surveyed = _survey(static, job.rows)
-    start = pack(surveyed.units.from_params(init))
-    return surveyed, _each_descent(static, job, surveyed, lambda lane: lane.begin(start))
+def begin_descents(
+    static: Static, job: Descents, units: Units, init: Params
+) -> tuple[Surveyed, Run]:
+    rows = _conditioned(job.rows, units, lanes=len(job.rows.uses))  # type: ignore[arg-type]
+    folds = Surveyed(units, jax.vmap(lambda uses: survey(replace(rows, uses=uses)))(rows.uses))
+    start = pack(units.from_params(init))
+    return folds, _each_descent(static, job, folds, lambda lane: lane.begin(start))
 
 
-@program
+@partial(program, options={})  # the quick emitters make slower mini-batch loops
 def advance_descents(
     static: Static, job: Descents, surveyed: Surveyed, run: Run, until: Array
 ) -> tuple[Run, Progress]:
@@ -229,11 +237,11 @@ def advance_descents(
 
 @program
 def held_out_losses(static: Static, held_out: Rows, units: Units, points: Array) -> Array:
-    rows = replace(held_out, lanes=points.shape[0] * points.shape[1], **units._asdict())
+    rows = _conditioned(held_out, units, lanes=points.shape[0] * points.shape[1])
     per_fold = jax.vmap(lambda uses, point: mean_loss(replace(rows, uses=uses), point))
     return jax.vmap(per_fold, (None, 0))(held_out.uses, points)
 
 
 @program
 def training_accuracy(static: Static, rows: Rows, units: Units, point: Array) -> Array:
-    return accuracy(replace(rows, uses=None, **units._asdict()), point)
+    return accuracy(_conditioned(rows, units), point)

@@ -109,6 +109,5 @@ class Trainer:
             width = max(width, _SMALL_WIDTH)
         static = Static(bool(self.standardize), bool(self.fit_intercept), row_mesh(self.mesh))
         centre = self.fit_intercept and (self.standardize or not descends)
-        return Design(
-            X, self.data.y[self.kept], self.weights, self.data.dtype, static, centre, width
-        )
+        y, dtype = self.data.y[self.kept], self.data.dtype
+        return Design(X, y, self.weights, dtype, static, centre, width, any_order=not descends)
