@@ -105,10 +105,12 @@ class Anchored(NamedTuple):
 def anchored(static: Static, rows: Rows, whole: Surveyed, point: Array, sample: Array) -> Anchored:
     """Visit `point`, a rough fit to all rows. The Hessian there is from `sample` of them."""
     unfolded = _conditioned(rows, whole.units, uses=None)
-    folded = replace(unfolded, lanes=2 * len(rows.uses), one_core=True)  # type: ignore[arg-type]
+    assert rows.uses is not None
+    # Small blocks, since these passes and the Hessian's run side by side.
+    folded = replace(unfolded, lanes=len(rows.uses), one_core=True)
     plain = Candidates(jnp.zeros((), point.dtype))
 
-    def for_fold(uses: Any) -> tuple[Columns, Evaluated]:
+    def for_fold(uses: Array) -> tuple[Columns, Evaluated]:
         fold = replace(folded, uses=uses)
         problem = _problem(static, fold, survey(fold), plain)
         return problem.columns, problem.evaluate(jnp.where(problem.free, point, 0))
@@ -217,7 +219,8 @@ def _each_descent(
 def begin_descents(
     static: Static, job: Descents, units: Units, init: Params
 ) -> tuple[Surveyed, Run]:
-    rows = _conditioned(job.rows, units, lanes=len(job.rows.uses))  # type: ignore[arg-type]
+    assert job.rows.uses is not None
+    rows = _conditioned(job.rows, units, lanes=len(job.rows.uses))
     folds = Surveyed(units, jax.vmap(lambda uses: survey(replace(rows, uses=uses)))(rows.uses))
     start = pack(units.from_params(init))
     return folds, _each_descent(static, job, folds, lambda lane: lane.begin(start))
