@@ -110,7 +110,7 @@ def stack(flags: Flags) -> Iterator[Row]:
     X, y = (np.stack([each[part] for each in data]) for part in (0, 1))
     fit_all = partial(jax.jit(jax.vmap(partial(jaxlr.solve, l2=1.0))), X, y)
     peer, loop = fastest_loop(data[:20], warm_start=False)
-    row, ours, _ = versus("1,000 data sets of 500 x 10", fit_all, peer, partial(loop, data))
+    row, ours, _ = versus("1,000 data sets of 500 x 10", fit_all, peer, partial(loop, data), 9)
     lanes = zip(X, y, *map(np.asarray, ours.params), strict=True)
     assert max(relative_gap(X, y, coef, intercept, 1) for X, y, coef, intercept in lanes) < GAP
     yield row

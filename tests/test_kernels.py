@@ -82,6 +82,16 @@ def test_shapes_that_would_broadcast_are_refused(X, y, coef):
         jaxlr.loss(Params(jnp.array(coef), 0.0), X, y)
 
 
+@pytest.mark.parametrize("function", [jaxlr.loss, jaxlr.gradient, jaxlr.hessian])
+def test_invalid_values_give_nan_and_invalid_kinds_an_error(function):
+    call = partial(function, Params(jnp.ones(1), 0.0))
+    for options in ({"y": 2 * Y8 - 1}, {"y": Y8, "l2": -1.0}, {"y": Y8, "sample_weight": Y8 - 0.1}):
+        assert all(np.isnan(part).all() for part in jax.tree.leaves(call(X8, **options)))
+    for X, l2 in ((X8 * 1j, 0.0), (X8[:, :0], 0.0), (X8, np.ones(1))):
+        with pytest.raises(jaxlr.InputError):
+            call(X, Y8, l2=l2)
+
+
 @pytest.mark.parametrize("size", [1, 7, 40, 300])
 def test_inverse_root_inverts_the_cholesky_factor(size):
     root = np.random.default_rng(0).normal(size=(size, 3 * size))

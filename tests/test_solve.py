@@ -38,6 +38,7 @@ def test_history_starts_at_the_initial_loss_and_is_nan_after_the_stop():
         (np.where(X8 == 3, np.inf, X8), Y8, 1.0, Status.NON_FINITE),
         (X8, 2 * Y8 - 1, 1.0, Status.INVALID_INPUT),
         (X8, Y8, -1.0, Status.INVALID_INPUT),
+        (X8, Y8, np.inf, Status.INVALID_INPUT),
     ],
 )
 def test_status_is_truthful(X, y, l2, status):

@@ -28,7 +28,9 @@ from jaxlr.errors import InputError
 def probabilities(logits: np.ndarray) -> np.ndarray:
     """The sigmoid, in float64."""
     with np.errstate(over="ignore", under="ignore"):  # 1 / (1 + inf) is the right answer
-        return 1 / (1 + np.exp(-np.asarray(logits, np.float64)))
+        odds = np.asarray(np.negative(logits, dtype=np.float64))
+        np.exp(odds, out=odds)  # in place: fresh memory would take as long as the arithmetic
+        return np.reciprocal(np.add(odds, 1, out=odds), out=odds)
 
 
 def decide(logits: np.ndarray, threshold: float) -> np.ndarray:

@@ -24,5 +24,8 @@ def side_by_side(job: Callable[[Any], Result], items: Sequence[Any], workers: in
         with jax.enable_x64(x64), jax.default_device(device):
             return job(item)
 
-    with ThreadPoolExecutor(workers) as pool:
+    pool = ThreadPoolExecutor(workers)
+    try:
         return list(pool.map(scoped, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C need not wait for a job

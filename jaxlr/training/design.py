@@ -47,8 +47,13 @@ def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
         if X.dtype == np.float64 or X.size <= _BLOCK_CELLS:
             return X @ coef.T + intercept
         step = max(_BLOCK_CELLS // X.shape[1], 16)
-        parts = [X[start : start + step].astype(float) @ coef.T for start in range(0, len(X), step)]
-        return np.concatenate(parts) + intercept
+        scores, block = np.empty(X.shape[:1] + coef.shape[:-1]), np.empty((step, X.shape[1]))
+        for start in range(0, len(X), step):
+            rows = X[start : start + step]
+            block[: len(rows)] = rows
+            np.matmul(block[: len(rows)], coef.T, out=scores[start : start + step])
+        scores += intercept
+        return scores
 
 
 def refuse_non_finite(X: Any, name: str = "X") -> None:

@@ -103,6 +103,7 @@ class Optima:
     def _solve_alone(self, fold: Design, candidate: Candidates, fits: Fits, lane: Any) -> None:
         """Replace a lane of `fits`. It is left without a score."""
         start = Params(fits.coef[lane], fits.intercept[lane])
+        # A lane without a penalty has not run: a start far out would hide separation.
         warm = start if np.isfinite(fits.loss[lane]) else None
         alone = optimum(fold, candidate, self.solver, warm)
         for batched, value in zip(fits[:5], alone[:5], strict=True):
