@@ -239,14 +239,14 @@ def fit_candidate(
                 else _validation_rows(trainer, design, encoding, validation)
             )
             fits, least = _descent(trainer, design, candidate, start, watched, log_every)
+        elif firth:
+            fits, least = _firth(trainer, X), None
         else:
             fits, least = optimum(design, candidate, solver, start), None
         intervals = (
             bootstrap_intervals(trainer, design, candidate, bootstrap) if bootstrap else None
         )
 
-    if firth:
-        fits = _firth(trainer, X)
     coef, intercept, status = fits.coef, float(fits.intercept), Status(int(fits.status))
     if not np.isfinite(fits.loss + coef.sum() + intercept):
         raise InputError(f'The fit overflowed {data.dtype}. Rescale X, or pass dtype="float64".')

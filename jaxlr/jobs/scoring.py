@@ -15,6 +15,7 @@ from jaxlr.tables.encoding import Notes
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.numbers import Numbers
 from jaxlr.tables.options import ReadOptions
+from jaxlr.tables.origin import GIVEN_DECIMAL
 from jaxlr.tables.read import read_chunks
 
 _NO_LABELS = "Name the labels with --target; a file without labels is for `jaxlr predict`."
@@ -85,7 +86,7 @@ class FileScorer:
         if cells.dtype.kind in "biuf":
             return cells.to_numpy(np.float64, na_value=np.nan)
         trained = next((c.decimal for c in self.schema.columns if c.name == cells.name), ".")
-        decimal = chunk.attrs.get("decimal", trained)
+        decimal = chunk.attrs.get(GIVEN_DECIMAL, trained)
         numbers = Numbers(as_cells(cells), decimal)
         if numbers.contradicts(decimal):
             raise numbers.ambiguity(weight, lambda row: "where other cells use another mark")

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlr.kernels.indexing import gather, window
+
 ALIGNMENT = 64  # bytes
 MARGIN = 16  # rows: enough to hold that many bytes, however narrow they are
 
@@ -48,17 +50,14 @@ class InPlace:
         """`finish` of some rows, all from one part. In each branch it fuses with the slicing."""
         width = self.shape[1]
 
-        def cut(values: Array, start: Array, size: int) -> Array:
-            return lax.dynamic_slice_in_dim(values, start, size, allow_negative_indices=False)
-
         def from_cells() -> Array:
-            cells = cut(self.cells, self.offset + start * width, size * width)
+            cells = window(self.cells, self.offset + start * width, size * width)
             return finish(cells.reshape(size, width))
 
         return lax.cond(
             start < self.shared,
             from_cells,
-            lambda: finish(cut(self.rest, start - self.shared, size)),
+            lambda: finish(window(self.rest, start - self.shared, size)),
         )
 
     def gather(self, index: Array) -> Array:
@@ -66,5 +65,5 @@ class InPlace:
         starts = self.offset + jnp.clip(index, 0, self.shared) * width
         layout = lax.GatherDimensionNumbers((1,), (), (0,))
         shared = lax.gather(self.cells, starts[:, None], layout, (width,), mode="clip")
-        rest = self.rest.at[index - self.shared].get(mode="clip", wrap_negative_indices=False)
+        rest = gather(self.rest, index - self.shared)
         return jnp.where(index[:, None] < self.shared, shared, rest)

@@ -95,7 +95,7 @@ def sampled_hessian(rows: Rows, point: Array, columns: Columns, stride: Array) -
         summed = sum_blocks(rows, lambda block: hessian_sum(logits(params, block), block))
         return summed / columns.total
     # Each lane weighs its own copy of a block.
-    size = block_rows(rows.lanes * rows.columns // 16 + 1, 1) if rows.lanes > 1 else 1024
+    size = block_rows(rows.lanes * rows.columns // 16 + 1, 1)
     size = min(size, 1024 if on_cpu() else 2**14, rows.capacity)
 
     def term(i: Array) -> tuple[Array, Array, Array]:

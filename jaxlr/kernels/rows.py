@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlr.kernels.in_place import InPlace
+from jaxlr.kernels.indexing import at, gather, window
 from jaxlr.kernels.objective import Block
 
 Sums = TypeVar("Sums")
@@ -126,24 +127,6 @@ class Rows:
         inside = (index >= 0) & (index < self.capacity)
         X = self.X.gather(index) if isinstance(self.X, InPlace) else pick(self.X)
         return self._block(self._conditioned(X), pick, inside)
-
-
-def gather(values: Array, index: Array) -> Array:
-    return values.at[index].get(mode="clip", wrap_negative_indices=False)
-
-
-def window(values: Array, start: Array, size: int) -> Array:
-    return lax.dynamic_slice_in_dim(values, start, size, allow_negative_indices=False)
-
-
-def at(values: Array, index: Array) -> Array:
-    """values[index], without the operations that allow for a negative index."""
-    return lax.dynamic_index_in_dim(values, index, keepdims=False, allow_negative_indices=False)
-
-
-def put(values: Array, value: Array, index: Array) -> Array:
-    """values.at[index].set(value), likewise."""
-    return lax.dynamic_update_index_in_dim(values, value, index, 0, allow_negative_indices=False)
 
 
 def _blocks(rows: Rows) -> tuple[int, int]:

@@ -9,10 +9,10 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlr.kernels.indexing import window
 from jaxlr.kernels.objective import matmul
 from jaxlr.kernels.rows import on_cpu
 
-_slice = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
 _update = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
 
 
@@ -32,9 +32,9 @@ def inverse_root(matrix: Array) -> Array:
     def extend(step: Array, done: Array) -> Array:
         """The next rows of W, from those that are `done`; the rest are still zero."""
         start = jnp.int32(step) * block
-        rows = _slice(matrix, start, block)
+        rows = window(matrix, start, block)
         factor = matmul(rows, done.T)
-        corner = inverse_root(_slice(rows, start, block, axis=1) - matmul(factor, factor.T))
+        corner = inverse_root(window(rows, start, block, axis=1) - matmul(factor, factor.T))
         unscaled = _update(-matmul(factor, done), jnp.eye(block, dtype=done.dtype), start, axis=1)
         return _update(done, matmul(corner, unscaled), start, axis=0)
 

@@ -12,9 +12,10 @@ import optax
 from jax import Array, lax
 
 from jaxlr.errors import InputError
+from jaxlr.kernels.indexing import gather, window
 from jaxlr.kernels.objective import Block, Params, contract, gradient_sum, logits, pack, unpack
 from jaxlr.kernels.passes import mean_loss
-from jaxlr.kernels.rows import block_rows, gather, window
+from jaxlr.kernels.rows import block_rows
 from jaxlr.solvers.descent import Descent, Timetable
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.loop import Progress, Run, advance, begin, first_status

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlr.kernels.indexing import at, put
 from jaxlr.kernels.objective import contract
-from jaxlr.kernels.rows import at, put
 from jaxlr.solvers.curvature import Curvature, Dense, Wide
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.problem import Evaluated, Problem, least_subgradient

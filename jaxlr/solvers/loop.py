@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlr.kernels.rows import at, put
+from jaxlr.kernels.indexing import at, put
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.solution import History, Status
 
