@@ -168,7 +168,7 @@ def _adelie_path(X: Any, y: Any, l1: Any, l2: Any, solver: str, tol: float, thre
 
 _GRADIENTS = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7)
 LIBRARIES = {
-    "jaxlr": Library(with_jaxlr, "jaxlr.sweeping"),
+    "jaxlr": Library(with_jaxlr, "jaxlr.fitting.sweep"),
     "scikit-learn": Library(
         with_scikit_learn,
         "sklearn.linear_model",

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 import jaxlr
 from bench.reference import make_problem
 from bench.timing import RESULTS, Row, interleaved, publish, rounded, size
-from jaxlr.solvers.shuffle import shuffled
+from jaxlr.solvers.descent.shuffle import shuffled
 
 L2 = 1.0
 BASELINE = "NumPy float64"

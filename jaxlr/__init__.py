@@ -1,6 +1,6 @@
 """Binary logistic regression in JAX.
 
-Names load on first use, so that `jaxlr --help` needs no JAX and work on arrays needs no pandas.
+Names load on first use, so that work on NumPy arrays needs neither JAX nor pandas.
 """
 
 from importlib import import_module
@@ -13,16 +13,17 @@ if TYPE_CHECKING:
     from jaxlr.assess.gradcheck import check_gradient
     from jaxlr.assess.gradcheck_result import GradientCheck
     from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
-    from jaxlr.fitting import fit
-    from jaxlr.kernels.objective import Params, gradient, hessian, loss, sigmoid
+    from jaxlr.fitting.fit import fit
+    from jaxlr.fitting.rate_search import search_learning_rate
+    from jaxlr.fitting.sweep import Sweep, sweep
+    from jaxlr.kernels.objective import gradient, hessian, loss, sigmoid
+    from jaxlr.kernels.units import Params
     from jaxlr.model import Model, load
-    from jaxlr.rate_search import search_learning_rate
     from jaxlr.report.figures import plot_history, plot_sweep
     from jaxlr.solvers.descent import Descent
     from jaxlr.solvers.quasi_newton import QuasiNewton
     from jaxlr.solvers.solution import Solution, Status
     from jaxlr.solvers.solve import solve
-    from jaxlr.sweeping import Sweep, sweep
     from jaxlr.tables.describe import describe
     from jaxlr.tables.options import ColumnOptions
     from jaxlr.tables.read import read_table
@@ -32,16 +33,17 @@ _EXPORTS = {
     "assess.gradcheck": "check_gradient",
     "assess.gradcheck_result": "GradientCheck",
     "errors": "ConvergenceWarning InputError JaxlrWarning",
-    "fitting": "fit",
-    "kernels.objective": "Params gradient hessian loss sigmoid",
+    "fitting.fit": "fit",
+    "fitting.rate_search": "search_learning_rate",
+    "fitting.sweep": "Sweep sweep",
+    "kernels.objective": "gradient hessian loss sigmoid",
+    "kernels.units": "Params",
     "model": "Model load",
-    "rate_search": "search_learning_rate",
     "report.figures": "plot_history plot_sweep",
     "solvers.descent": "Descent",
     "solvers.quasi_newton": "QuasiNewton",
     "solvers.solution": "Solution Status",
     "solvers.solve": "solve",
-    "sweeping": "Sweep sweep",
     "tables.describe": "describe",
     "tables.options": "ColumnOptions",
     "tables.read": "read_table",

@@ -21,24 +21,24 @@ from sklearn.utils.validation import validate_data
 
 from jaxlr.assess.metrics import brier, log_loss, roc_auc, row_log_losses
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.kernels.objective import Params
-from jaxlr.solvers.quasi_newton import QuasiNewton, tolerance
-from jaxlr.solvers.solution import Status
+from jaxlr.fitting import grid as grids
+from jaxlr.fitting.cross_validation import CrossValidation
+from jaxlr.fitting.data import Dataset, as_weights
+from jaxlr.fitting.fit import fit_all_rows
+from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.trainer import Trainer
+from jaxlr.kernels.units import Params
+from jaxlr.matrices import as_matrix, linear_scores
+from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.solution import Fits, Status
 from jaxlr.tables.labels import Labels, distinct
 from jaxlr.tables.limits import check_columns
-from jaxlr.training import grid as grids
-from jaxlr.training.cross_validation import CrossValidation
-from jaxlr.training.dataset import Dataset, as_matrix, as_weights
-from jaxlr.training.design import Design, Fits, linear_scores
-from jaxlr.training.folds import as_folds
-from jaxlr.training.optimise import optimum
-from jaxlr.training.trainer import Trainer
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 
 _DEFAULT_MAX_ITER = 100
 _STEPS_PER_ITERATION = 10
-_MOST_STEPS = 10_000  # each lane keeps a loss for every step that it may take
+_MOST_STEPS = 10_000
 _RATIO_OF_PENALTY = {"l2": 0.0, "l1": 1.0}
 
 # Scorers that need only logits, which one product gives for all candidates.
@@ -63,7 +63,7 @@ def _inverse(values: Any) -> Any:
 
 def _solver(tol: float, max_iter: int, dtype: np.dtype) -> QuasiNewton:
     """scikit-learn's `tol` bounds a gradient, and ours a relative gap in the objective."""
-    gap = max(min(float(tol), 1.0) ** 3, tolerance(QuasiNewton(), dtype))
+    gap = max(min(float(tol), 1.0) ** 3 / 100, QuasiNewton().tolerance(dtype))
     if max_iter < _DEFAULT_MAX_ITER:  # a deliberate cut
         return QuasiNewton(gap, max(int(max_iter), 1))
     return QuasiNewton(gap, min(_STEPS_PER_ITERATION * int(max_iter), _MOST_STEPS))
@@ -77,21 +77,9 @@ def _warn_if_unfinished(status: np.ndarray, subject: str) -> None:
     remedies = {Status.SEPARATED: "Use a finite C", Status.STEP_LIMIT: "Raise max_iter or lower C"}
     for code in map(Status, set(status[status != Status.CONVERGED].tolist())):
         share = f"{np.sum(status == code):,} of {status.size:,} " if status.ndim else ""
-        remedy = remedies.get(code, "Use float64 or a lower C")
+        remedy = remedies.get(code, "Use a lower C")
         message = f"{share}{subject} did not converge: {code.message}. {remedy}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-
-
-def _fit_one(
-    trainer: Trainer, design: Design, grid: dict[str, np.ndarray], index: int, init: Params | None
-) -> Fits:
-    candidate = grids.as_candidates(grid).take(index)
-    assert isinstance(trainer.solver, QuasiNewton)
-    with trainer.precision():
-        fits = optimum(design, candidate, trainer.solver, init)
-    if not np.isfinite(fits.loss + fits.coef.sum() + fits.intercept):
-        raise InputError(f"The fit overflowed {design.dtype}. Rescale X, or use float64.")
-    return fits
 
 
 class _FittedByJaxlr(linear_model.LogisticRegression):
@@ -160,8 +148,8 @@ class _FittedByJaxlr(linear_model.LogisticRegression):
         return -row_log_losses(np.arange(2), logits[:, None]).astype(logits.dtype)
 
     def set_callbacks(self, *callbacks: Any) -> NoReturn:
-        """Not supported: the solver is one compiled loop."""
-        raise NotImplementedError("jaxlr's solver is one compiled loop, and calls no callbacks.")
+        """Not supported."""
+        raise NotImplementedError("jaxlr's solver calls no callbacks.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -230,12 +218,11 @@ class LogisticRegression(_FittedByJaxlr):
                 warnings.warn(message, JaxlrWarning, stacklevel=2)
             C = np.inf
         grid = _penalties(C, self._l1_ratios(self.l1_ratio))
-        with trainer.precision():
-            design = trainer.design(trainer.data.features)
-        fits = _fit_one(trainer, design, grid, 0, self._warm_start())
+        design, start = trainer.design(trainer.data.features), self._warm_start()
+        fits = fit_all_rows(design, trainer.solver, grids.as_candidates(grid), start)
         _warn_if_unfinished(fits.status, "The fit")
         self.n_iter_ = np.array([fits.steps], np.int32)
-        return self._set_coefficients(fits.coef, fits.intercept, design.dtype)
+        return self._set_coefficients(fits.coef, fits.intercept, trainer.data.dtype)
 
     def _warm_start(self) -> Params | None:
         if not (self.warm_start and hasattr(self, "coef_")):
@@ -289,7 +276,8 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
         coef, intercept = fits.coef[winners].mean(axis=0), fits.intercept[winners].mean()
         if self.refit:
             start = Params(coef, intercept) if np.isfinite(Cs[best]) else None
-            final = _fit_one(trainer, validation.whole[2], grid, int(best), start)
+            winner = grids.as_candidates(grid).take([best])
+            final = fit_all_rows(validation.design, trainer.solver, winner, start)
             _warn_if_unfinished(final.status, "The fit on all rows")
             coef, intercept = final.coef, final.intercept
         C = _inverse(_inverse(Cs[best]).mean()) if uses_alpha else Cs[best].mean()

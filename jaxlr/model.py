@@ -1,7 +1,4 @@
-"""A fitted model: predictions from it, and what is known about it.
-
-Modules that need JAX are imported where they are used, so that a table is scored without it.
-"""
+"""A fitted model: predictions from it, and what is known about it."""
 
 import os
 import warnings
@@ -14,12 +11,13 @@ from jaxlr import model_file
 from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.matrices import as_matrix, linear_scores, refuse_non_finite
+from jaxlr.solvers.solution import History, Status, is_converged
 from jaxlr.summary import Summary
 from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.labels import Label, Labels
 
 if TYPE_CHECKING:
-    from jaxlr.solvers.solution import History, Status
     from jaxlr.tables.encoding import Encoding, Notes
 
 
@@ -43,7 +41,7 @@ class Model:
     target: str | None = None
     encoding: "Encoding | None" = None
     bootstrap: dict[str, Any] | None = None
-    history: "History | None" = None
+    history: History | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
@@ -59,23 +57,16 @@ class Model:
         return self.labels.positive
 
     @property
-    def status(self) -> "Status":
-        from jaxlr.solvers.solution import Status
-
+    def status(self) -> Status:
         if (name := self.training["status"].upper()) not in Status.__members__:
             raise InputError(f"The model's status, {name!r}, is unknown here. Upgrade jaxlr.")
         return Status[name]
 
     @property
     def converged(self) -> bool:
-        from jaxlr.solvers.solution import is_converged
-
         return bool(is_converged(self.status))
 
     def _array_logits(self, X: Any) -> np.ndarray:
-        from jaxlr.training.dataset import as_matrix
-        from jaxlr.training.design import linear_scores, refuse_non_finite
-
         encoding = self.encoding
         if encoding is not None and self.feature_names != [c.name for c in encoding.schema.columns]:
             raise InputError("This model encodes a table's columns by name, so pass a data frame.")

@@ -12,9 +12,9 @@ SOURCES = {
 }
 # A module imports only from its own part, and from those before it.
 LAYERS = [
-    *("version", "errors", "files", "kernels", "solvers", "tables", "assess", "settings"),
-    *("training", "summary", "model_file", "model", "fitting", "selection", "sweeping"),
-    *("rate_search", "jobs", "report", "estimators", "config", "__init__", "cli", "__main__"),
+    *("version", "errors", "machine", "progress", "files", "kernels", "solvers", "tables"),
+    *("matrices", "assess", "settings", "summary", "model_file", "model", "fitting", "jobs"),
+    *("report", "estimators", "config", "__init__", "cli", "__main__"),
 ]
 
 

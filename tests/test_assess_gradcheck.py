@@ -9,7 +9,7 @@ from jaxlr.assess.gradcheck import check_gradient, step_size_study
 from jaxlr.assess.probes import builtin_problems
 from jaxlr.errors import InputError
 from jaxlr.kernels import objective
-from jaxlr.kernels.objective import Params
+from jaxlr.kernels.units import Params
 
 PROBLEMS = builtin_problems()
 FULL = PROBLEMS["penalised and weighted"]

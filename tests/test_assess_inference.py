@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -7,13 +8,19 @@ import statsmodels.api as sm
 from scipy.optimize import linprog, minimize
 from scipy.special import expit
 
-from jaxlr.assess.firth import fit_firth
+from jaxlr import JaxlrWarning, fit
 from jaxlr.assess.gram import dependent_columns
 from jaxlr.assess.inference import Inference, infer
 
 X8, Y8 = np.arange(1.0, 9)[:, None], np.array([0, 0, 1, 0, 1, 0, 1, 1])
 RAMP = np.arange(1.0, 7)[:, None], np.array([0, 0, 0, 1, 1, 1])
 FLAG = np.array([0.0, 0, 0, 0, 0, 1, 1, 1])[:, None], np.array([1, 1, 0, 0, 0, 1, 1, 1])
+
+
+def fit_firth(X, y, weights=None, fit_intercept=True):
+    with warnings.catch_warnings(action="ignore", category=JaxlrWarning):
+        model = fit(X, y, sample_weight=weights, fit_intercept=fit_intercept, firth=True)
+    return model.coef, model.intercept, model.converged
 
 
 def sample(seed, rows=200, columns=4):

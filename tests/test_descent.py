@@ -10,10 +10,9 @@ from cases import X8, Y8, counting_traces, estimates
 
 import jaxlr
 from bench.reference import make_problem, newton, objective, standard_deviations
-from jaxlr import Descent, InputError, Params, Status, solve
-from jaxlr.solvers.descending import Lane
-from jaxlr.solvers.shuffle import shuffled
-from jaxlr.training import descend
+from jaxlr import Descent, InputError, Params, Status, progress, solve
+from jaxlr.solvers.descent.lane import Lane
+from jaxlr.solvers.descent.shuffle import shuffled
 
 X, Y = make_problem(103, 4, dtype="f8")
 WEIGHTS = np.random.default_rng(0).integers(4, size=103).astype(float)
@@ -193,7 +192,7 @@ def test_a_terminal_gets_a_progress_bar_that_is_wiped(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(descend, "_BAR_AFTER_SECONDS", -1)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     jaxlr.fit(X, Y, solver=Descent(epochs=500))
     assert "100%" in terminal.getvalue() and terminal.getvalue().endswith("\r\x1b[K")
 

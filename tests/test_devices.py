@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 import jaxlr
 from bench.reference import make_problem
 from jaxlr import Descent, QuasiNewton
-from jaxlr.training import programs
+from jaxlr.fitting import programs
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 SOLVERS = [QuasiNewton(), Descent(epochs=5), Descent(epochs=2, batch_size=50, seed=1)]

@@ -6,15 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import X8, Y8
+from jaxlr.kernels.passes import loss_and_gradient_sums
+from jaxlr.solvers.cholesky import inverse_root
 
 import jaxlr
 from bench.reference import make_problem, objective
 from jaxlr import Params
 from jaxlr.kernels import rows as row_blocks
 from jaxlr.kernels.objective import Block, curvature, loss_sum, pack
-from jaxlr.kernels.passes import loss_and_gradient_sums
-from jaxlr.solvers.cholesky import inverse_root
-from jaxlr.solvers.shuffle import shuffled
+from jaxlr.solvers.descent.shuffle import shuffled
 
 
 def test_saturated_logits_stay_finite_and_accurate():

@@ -9,12 +9,12 @@ import pytest
 
 import jaxlr
 from jaxlr import Descent, InputError, JaxlrWarning
+from jaxlr.fitting.data import Dataset
 from jaxlr.jobs.experiments import run_experiments
 from jaxlr.report import figures
 from jaxlr.report.figures import experiment_figures, plot_history, plot_sweep, save
 from jaxlr.settings import DescentOptions, Experiment
 from jaxlr.solvers.solution import History
-from jaxlr.training.dataset import Dataset
 from tests.test_cli_support import customers
 
 TABLE = customers()

@@ -15,7 +15,8 @@ from bench.reference import (
     standard_deviations,
 )
 from jaxlr import ConvergenceWarning, InputError, JaxlrWarning, Status, fit, sweep
-from jaxlr.training import chunks, programs
+from jaxlr.fitting import run
+from jaxlr.kernels import host_rows, threads
 
 X, Y = make_problem(300, 6, dtype="f8")
 FOLDS, L2 = np.arange(300) % 3, [0.01, 3, 30, 1e4]
@@ -132,7 +133,7 @@ def test_index_pairs_may_overlap_and_repeat_rows():
 
 def test_chunks_of_lanes_give_the_same_answers(monkeypatch):
     whole = sweep(X, Y, l2=[30, 0.01, 1e4, 3, 7], folds=FOLDS)
-    monkeypatch.setattr(chunks, "_working_bytes", lambda: 20_000)
+    monkeypatch.setattr(run, "_CHUNK_LANES", 2)
     chunked = sweep(X, Y, l2=[30, 0.01, 1e4, 3, 7], folds=FOLDS)
     np.testing.assert_allclose(chunked.coef, whole.coef, atol=1e-7)
     np.testing.assert_allclose(chunked.scores, whole.scores)
@@ -169,12 +170,12 @@ def test_bad_settings_get_a_clear_error(options, message):
         sweep(X, Y, **options)
 
 
-def test_the_shared_hessian_serves_every_lane_of_an_ordinary_sweep(monkeypatch):
-    """A lane that it fails is solved again alone, which would hide any fault but for the time."""
-    optimum, lone_fits = programs.optimum, []
-    monkeypatch.setattr(programs, "optimum", lambda *a: lone_fits.append(a) or optimum(*a))
-    sweep(X, Y, l2=L2, folds=FOLDS)
-    assert len(lone_fits) == 2  # the anchor and the refit
+def test_shared_passes_finish_every_lane_of_an_ordinary_sweep():
+    """A lane that they fail is rescued, which would hide any fault but for the time."""
+    for options in ({"l2": [0, *L2]}, {"l1": None, "l2": 0}):
+        result = sweep(X, Y, folds=FOLDS, **options)
+        assert result.usable.all() and not result.rescued.any()
+        assert not result.model.training["rescued"]
 
 
 @pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
@@ -199,9 +200,10 @@ def test_a_lasso_path_on_more_columns_than_rows():
 
 
 def test_the_number_of_cores_changes_no_answer(monkeypatch):
+    monkeypatch.setattr(host_rows, "_WORK_PER_THREAD", 1)
     results = []
     for count in (1, 5):
-        monkeypatch.setattr(chunks, "cores", lambda count=count: count)
+        monkeypatch.setattr(threads, "cores", lambda count=count: count)
         results.append(sweep(X, Y, folds=FOLDS))
     np.testing.assert_allclose(results[1].coef, results[0].coef, atol=1e-7)
     np.testing.assert_allclose(results[1].scores, results[0].scores)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxlr.assess.probes import Point, Problem, as_params, checked_problem, probe_points
 from jaxlr.errors import InputError
 from jaxlr.kernels import objective
-from jaxlr.kernels.objective import Params
+from jaxlr.kernels.units import Params
 
 Callback = Callable[..., Any]
 BATCH_CELLS = 2**22  # rows x parameter vectors held at once

@@ -18,7 +18,7 @@ from jaxlr.assess.mistakes import mistaken_gradients
 from jaxlr.assess.probes import Point, Problem, checked_problem, probe_points
 from jaxlr.errors import InputError
 from jaxlr.kernels import objective
-from jaxlr.kernels.objective import Params
+from jaxlr.kernels.units import Params
 
 __all__ = ["GradientCheck", "check_gradient", "step_size_study"]
 

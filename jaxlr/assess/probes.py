@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxlr.assess.metrics import probabilities
 from jaxlr.errors import InputError
-from jaxlr.kernels.objective import Params
+from jaxlr.kernels.units import Params
 
 MAX_SEEDED_LOGIT = 4.0  # beyond this a textbook log(1 - p) starts to lose digits
 

@@ -30,8 +30,6 @@ def _check_address(address: str, listens: bool) -> None:
 
 def join(flags: Namespace) -> None:
     """Start `jax.distributed`, if the flags ask for it."""
-    import jax
-
     address, count, index = given = flags.coordinator, flags.processes, flags.process_index
     if not flags.slurm and given == (None, None, None):
         return
@@ -43,6 +41,8 @@ def join(flags: Namespace) -> None:
     if not flags.slurm and not 0 <= index < count:
         raise InputError(f"--process-index counts from 0, and must be below {count}; got {index}.")
     _check_address(address, listens=index == 0)
+    import jax
+
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(
@@ -57,11 +57,12 @@ def join(flags: Namespace) -> None:
         raise InputError(f"Cannot join the other processes: {error}") from None
 
 
-def mesh(all_devices: bool) -> Any:
+def mesh(flags: Namespace) -> Any:
+    if not (flags.all_devices or flags.coordinator):
+        return None
     import jax
 
-    spread = all_devices or jax.process_count() > 1
-    return jax.sharding.Mesh(jax.devices(), ("rows",)) if spread else None
+    return jax.sharding.Mesh(jax.devices(), ("rows",))
 
 
 @contextmanager

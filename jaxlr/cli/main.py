@@ -42,6 +42,13 @@ def _quitting_at_once() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
+def _needs_jax(flags: Namespace) -> bool:
+    """As far as the flags show. `train` finds out about descent from its settings."""
+    if flags.command != "train":
+        return hasattr(flags, "device")
+    return flags.device == "gpu" or flags.all_devices or flags.coordinator is not None
+
+
 def _run(flags: Namespace, own_process: bool) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
@@ -49,7 +56,7 @@ def _run(flags: Namespace, own_process: bool) -> int:
         with _quitting_at_once() if own_process else nullcontext():
             if hasattr(flags, "coordinator"):
                 cluster.join(flags)
-            if hasattr(flags, "device"):
+            if _needs_jax(flags):
                 runtime.start_jax(flags.device)
             command = import_module(f"jaxlr.cli.commands.{flags.command}")
         status: int | None = command.run(flags)

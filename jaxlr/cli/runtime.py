@@ -19,6 +19,8 @@ def own_process() -> Iterator[None]:
     """Tune the process for one short job. Enter it before NumPy is imported."""
     # After each product, idle BLAS threads would spin on the cores that JAX and Arrow need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # By default JAX takes three quarters of a GPU's memory, however small the table.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     yield
     try:
@@ -54,8 +56,6 @@ def discard_cache() -> bool:
 
 
 def start_jax(device: str | None) -> None:
-    # By default JAX takes three quarters of a GPU's memory, however small the table.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     if device == "cpu":
@@ -64,5 +64,7 @@ def start_jax(device: str | None) -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if device == "gpu" and jax.default_backend() != "gpu":
-        raise InputError("JAX finds no GPU. Install jaxlr's cuda extra, or leave out --device.")
+    if device == "gpu":
+        if jax.default_backend() != "gpu":
+            raise InputError("JAX finds no GPU. Install jaxlr's cuda extra, or leave out --device.")
+        jax.config.update("jax_default_device", jax.local_devices()[0])  # small jobs go there too

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from jaxlr.assess.probes import builtin_problems
-from jaxlr.kernels.objective import Params
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.grid import as_candidates, product
+from jaxlr.fitting.run import run
+from jaxlr.fitting.trainer import Trainer
+from jaxlr.kernels.units import Params
 from jaxlr.solvers.descent import Descent
+from jaxlr.solvers.protocol import Candidates, Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
-from jaxlr.training.chunks import run_lanes
-from jaxlr.training.dataset import Dataset
-from jaxlr.training.grid import as_candidates, product
-from jaxlr.training.optimise import optimum
-from jaxlr.training.programs import Candidates
-from jaxlr.training.trainer import Trainer
 
 RATES, PENALTIES, EPOCHS = (0.001, 0.01, 0.1, 1.0), (1.0, 100.0, 10_000.0), 200
 
@@ -38,15 +37,14 @@ def gradient_problem(data: Dataset) -> dict[str, Any]:
 
 def rate_gaps(data: Dataset) -> np.ndarray:
     """How far above the optimum descent ends, for RATES x PENALTIES."""
-    solver = Descent(epochs=EPOCHS)
-    trainer, grid = (
-        Trainer(data, solver),
-        product({"learning_rate": RATES, "l1": 0, "l2": PENALTIES}, {}),
+    grid = as_candidates(product({"learning_rate": RATES, "l1": 0, "l2": PENALTIES}, {}))
+    X = data.matrix(data.encoding(1, reference_level=False, seed=0))
+
+    def losses(solver: Solver, candidates: Candidates) -> np.ndarray:
+        return run(Trainer(data, solver).design(X), solver, candidates).loss[0]
+
+    ends, least = (
+        losses(Descent(epochs=EPOCHS), grid),
+        losses(QuasiNewton(), Candidates(np.array(PENALTIES))),
     )
-    with trainer.precision():
-        design = trainer.design(data.matrix(data.encoding(1, reference_level=False, seed=0)))
-        fits = run_lanes(
-            design, np.ones((1, len(data)), np.uint8), None, as_candidates(grid), solver
-        )
-        least = [optimum(design, Candidates(l2), QuasiNewton()).loss for l2 in PENALTIES]
-    return np.maximum(fits.loss.reshape(len(RATES), -1) - least, 0)
+    return np.maximum(ends.reshape(len(RATES), -1) - least, 0)

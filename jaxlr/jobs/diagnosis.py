@@ -1,23 +1,21 @@
 """All the findings about one trained model."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from jaxlr.assess.data_findings import data_findings
 from jaxlr.assess.findings import Finding, merge_findings
 from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_findings
 from jaxlr.assess.metrics import log_loss, roc_auc
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.fit import fit_all_rows
+from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
+from jaxlr.solvers.protocol import Candidates
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.solution import Status
-from jaxlr.training.dataset import Dataset
-from jaxlr.training.optimise import optimum
-from jaxlr.training.programs import Candidates
-from jaxlr.training.trainer import Trainer
 
 
 class Split(NamedTuple):
@@ -44,17 +42,16 @@ def split_coefficients(splits: list[Split], names: list[str]) -> np.ndarray:
     return np.array([[split.coef.get(name, 0.0) for name in names] for split in splits])
 
 
-def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray, mesh: Mesh | None) -> bool:
+def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray, mesh: Any) -> bool:
     """Whether some plane parts the classes. Only a model that nearly does is worth the search."""
     if not roc_auc(train.y, logits, train.weights) > 0.99:
         return False
     trainer = Trainer(replace(train, dtype=np.dtype(np.float64)), QuasiNewton(), mesh=mesh)
-    with trainer.precision():
-        best = optimum(trainer.design(X), Candidates(0.0), QuasiNewton())
+    best = fit_all_rows(trainer.design(X), trainer.solver, Candidates.one(0))
     return bool(((X @ best.coef + best.intercept > 0) == train.y)[train.weights > 0].all())
 
 
-def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Mesh | None) -> list[Finding]:
+def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Any) -> list[Finding]:
     assert model.encoding is not None
     X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
     logits = X @ model.coef + model.intercept
@@ -78,6 +75,6 @@ def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Mesh | Non
     ]
     least = model.training["optimum_loss"]
     if least is not None and model.history is not None and model.status != Status.EARLY_STOPPED:
-        loss, watched = jax.device_get(model.history[:2])
+        loss, watched = model.history.loss, model.history.validation_loss
         groups.append([diagnose_curve(loss, least, watched)])
     return merge_findings(*groups)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxlr.errors import ConvergenceWarning, InputError
-from jaxlr.fitting import fit_candidate
-from jaxlr.jobs import inputs
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.fit import fit_candidate
+from jaxlr.fitting.grid import as_values
+from jaxlr.fitting.trainer import Trainer
+from jaxlr.jobs.descents import descent
 from jaxlr.model import Model
 from jaxlr.settings import Experiment
 from jaxlr.solvers.descent import Descent
-from jaxlr.training.dataset import Dataset
-from jaxlr.training.grid import as_values
-from jaxlr.training.programs import Candidates
-from jaxlr.training.trainer import Trainer
+from jaxlr.solvers.protocol import Candidates
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _solver(number: int, experiment: Experiment) -> Descent:
     if earlier is not None and not 1 <= earlier < number:
         raise InputError(f"Experiment {number} can start only from an earlier one, not {earlier}.")
     as_values("l2", experiment.trial.l2)
-    return inputs.descent(options, experiment.trial.seed)
+    return descent(options, experiment.trial.seed)
 
 
 def run_experiments(data: Dataset, experiments: list[Experiment]) -> list[Outcome]:
@@ -69,7 +69,7 @@ def run_experiments(data: Dataset, experiments: list[Experiment]) -> list[Outcom
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = fit_candidate(
                 Trainer(data, solver, trial.standardize),
-                Candidates(trial.l2),
+                Candidates.one(trial.l2),
                 init=init,
                 log_every=experiment.descent.log_every,
             )

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxlr.assess.metrics import evaluate
 from jaxlr.errors import InputError
+from jaxlr.fitting.sweep import Sweep
 from jaxlr.jobs.diagnosis import Split, split_coefficients
 from jaxlr.solvers.solution import History
 from jaxlr.summary import Summary
-from jaxlr.sweeping import Sweep
 
 _CURVE_POINTS = 500
 _PATH_FEATURES = 50

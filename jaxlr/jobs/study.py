@@ -6,34 +6,31 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
-from jax.sharding import Mesh
 
 from jaxlr.assess.thresholds import check_threshold_rule, choose_threshold, threshold_table
 from jaxlr.errors import InputError
-from jaxlr.fitting import fit_candidate
+from jaxlr.fitting.cross_validation import CrossValidation
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.processes import hosts_of
+from jaxlr.fitting.run import MOST_LANES
+from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
+from jaxlr.fitting.trainer import Trainer
 from jaxlr.jobs import inputs, record
 from jaxlr.jobs.diagnosis import Split, diagnose, pooled
 from jaxlr.jobs.scores import cost, scores
 from jaxlr.model import Model
-from jaxlr.rate_search import search_rates
 from jaxlr.settings import DescentOptions, TrainSettings, flat
+from jaxlr.solvers.firth import Firth
+from jaxlr.solvers.protocol import Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.settings import check_count
-from jaxlr.sweeping import Sweep, refit, run_sweep
 from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.parts import whole_column
 from jaxlr.tables.splits import Plan, plan_validation
-from jaxlr.training.chunks import MOST_LANES
-from jaxlr.training.cross_validation import CrossValidation
-from jaxlr.training.dataset import Dataset
-from jaxlr.training.folds import as_folds
-from jaxlr.training.processes import hosts_of
-from jaxlr.training.programs import Candidates
-from jaxlr.training.trainer import Trainer
 from jaxlr.version import __version__
 
 _ENOUGH_GROUPS = 20  # to fill the test rows and five folds with a few each
@@ -97,16 +94,18 @@ def _plan(
 def _swept(trainer: Trainer, plan: Plan, settings: TrainSettings) -> _Validated:
     options, rates = settings.model, settings.descent.learning_rate or None
     if settings.descent.search_rate:
+        from jaxlr.fitting.rate_search import search_rates
+
         rates = (search_rates(trainer, min(options.l2, default=1.0)).recommended,)
     grid = {
         "learning_rate": rates,
         "l1": None if options.lasso else options.l1 or 0,
-        "l2": options.l2 or (0 if options.lasso or any(options.l1) else None),
+        "l2": options.l2 or (0 if options.lasso or options.firth or any(options.l1) else None),
     }
-    validation = CrossValidation(trainer, as_folds(plan.folds, trainer.data, trainer.seed), grid)
+    folds, choice = as_folds(plan.folds, trainer.data, trainer.seed), settings.validation
+    validation = CrossValidation(trainer, folds, grid, metric=choice.metric)
     last_fit = partial(refit, bootstrap=options.bootstrap, log_every=settings.descent.log_every)
-    choice = settings.validation
-    sweep = run_sweep(validation, choice.metric, choice.one_standard_error, last_fit=last_fit)
+    sweep = choose_and_refit(validation, choice.one_standard_error, last_fit)
     splits = [
         Split(
             *validation.held_out(fold, sweep.best),
@@ -115,28 +114,24 @@ def _swept(trainer: Trainer, plan: Plan, settings: TrainSettings) -> _Validated:
         )
         for fold, coef in enumerate(sweep.coef[:, sweep.best])
     ]
-    return _Validated(sweep.model, sweep, splits)
+    return _Validated(sweep.model, None if options.firth else sweep, splits)
 
 
-def _firth(trainer: Trainer, plan: Plan) -> _Validated:
-    def fitted(data: Dataset) -> Model:
-        return fit_candidate(replace(trainer, data=data), Candidates(0.0), firth=True)
-
-    if not isinstance(trainer.solver, QuasiNewton):
+def _solver(settings: TrainSettings) -> Solver:
+    if settings.descent == DescentOptions():
+        return Firth() if settings.model.firth else QuasiNewton()
+    if settings.model.firth:
         raise InputError("Firth's fit has its own solver. Leave out the settings of descent.")
-    splits = []
-    for train, held in plan.folds:
-        model, rows = fitted(trainer.data.take(train)), trainer.data.take(held)
-        coef = dict(zip(model.feature_names, model.coef, strict=True))
-        splits.append(Split(rows.y, _logits(model, rows), rows.weights, coef, held))
-    return _Validated(fitted(trainer.data), None, splits)
+    from jaxlr.jobs.descents import descent
+
+    return descent(settings.descent, settings.validation.seed)
 
 
 def _logits(model: Model, rows: Dataset) -> np.ndarray:
     return model.logits_and_notes(rows.features)[0]
 
 
-def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = None) -> Study:
+def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) -> Study:
     """If `mesh` spans processes, `frame` holds this one's rows; call it in `Hosts.together`."""
     started, options, splitting = time.perf_counter(), settings.model, settings.validation
     rule: dict[str, Any] = {
@@ -146,10 +141,14 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = 
     check_count("bootstrap", options.bootstrap, MOST_LANES)
     if options.firth and mesh is not None:
         raise InputError("Firth's fit runs on one process and one device. Use a penalty instead.")
-    descends = settings.descent != DescentOptions()
-    solver = inputs.descent(settings.descent, splitting.seed) if descends else QuasiNewton()
+    solver = _solver(settings)
     data = inputs.dataset(
-        frame, settings, splitting.group, splitting.time, dtype=options.dtype, hosts=hosts_of(mesh)
+        frame,
+        settings,
+        splitting.group,
+        splitting.time,
+        dtype="float64" if options.firth else options.dtype,
+        hosts=hosts_of(mesh),
     )
     trainer = Trainer(
         data,
@@ -164,9 +163,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = 
     train, test = (data.take(np.flatnonzero(side)) for side in (~plan.test, plan.test))
     trainer = replace(trainer, data=replace(train, labelled=np.ones(len(train), bool)))
 
-    model, sweep, splits = (
-        _firth(trainer, plan) if options.firth else _swept(trainer, plan, settings)
-    )
+    model, sweep, splits = _swept(trainer, plan, settings)
     out_of_fold = pooled(splits)
     threshold = choose_threshold(*out_of_fold, **rule)
     # Scoring looks these up in other files, where a position would mean another column.
@@ -178,7 +175,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = 
     costs = settings.threshold.costs
     scored = partial(scores, threshold=threshold, costs=costs)
 
-    schema, summary, device = data.features.schema, model.summary(), jax.local_devices()[0]
+    schema, summary = data.features.schema, model.summary()
     results = {
         "jaxlr_version": __version__,
         "target": data.target,
@@ -208,7 +205,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Mesh | None = 
         "coefficients": record.coefficients(summary, splits),
         "coefficient_notes": summary.notes,
         "settings": job,
-        "device": device.device_kind if mesh is None else f"{mesh.size} x {device.device_kind}",
+        "device": model.training["device"],
         "seconds": time.perf_counter() - started,
     }
     return Study(model, record.plain(results))

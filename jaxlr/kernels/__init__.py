@@ -1,1 +1,4 @@
-"""Row sums of the objective, in pure JAX."""
+"""The objective's sums over rows, and the places where rows can be held.
+
+Only `objective`, `traced_rows`, `device_rows` and `compiling` import JAX.
+"""

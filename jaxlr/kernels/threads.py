@@ -1,31 +1,91 @@
-"""Using a CPU's cores for separate jobs. XLA's own threads gain little on cache-sized blocks."""
+"""One Python thread for each core, with BLAS held to one thread so that they do not compete."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
-import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
 
-Result = TypeVar("Result")
+from jaxlr.machine import cores
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+@cache
+def _blas() -> Any:
+    # glibc returns freed memory to the system at once until it has seen a large block freed.
+    # Without this one, the page faults of each block's temporaries take longer than its sums.
+    np.empty(2**24, np.uint8)
+    return ThreadpoolController().select(user_api="blas")
 
 
-def side_by_side(job: Callable[[Any], Result], items: Sequence[Any], workers: int) -> list[Result]:
-    """`job` of each item, under the caller's precision and device, which are set per thread."""
-    if min(workers, len(items)) <= 1:
-        return [job(item) for item in items]
-    x64, device = jax.enable_x64.value, jax.default_device.value
+class _BlasHold:
+    """The limit is the whole process's, so the first fit to start sets it and the last lifts it."""
 
-    def scoped(item: Any) -> Result:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return job(item)
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
 
-    pool = ThreadPoolExecutor(workers)
+    @contextmanager
+    def held(self) -> Iterator[int]:
+        """Yields the threads that BLAS was allowed, which the user or joblib may have capped."""
+        with self._lock:
+            if not self._holders:
+                counts = [library.num_threads for library in _blas().lib_controllers]
+                self._allowed, self._limit = min(counts, default=cores()), _blas().limit(limits=1)
+            self._holders += 1
+        try:
+            yield self._allowed
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()  # the thread that held it is gone
+
+
+_hold, _local = _BlasHold(), threading.local()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_hold.after_fork)
+
+
+@contextmanager
+def at_work() -> Iterator[None]:
+    """Keep a pool for the length of one call: a forked child would inherit a dead one."""
+    if hasattr(_local, "pool"):
+        yield
+        return
+    with _hold.held() as allowed, ThreadPoolExecutor(max(cores() - 1, 1)) as pool:
+        _local.pool, _local.count = pool, min(allowed, cores())
+        try:
+            yield
+        finally:
+            del _local.pool, _local.count
+
+
+def thread_count() -> int:
+    """How many threads `share_out` may use here."""
+    return getattr(_local, "count", 1)
+
+
+def share_out(
+    work: Callable[[Iterator[Item]], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """`work` of each thread's share of `items`. Shares are fixed, so that sums are repeatable."""
+    threads, stopped = min(threads, len(items), thread_count()), False
+
+    def share(index: int) -> Result:
+        with np.errstate(all="ignore"):  # solvers look for what is not finite
+            return work(item for item in items[index :: max(threads, 1)] if not stopped)
+
     try:
-        return list(pool.map(scoped, items))
+        others = [_local.pool.submit(share, index) for index in range(1, threads)]
+        return [share(0), *(future.result() for future in others)]
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C need not wait for a job
+        stopped = True  # so that Ctrl-C waits for one item at most

@@ -18,18 +18,18 @@ from matplotlib.text import Text
 
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.files import replacing
+from jaxlr.fitting.sweep import Sweep
 from jaxlr.jobs import record
 from jaxlr.report import charts
 from jaxlr.report.charts import COLOURS, Axis, Chart, HeatMap, Line
 from jaxlr.report.layout import lay_out
 from jaxlr.solvers.solution import History
-from jaxlr.sweeping import Sweep
 from jaxlr.tables.text import listing, printable
 
 if TYPE_CHECKING:
     from jaxlr.assess.differences import StepSizeStudy
+    from jaxlr.fitting.data import Dataset
     from jaxlr.jobs.experiments import Outcome
-    from jaxlr.training.dataset import Dataset
 
 _CJK_FONTS = re.compile("Sans CJK|Source Han Sans|PingFang|Hiragino Sans|YaHei|SimHei|WenQuanYi")
 _STYLES: dict[str, dict[str, Any]] = {

@@ -1,1 +1,1 @@
-"""Solvers and the loop that they share, in pure JAX."""
+"""Solvers: from rows and penalties to parameters. `protocol` says what each must offer."""

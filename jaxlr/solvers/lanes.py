@@ -1,81 +1,65 @@
-"""A lane is one fit in a batch. Solvers are written for one lane, and `vmap` makes many.
-
-Plain `vmap` would give each lane its own loop counter and run both sides of every branch.
-`Lanes` lets a lane ask about all the others, so that loops and branches stay shared.
-"""
+"""Branches and loops over a batch of lanes: all that differs between running and tracing a step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.custom_batching import custom_vmap
+import numpy as np
 
-Tree = TypeVar("Tree")
+from jaxlr.kernels.arrays import Array, Matrices, PerLane, Tree, map_arrays, namespace
+
+_DIRECT_SIZE = 48  # up to here LAPACK's general inverse beats halving the matrix again
 
 
-def select(flag: Array, chosen: Tree, otherwise: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, otherwise)
+def select(flag: PerLane, chosen: Tree, otherwise: Tree) -> Tree:
+    """Each lane's entries of `chosen` where its flag is set, and of `otherwise` elsewhere."""
+    if isinstance(flag, np.ndarray) and (count := np.count_nonzero(flag)) in (0, flag.size):
+        return chosen if count else otherwise
+
+    def pick(a: Array, b: Array) -> Array:
+        return namespace(flag).where(flag.reshape(flag.shape + (1,) * (a.ndim - flag.ndim)), a, b)
+
+    return map_arrays(pick, chosen, otherwise)
 
 
-@dataclass(frozen=True)
 class Lanes:
-    """How many lanes run together, and the names of the `vmap` axes that hold them."""
+    """Python's own control flow, for NumPy arrays. `TracedLanes` has JAX's."""
 
-    count: int = 1
-    axes: tuple[str, ...] = ()
+    def any(self, flag: PerLane) -> Array:
+        return flag.any()
 
-    def any(self, flag: Array) -> Array:
-        return lax.pmax(flag.astype(jnp.int32), self.axes) > 0 if self.axes else flag
+    def least(self, values: PerLane) -> Array:
+        return values.min()
 
-    def most(self, value: Array) -> Array:
-        return lax.pmax(value, self.axes) if self.axes else value
+    def when(self, flag: PerLane, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+        """`compute()` where `flag` is set. It runs only if some lane asks for it."""
+        return select(flag, compute(), otherwise) if flag.any() else otherwise
 
-    def when(self, flag: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
-        """`compute()` where `flag` holds. It runs only if some lane asks for it."""
-        return lax.cond(
-            self.any(flag), lambda: select(flag, compute(), otherwise), lambda: otherwise
-        )
+    def repeat(
+        self, wanted: Callable[[Tree], PerLane], change: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
+        """Apply `change` to each lane's state for as long as it is `wanted`."""
+        while (flag := wanted(state)).any():
+            state = select(flag, change(state), state)
+        return state
+
+    def inverse_root(self, matrices: Matrices) -> Matrices:
+        """Lower triangular W with W @ matrix @ W.T = I, or NaN where there is none."""
+        try:
+            return _triangular_inverse(np.linalg.cholesky(matrices))
+        except np.linalg.LinAlgError:  # NumPy does not say which matrix it was
+            if len(matrices) == 1:
+                return np.full_like(matrices, np.nan)
+            return np.concatenate([self.inverse_root(matrix[None]) for matrix in matrices])
 
 
-def _in_groups(run: Callable[..., Tree], args: Any, is_batched: Any, size: int, group: int) -> Tree:
-    """`run` on so many lanes at a time. The last group repeats its final lane."""
-
-    def one_group(index: Array) -> Tree:
-        return run(*jax.tree.map(lambda b, leaf: leaf[index] if b else leaf, is_batched, args))
-
-    index = jnp.minimum(jnp.arange(size + -size % group, dtype=jnp.int32), size - 1)
-    results = lax.map(one_group, index.reshape(-1, group))
-    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:size], results)
-
-
-def lane_aware(
-    build: Callable[[Lanes], Callable[..., Any]], cache_bytes: int | None = None
-) -> Callable[..., Any]:
-    """`build(lanes)`, built again for the lanes of any `vmap`s that a caller wraps around it.
-
-    Lanes that each bring their own matrix run in groups whose matrices fit in `cache_bytes`.
-    """
-    function = custom_vmap(build(Lanes()))
-
-    @function.def_vmap
-    def batched(size: int, is_batched: Any, *args: Any) -> tuple[Any, Any]:
-        is_batched, group = tuple(is_batched), size
-        in_axes = jax.tree.map(lambda flag: 0 if flag else None, is_batched)
-        leaves = zip(jax.tree.leaves(is_batched), jax.tree.leaves(args), strict=True)
-        own = sum(leaf.nbytes for flag, leaf in leaves if flag and leaf.ndim > 2)
-        if cache_bytes and own > cache_bytes:
-            group = -(-size // -(-own // cache_bytes))
-
-        def mapped(outer: Lanes) -> Callable[..., Any]:
-            name = f"jaxlr_lane_{len(outer.axes)}"
-            inner = build(Lanes(outer.count * group, (*outer.axes, name)))
-            run = jax.vmap(inner, in_axes, axis_name=name)
-            return run if group == size else lambda *a: _in_groups(run, a, is_batched, size, group)
-
-        result = lane_aware(mapped, cache_bytes)(*args)
-        return result, jax.tree.map(lambda _: True, result)
-
-    return function
+def _triangular_inverse(lower: Matrices) -> Matrices:
+    """By halves. NumPy has no triangular solve, and its general one is five times slower."""
+    size = lower.shape[-1]
+    if size <= _DIRECT_SIZE:
+        return np.linalg.inv(lower)
+    top, bottom, inverse = slice(size // 2), slice(size // 2, None), np.zeros_like(lower)
+    inverse[:, top, top] = _triangular_inverse(lower[:, top, top])
+    inverse[:, bottom, bottom] = _triangular_inverse(lower[:, bottom, bottom])
+    inverse[:, bottom, top] = (
+        -inverse[:, bottom, bottom] @ lower[:, bottom, top] @ inverse[:, top, top]
+    )
+    return inverse

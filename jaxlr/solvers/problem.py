@@ -1,130 +1,123 @@
-"""One lane's problem, as every solver sees it."""
+"""The penalised objective of each lane, as every solver sees it."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
-from jaxlr.kernels.columns import Columns
-from jaxlr.kernels.objective import sigmoid
-from jaxlr.kernels.passes import loss_and_gradient_sums
-from jaxlr.kernels.rows import Rows
-
-_STATIC = {"static": True}
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import Array, PerLane, Points, append, inner, namespace
+from jaxlr.kernels.rows import Moments, Rows
 
 
 def soft_threshold(values: Array, amount: Array) -> Array:
-    return values - jnp.clip(values, -amount, amount)
+    xp = namespace(values)
+    return values - xp.minimum(xp.maximum(values, -amount), amount)
 
 
-def least_subgradient(point: Array, gradient: Array, lasso: Array | None) -> Array:
+def least_subgradient(point: Points, gradient: Points, lasso: Points | None) -> Points:
     """The optimality condition: this is zero at the optimum, with or without an L1 penalty."""
     if lasso is None:
         return gradient
-    at_zero = soft_threshold(gradient, lasso)
-    return jnp.where(point == 0, at_zero, gradient + lasso * jnp.sign(point))
+    xp = namespace(point)
+    at_zero = (point == 0).astype(point.dtype)
+    return soft_threshold(gradient + lasso * xp.sign(point), lasso * at_zero)
 
 
 class Evaluated(NamedTuple):
-    """A point, with its loss and the gradient of that loss's smooth part."""
+    """Points, with their losses and the gradients of the losses' smooth part."""
 
-    point: Array
-    loss: Array  # infinite until it is known
-    gradient: Array
-
-    @classmethod
-    def pending(cls, point: Array) -> "Evaluated":
-        return cls(point, jnp.asarray(jnp.inf, point.dtype), jnp.zeros_like(point))
+    point: Points
+    loss: PerLane
+    gradient: Points
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Problem:
-    """The objective on conditioned rows. A `point` is packed parameters in those rows' units.
-
-    `l1` is None where there is no such penalty, so that no code is compiled for it.
-    """
+class Problem(NamedTuple):
+    """Points are in the conditioned units of `rows`, and losses are means."""
 
     rows: Rows
-    columns: Columns
-    l2: Array
-    l1: Array | None = None
-    validation: Rows | None = None
-    standardize: bool = field(default=False, metadata=_STATIC)
-    fit_intercept: bool = field(default=True, metadata=_STATIC)
+    sets: PerLane  # the row set that each lane trains on
+    moments: Moments
+    total: PerLane  # the weight of those rows
+    scale: Points  # turns a point into the coefficients that are penalised
+    ridge: Points  # the L2 penalty's curvature along each entry
+    lasso: Points | None  # the L1 penalty's slope along each entry; None if no lane has one
+    free: Points  # whether each entry may move
+    unpenalised: PerLane
+    fit_intercept: bool
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        sets: PerLane,
+        moments: Moments,
+        l2: PerLane,
+        l1: PerLane | None,
+        standardize: bool,
+        fit_intercept: bool,
+    ) -> "Problem":
+        xp, variance, total = namespace(l2), moments.variance[..., :-1], moments.total
+        scale = xp.broadcast_to(rows.units.gain, variance.shape)
+        if standardize:
+            scale = xp.where(variance > 0, xp.sqrt(variance), scale)
+        root = xp.sqrt(l2 / total)[..., None] * scale
+        # Capped, so that its products with a point stay finite.
+        ridge = append(xp.minimum(root**2, xp.finfo(root.dtype).max ** 0.75), 0)
+        lasso = None if l1 is None else append((l1 / total)[..., None] * scale, 0)
+        # The intercept does a constant column's work.
+        spread = variance if fit_intercept else moments.mean_square[..., :-1]
+        free = append(spread != 0, fit_intercept)
+        unpenalised = l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0)
+        scale = append(scale, 1)
+        return cls(
+            rows, sets, moments, total, scale, ridge, lasso, free, unpenalised, fit_intercept
+        )
 
     @property
-    def scale(self) -> Array:
-        """What turns a point's coefficients into the ones that are penalised."""
-        if not self.standardize:
-            return self.rows.gain
-        variance = self.columns.variance
-        return jnp.where(variance > 0, jnp.sqrt(variance), self.rows.gain)
+    def mean(self) -> Points:
+        """What the intercept takes off each column. Its own entry is zero."""
+        return append(self.moments.mean[..., :-1] * float(self.fit_intercept), 0)
 
     @property
-    def free(self) -> Array:
-        """Which entries of a point may move. The intercept does a constant column's work."""
-        spread = self.columns.variance if self.fit_intercept else self.columns.mean_square
-        return jnp.append(spread != 0, self.fit_intercept)
+    def spread(self) -> Points:
+        """Each column's mean square about `mean`."""
+        if not self.fit_intercept:
+            return self.moments.mean_square
+        return append(self.moments.variance[..., :-1], 1)
 
     @property
-    def ridge(self) -> Array:
-        """The L2 penalty's curvature along each entry of a point."""
-        root = jnp.sqrt(self.l2 / self.columns.total) * self.scale
-        return jnp.append(jnp.minimum(root**2, jnp.finfo(root.dtype).max ** 0.75), 0)
-
-    @property
-    def lasso(self) -> Array | None:
-        """The L1 penalty's slope along each entry of a point."""
-        return None if self.l1 is None else jnp.append(self.l1 / self.columns.total * self.scale, 0)
-
-    @property
-    def unpenalised(self) -> Array:
-        return self.l2 == 0 if self.l1 is None else (self.l2 == 0) & (self.l1 == 0)
-
-    @property
-    def has_one_class(self) -> Array:
+    def has_one_class(self) -> PerLane:
         """Then the intercept, which no penalty holds, has no finite optimum."""
-        lone = (self.columns.positives == 0) | (self.columns.negatives == 0)
-        return lone & self.fit_intercept
-
-    def at_intercept(self, intercept: Array) -> Evaluated:
-        """With every coefficient zero all rows share one p, so the survey's sums replace a pass."""
-        total, positives, negatives, mean, _, mean_times_y = self.columns
-        losses = positives * jnp.logaddexp(0, -intercept) + negatives * jnp.logaddexp(0, intercept)
-        gradient = sigmoid(intercept) * jnp.append(mean, 1)
-        gradient -= jnp.append(mean_times_y, positives / total)
-        point = jnp.append(jnp.zeros_like(mean), intercept)
-        return self.penalised(Evaluated(point, losses / total, gradient))
+        return ((self.moments.positives == 0) | (self.moments.negatives == 0)) & self.fit_intercept
 
     @property
-    def without_columns(self) -> Evaluated:
-        """The best point whose coefficients are all zero."""
-        prior = jnp.log(self.columns.positives / self.columns.negatives)
-        return self.at_intercept(prior if self.fit_intercept else jnp.zeros_like(prior))
+    def base_rate(self) -> Points:
+        """The best points whose coefficients are all zero."""
+        xp = namespace(self.total)
+        log_odds = xp.log(self.moments.positives / self.moments.negatives)
+        return append(xp.zeros_like(self.ridge[..., :-1]), log_odds if self.fit_intercept else 0)
 
-    def slope(self, point: Array, gradient: Array, step: Array) -> Array:
+    def sampled(self, stride: Any) -> "Problem":
+        """The same objective, estimated from one row in every `stride`."""
+        share = namespace(self.total).asarray(stride, self.total.dtype)
+        return self._replace(rows=self.rows.sample(stride), total=self.total / share)
+
+    def slope(self, point: Points, gradient: Points, step: Points) -> PerLane:
         """What `step` adds to the objective if the smooth part keeps this gradient."""
-        change = jnp.sum(gradient * step)
         if self.lasso is None:
-            return change
+            return inner(gradient, step)
         # |point + step| - |point|, without cancellation where the sign holds.
-        same_sign = point * (point + step) > 0
-        growth = jnp.where(same_sign, jnp.sign(point) * step, abs(point + step) - abs(point))
-        return change + jnp.sum(self.lasso * growth)
+        xp = namespace(point)
+        side, end = xp.sign(point), point + step
+        return inner(gradient, step) + inner(self.lasso, side * step + (abs(end) - side * end))
 
-    def penalty(self, point: Array) -> Array:
-        value = jnp.sum(self.ridge * point * point) / 2
-        return value if self.lasso is None else value + jnp.sum(self.lasso * abs(point))
+    def penalty(self, point: Points) -> PerLane:
+        value = inner(self.ridge * point, point) / 2
+        return value if self.lasso is None else value + inner(self.lasso, abs(point))
 
-    def penalised(self, plain: Evaluated) -> Evaluated:
-        """From the mean log loss to the objective."""
-        point, loss, gradient = plain
-        return Evaluated(point, loss + self.penalty(point), gradient + self.ridge * point)
+    def penalised(self, point: Points, loss_sum: PerLane, gradient_sum: Points) -> Evaluated:
+        """From the sums of a pass to the objective."""
+        gradient = gradient_sum / self.total[..., None] + self.ridge * point
+        loss = loss_sum / self.total + self.penalty(point)
+        return Evaluated(point, loss, gradient)
 
-    def evaluate(self, point: Array) -> Evaluated:
-        summed, slopes = loss_and_gradient_sums(self.rows, point)
-        total = self.columns.total
-        return self.penalised(Evaluated(point, summed / total, slopes / total))
+    def evaluate(self, point: Points) -> Evaluated:
+        return self.penalised(point, *self.rows.total(sums.loss_and_gradient, self.sets, point))

@@ -1,12 +1,11 @@
 """Solver settings: pytrees whose numbers are traced and whose counts are static."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
+from functools import cache
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any, TypeVar
-
-import jax
 
 from jaxlr.errors import InputError
 
@@ -20,24 +19,23 @@ def with_values(settings: Settings, **values: Any) -> Settings:
     return copy
 
 
-def solver_pytree(traced: tuple[str, ...]) -> Callable[[type[Settings]], type[Settings]]:
-    """Register a dataclass. A `traced` field that holds a function, like a schedule, is static."""
+@cache
+def register_pytree(cls: Any) -> None:
+    """Let a solver pass through `jit`. A `traced` field that holds a function is static."""
+    import jax
 
-    def register(cls: Any) -> Any:
-        def flatten(settings: Any) -> tuple[list[Any], Any]:
-            values = {field.name: getattr(settings, field.name) for field in fields(cls)}
-            names = tuple(name for name in traced if not callable(values[name]))
-            return [values.pop(name) for name in names], (names, tuple(values.items()))
+    def flatten(settings: Any) -> tuple[list[Any], Any]:
+        values = {field.name: getattr(settings, field.name) for field in fields(cls)}
+        names = tuple(name for name in cls.traced if not callable(values[name]))
+        return [values.pop(name) for name in names], (names, tuple(values.items()))
 
-        def unflatten(layout: Any, leaves: Any) -> Any:
-            names, static = layout
-            values = dict(static) | dict(zip(names, leaves, strict=True))
-            return with_values(object.__new__(cls), **values)
+    def unflatten(layout: Any, leaves: Any) -> Any:
+        names, static = layout
+        values = dict(static) | dict(zip(names, leaves, strict=True))
+        return with_values(object.__new__(cls), **values)
 
+    with suppress(ValueError):  # another thread came first
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
-        return cls
-
-    return register
 
 
 def check_number(name: str, value: Any) -> None:

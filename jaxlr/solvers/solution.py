@@ -1,12 +1,12 @@
 """What a solver returns."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
-from jaxlr.kernels.objective import Params
+from jaxlr.kernels.arrays import Array, PerLane, namespace
+from jaxlr.kernels.units import Params
 
 
 class Status(IntEnum):
@@ -46,8 +46,34 @@ _MESSAGES = {
 }
 
 
-def is_converged(status: Any) -> Any:
-    return (status >= Status.CONVERGED.value) & (status <= Status.LOSS_TOL.value)
+def is_among(status: Array, *codes: Status) -> Array:
+    found = status == codes[0].value
+    for code in codes[1:]:
+        found = found | (status == code.value)
+    return found
+
+
+def is_converged(status: Array) -> Array:
+    return is_among(status, Status.CONVERGED, Status.GRAD_TOL, Status.LOSS_TOL)
+
+
+def is_broken(status: Array) -> Array:
+    """Whether the parameters mean nothing at all."""
+    return is_among(status, Status.DIVERGED, Status.NON_FINITE, Status.INVALID_INPUT)
+
+
+def is_failure(status: Array, descends: bool) -> Array:
+    """A step limit is how a descent usually ends, but a failure for any other solver."""
+    unfinished = (Status.STALLED, Status.SEPARATED) + (() if descends else (Status.STEP_LIMIT,))
+    return is_broken(status) | is_among(status, *unfinished)
+
+
+def first_status(*rules: tuple[PerLane, Status]) -> PerLane:
+    """For each lane, the status of the first rule that holds, or RUNNING."""
+    xp, status = namespace(rules[0][0]), np.int32(Status.RUNNING.value)
+    for holds, outcome in reversed(rules):
+        status = xp.where(holds, np.int32(outcome.value), status)
+    return status
 
 
 class History(NamedTuple):
@@ -56,14 +82,24 @@ class History(NamedTuple):
     The last finite entry is the loss at the stop, even if that came between two records.
     """
 
-    loss: Any
-    validation_loss: Any  # None without validation rows
-    every: Any
+    loss: Array
+    validation_loss: Array  # None without validation rows
+    every: Array
 
     @property
     def step(self) -> np.ndarray:
         """The number of updates behind each entry."""
         return np.arange(self.loss.shape[-1]) * int(np.ravel(self.every)[0])
+
+
+class Ending(NamedTuple):
+    """Where lanes stopped, in the conditioned units of their rows."""
+
+    point: Array
+    loss: Array
+    steps: Array
+    status: Array
+    history: History
 
 
 class Solution(NamedTuple):
@@ -75,3 +111,31 @@ class Solution(NamedTuple):
     status: Array
     converged: Array
     history: History
+
+
+class Fits(NamedTuple):
+    """A batch of results as NumPy arrays, each (folds, candidates, ...), in the units of X.
+
+    `rescued` marks the lanes that shared passes did not finish, and that went on with a Hessian
+    of their own or in float64.
+    """
+
+    coef: Array
+    intercept: Array
+    loss: Array
+    steps: Array
+    status: Array
+    history: History
+    rescued: Array
+    held_out_loss: Array = None
+
+    @property
+    def params(self) -> Params:
+        return Params(self.coef, self.intercept)
+
+
+def lengthened(curves: np.ndarray, length: int) -> np.ndarray:
+    """Loss curves, continued with NaN."""
+    longer = np.full((*curves.shape[:-1], length), np.nan, curves.dtype)
+    longer[..., : curves.shape[-1]] = curves
+    return longer

@@ -8,95 +8,112 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
 from jaxlr.errors import InputError
-from jaxlr.kernels.columns import Units, condition, survey
-from jaxlr.kernels.objective import Params, as_block, as_params, is_invalid, pack, unpack
-from jaxlr.kernels.rows import Rows, on_cpu
-from jaxlr.solvers.descending import Lane
-from jaxlr.solvers.descent import Descent
-from jaxlr.solvers.lanes import Lanes, lane_aware
-from jaxlr.solvers.problem import Evaluated, Problem
-from jaxlr.solvers.quasi_newton import QuasiNewton, minimise
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.compiling import compiled
+from jaxlr.kernels.objective import as_labelled, as_params, is_invalid
+from jaxlr.kernels.rows import ALL_ROWS, survey
+from jaxlr.kernels.traced_rows import TracedRows, gather
+from jaxlr.kernels.units import Params, Units, gains, log_sizes, medians, sample_index
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.protocol import check_solver
+from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.settings import register_pytree
 from jaxlr.solvers.solution import Solution, Status, is_converged
+from jaxlr.solvers.traced_lanes import TracedLanes, lane_aware
 
-Solver = QuasiNewton | Descent
-
-
-def check_solver(solver: Solver, has_validation: bool) -> None:
-    if not isinstance(solver, Solver):
-        raise InputError(f"solver must be QuasiNewton() or Descent(); got {solver!r}.")
-    if has_validation and isinstance(solver, QuasiNewton):
-        raise InputError("QuasiNewton goes to the optimum, so validation rows need a Descent.")
+register_pytree(QuasiNewton)
+_CACHE_BYTES = 2**20  # of the data sets that one CPU core works on at a time
 
 
-def _as_rows(X: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None) -> Rows:
-    block = as_block(X, y, weight)
-    return Rows(block.X, block.y, block.weight, count=jnp.int32(len(block.y)))
+def _conditioned(rows: TracedRows, is_weighted: bool, centred: bool, lanes: TracedLanes) -> Units:
+    """Lanes that share X share its units too, from the rows that all of them use, if any."""
+    weights = None
+    if is_weighted:
+        common, overall = lanes.among_sharers(rows.weight)
+        weights = jnp.where(common.any(), common, overall)
+    sample = gather(rows.X, sample_index(len(rows.X), weights))
+    centre = medians(sample) if centred else jnp.zeros_like(sample[0])
+    sample = sample - centre
+
+    def of_all_rows() -> tuple[Array, ...]:
+        shifted = replace(rows, units=Units(centre, jnp.ones_like(centre)))
+        shifted = shifted if weights is None else replace(shifted, weight=overall)
+        return tuple(part[0, :-1] for part in shifted.total(sums.log_sizes, ALL_ROWS))
+
+    has_rare_column = lanes.any((sample == 0).all(axis=0).any())
+    of_sample = partial(log_sizes, sample, jnp.ones(len(sample), sample.dtype))
+    return Units(centre, gains(*jax.lax.cond(has_rare_column, of_all_rows, of_sample), sample))
 
 
 def _solve_lane(
-    lanes: Lanes,
+    lanes: TracedLanes,
+    is_weighted: bool,
     fit_intercept: bool,
-    rows: Rows,
-    validation: Rows | None,
+    rows: TracedRows,
+    validation: TracedRows | None,
     l2: Array,
     l1: Array | None,
-    solver: Solver,
+    solver: Any,
     init: Params | None,
 ) -> Solution:
-    rows = replace(rows, count=jnp.int32(rows.capacity), lanes=lanes.count)
-    # If lanes have their own X but share one weight vector, `vmap` transposes all of X per sum.
-    rows = replace(rows, weight=rows.weight + 0 * rows.X[:, 0]) if lanes.axes else rows
-    rows = condition(rows, fit_intercept, lanes.any)
-    if isinstance(solver, QuasiNewton) and lanes.count > 1:
-        rows = rows.with_column_major_copy()
-    if validation is not None:
-        validation = replace(validation, centre=rows.centre, gain=rows.gain, lanes=lanes.count)
-    problem = Problem(rows, survey(rows), l2, l1, validation, fit_intercept=fit_intercept)
-    units = Units(rows.centre, rows.gain)
-    start = jnp.zeros(rows.columns + 1, l2.dtype) if init is None else pack(units.from_params(init))
-    start = start if fit_intercept else start.at[-1].set(0)
-
-    if isinstance(solver, Descent):
-        lane = Lane(problem, solver, solver.timetable(rows.capacity), lanes)
-        run = lane.advance(lane.begin(start))
-        progress = lane.result(run)
-    else:
-        first = problem.at_intercept(start[-1]) if init is None else Evaluated.pending(start)
-        run = minimise(problem, solver, lanes, first, probes=True)
-        progress = run.progress
+    with jax.default_matmul_precision("highest"):  # a caller's `vmap` traces this again later
+        rows = replace(rows, lanes=lanes.count)
+        units = _conditioned(rows, is_weighted, fit_intercept, lanes)
+        rows = replace(rows, units=units)
+        if validation is not None:
+            validation = replace(validation, units=units, lanes=lanes.count)
+        sets = jnp.zeros(1, jnp.int32)
+        moments = map_arrays(lambda part: part[0], survey(rows, sets, jnp.finfo(rows.dtype).eps))
+        problem = Problem.of(rows, sets[0], moments, l2, l1, False, fit_intercept)
+        start = jnp.zeros_like(problem.ridge) if init is None else units.to_points(init)
+        start = start if fit_intercept else start.at[-1].set(0)
+        point, loss, steps, status, history = solver.trace(problem, start, validation, lanes)
 
     infinite = jnp.isinf(l2 if l1 is None else l2 + l1)
     invalid = is_invalid(rows.y, rows.weight, l2, l1, solver) | infinite
-    status = jnp.where(invalid, jnp.int32(Status.INVALID_INPUT.value), progress.status)
-    params = units.to_params(unpack(progress.point))
-    return Solution(
-        params, progress.loss, progress.steps, status, is_converged(status), run.history
-    )
+    status = jnp.where(invalid, jnp.int32(Status.INVALID_INPUT.value), status)
+    return Solution(units.to_params(point), loss, steps, status, is_converged(status), history)
 
 
-@partial(jax.jit, static_argnames="fit_intercept")
-def _solve(
-    data: Any, validation: Any, l2: Any, l1: Any, solver: Any, init: Any, fit_intercept: bool
+def _solve_one(
+    fit_intercept: bool, data: Any, validation: Any, l2: Any, l1: Any, solver: Any, init: Any
 ) -> Solution:
-    rows = _as_rows(*data)
-    dtype = rows.X.dtype
+    on_cpu = jax.default_backend() == "cpu"
+    rows = TracedRows(*as_labelled(*data), on_cpu=on_cpu)
     if validation is not None:
-        validation = _as_rows(jnp.asarray(validation[0], dtype), *validation[1:])
-        if validation.columns != rows.columns:
+        X, y, weight = (*validation, None)[:3]
+        validation = TracedRows(*as_labelled(jnp.asarray(X, rows.dtype), y, weight), on_cpu=on_cpu)
+        if validation.X.shape[1] != rows.X.shape[1]:
             raise InputError(
-                f"X has {rows.columns} columns, but the validation rows have {validation.columns}."
+                f"X has {rows.X.shape[1]} columns, but the validation rows have "
+                f"{validation.X.shape[1]}."
             )
     if any(jnp.ndim(leaf) for leaf in jax.tree.leaves((l2, l1, solver))):
         raise InputError("solve takes one value of each setting. For several, use vmap or sweep.")
-    l2, l1 = jax.tree.map(lambda penalty: jnp.asarray(penalty, dtype), (l2, l1))
+    l2, l1 = jax.tree.map(lambda penalty: jnp.asarray(penalty, rows.dtype), (l2, l1))
     init = None if init is None else as_params(init, rows.X)
-    cache_bytes = 2**20 if on_cpu() and isinstance(solver, QuasiNewton) else None
-    lane = lane_aware(lambda lanes: partial(_solve_lane, lanes, fit_intercept), cache_bytes)
+    lane = lane_aware(
+        lambda lanes: partial(_solve_lane, lanes, data[2] is not None, fit_intercept),
+        _CACHE_BYTES if on_cpu and not solver.descends else None,
+    )
     solution: Solution = lane(rows, validation, l2, l1, solver, init)
     return solution
+
+
+@compiled
+def _solve(fit_intercept: bool, *arguments: Any) -> Solution:
+    run = partial(_solve_one, fit_intercept)
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
+    if explicit := next((mesh for mesh in meshes if mesh.explicit_axes), None):
+        # Blocks and samples cut across shards, so the compiler must be free to place them.
+        with jax.sharding.use_abstract_mesh(explicit):
+            return jax.sharding.auto_axes(run, out_sharding=PartitionSpec())(*arguments)
+    return run(*arguments)
 
 
 def solve(
@@ -105,19 +122,34 @@ def solve(
     *,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
-    solver: Solver = QuasiNewton(),  # noqa: B008 (it is frozen)
+    solver: Any = QuasiNewton(),  # noqa: B008 (it is frozen)
     sample_weight: ArrayLike | None = None,
     init: Params | None = None,
     fit_intercept: bool = True,
     validation: tuple[ArrayLike, ...] | None = None,
 ) -> Solution:
-    """Minimise the objective on X as it stands, for y of 0 and 1. It works under `jit` and `vmap`.
+    """Minimise the objective on X as it stands. It works under `jit` and `vmap`.
 
-    `validation` is (X, y) or (X, y, weights), for `Descent` to record and stop on.
     A failure is reported in `Solution.status`, not raised.
+
+    Args:
+        X: The features, as (rows, columns). Its precision is that of the fit.
+        y: A label of 0 or 1 for each row.
+        l2: The L2 penalty.
+        l1: The L1 penalty.
+        solver: `QuasiNewton` or `Descent`.
+        sample_weight: A weight for each row. A fold is a mask of these.
+        init: Where to start, if not at zero.
+        fit_intercept: Whether to fit an intercept, or hold it at zero.
+        validation: (X, y) or (X, y, weights), for `Descent` to record and stop on.
+
+    >>> import jaxlr
+    >>> solution = jaxlr.solve([[1.0], [2.0], [3.0], [4.0]], [0, 1, 0, 1], l2=1.0)
+    >>> bool(solution.converged), round(float(solution.params.coef[0]), 2)
+    (True, 0.45)
     """
     check_solver(solver, validation is not None)
     data = [jnp.asarray(part) if isinstance(part, list) else part for part in (X, y, sample_weight)]
     lasso = None if isinstance(l1, Real) and l1 == 0 else l1
-    solution: Solution = _solve(data, validation, l2, lasso, solver, init, fit_intercept)
+    solution: Solution = _solve(bool(fit_intercept), data, validation, l2, lasso, solver, init)
     return solution

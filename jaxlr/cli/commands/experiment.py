@@ -6,13 +6,13 @@ from dataclasses import replace
 from jaxlr import config
 from jaxlr.cli import printing
 from jaxlr.files import check_destination, replacing_in
+from jaxlr.fitting.data import Dataset
 from jaxlr.jobs import inputs
 from jaxlr.jobs.experiments import Outcome, run_experiments
 from jaxlr.jobs.reading import read
 from jaxlr.report.figures import experiment_figures, save
 from jaxlr.tables.synthetic import exam_scores
 from jaxlr.tables.text import printable
-from jaxlr.training.dataset import Dataset
 
 
 def _outcomes(data: Dataset, outcomes: list[Outcome]) -> str:

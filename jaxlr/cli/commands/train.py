@@ -1,21 +1,22 @@
 """`jaxlr train`: a model, its metrics and its report."""
 
+import os
 import textwrap
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from jaxlr import config
-from jaxlr.cli import cluster, printing
+from jaxlr.cli import cluster, printing, runtime
 from jaxlr.files import check_destination, replacing_in, write_json
+from jaxlr.fitting.processes import hosts_of
 from jaxlr.jobs.reading import read_parts
 from jaxlr.jobs.study import run_study
 from jaxlr.model_file import MODEL_NAME
 from jaxlr.report.names import METRICS, threshold_rule
 from jaxlr.report.page import render
-from jaxlr.settings import TrainSettings, flat
+from jaxlr.settings import DescentOptions, TrainSettings, flat
 from jaxlr.tables.text import aligned
-from jaxlr.training.processes import hosts_of
 
 _METRICS_NAME, _REPORT_NAME = "metrics.json", "report.html"
 _STRONGEST = 8
@@ -95,10 +96,14 @@ def train(parts: list[Path], settings: TrainSettings, out: Path, mesh: Any = Non
 
 
 def run(flags: Namespace) -> None:
-    mesh = cluster.mesh(flags.all_devices)
+    mesh = cluster.mesh(flags)
     hosts = hosts_of(mesh)
     with cluster.leaving_at_once(hosts.many), hosts.together():
         settings = config.train_settings(flags)
+        if settings.descent != DescentOptions():
+            runtime.start_jax(flags.device)
+        elif flags.device == "cpu":  # however large the job, and without importing JAX to say so
+            os.environ["JAX_PLATFORMS"] = "cpu"
         if not hosts.index:
             for name in (MODEL_NAME, _METRICS_NAME, _REPORT_NAME):
                 check_destination(flags.out / name, *flags.data, flags.config)

@@ -1,0 +1,180 @@
+"""A user's X, y and weights, checked, with the labels encoded and the columns parsed."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.kernels.arrays import is_jax
+from jaxlr.matrices import as_matrix
+from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.tables.labels import Labels
+from jaxlr.tables.limits import check_columns
+from jaxlr.tables.options import ColumnOptions
+
+if TYPE_CHECKING:
+    from jaxlr.tables.encoding import Encoding
+
+_MOST_ROWS = 2**31 - 1  # devices number them in 32 bits
+
+
+def is_table(X: Any) -> bool:
+    return hasattr(X, "columns")
+
+
+def feature_names(encoding: "Encoding | None", width: int) -> list[str]:
+    return [f"x{j}" for j in range(width)] if encoding is None else encoding.feature_names
+
+
+def as_weights(weights: Any, rows: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(rows, np.float32)
+    try:
+        weights = np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The weights must be numbers ({error}).") from None
+    if weights.shape != (rows,):
+        raise InputError(f"There are {rows:,} rows, but the weights have shape {weights.shape}.")
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
+        raise InputError(
+            f"The weight in row {bad[0] + 1:,} is {weights[bad[0]]}. Each must be a finite "
+            "number, zero or more."
+        )
+    return weights
+
+
+def _precision(X: Any, dtype: Any) -> np.dtype:
+    if dtype is None:
+        return np.dtype(np.float32 if not is_table(X) and X.dtype == np.float32 else np.float64)
+    if dtype not in ("float32", "float64", np.float32, np.float64):
+        raise InputError(f'dtype must be "float32" or "float64"; got {dtype!r}.')
+    return np.dtype(dtype)
+
+
+def _check_aligned(X: Any, *columns: Any) -> None:
+    """pandas users expect rows to pair up by index, and we pair them by position."""
+    for column in columns:
+        differs = (
+            hasattr(X, "iloc") and hasattr(column, "iloc") and not X.index.equals(column.index)
+        )
+        if differs and len(X) == len(column) and X.index.isin(column.index).all():
+            raise InputError(
+                "X and its labels or weights have the same index in different orders. "
+                "Pass y.loc[X.index] to pair by index, or y.to_numpy() to pair by position."
+            )
+
+
+def _own_part(X: Any, hosts: Hosts) -> Any:
+    """This process's X, once it is known to match the others'."""
+    if is_jax(X) and not X.is_fully_addressable:
+        raise InputError("X spans processes. Pass each process its own rows only.")
+    hosts.agree(columns=[*map(str, X.columns)] if is_table(X) else X.shape[1])
+    if is_table(X):
+        return X
+    hosts.agree(precision_of_X=_precision(X, None))
+    return np.asarray(X)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The labelled rows. `features` is a matrix, or a table's `Parsed` columns.
+
+    Across processes, `features` are this one's only, and all other arrays cover every row.
+    """
+
+    features: Any
+    y: np.ndarray
+    weights: np.ndarray
+    labels: Labels
+    labelled: np.ndarray  # a mask over the user's rows
+    dtype: np.dtype
+    target: str | None = None
+    hosts: Hosts = ALONE  # how the user's rows are divided
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        positive: Any = None,
+        dtype: Any = None,
+        columns: ColumnOptions | None = None,
+        announce: bool = True,
+        hosts: Hosts = ALONE,
+    ) -> "Dataset":
+        X = X if is_table(X) else as_matrix(X)
+        check_columns(X.shape[1])
+        if hosts.many:
+            X, hosts = _own_part(X, hosts), hosts.holding(len(X))
+            hosts.agree(positive=positive, use_of_weights=sample_weight is not None)
+            hosts.agree(column_options=columns, dtype=_precision(X, dtype))
+            if hosts.bounds[-1] > _MOST_ROWS:
+                raise InputError(f"The limit is {_MOST_ROWS:,} rows in all. Use a sample.")
+        labels, is_positive, labelled = Labels.infer_and_encode(y, positive, hosts)
+        own = len(y) if hosts.many else len(labelled)
+        if len(X) != own or not X.shape[1]:
+            raise InputError(
+                f"X has shape {X.shape} and there are {own:,} labels. Give one label "
+                "for each row, and at least one column."
+            )
+        _check_aligned(X, y, sample_weight)
+        weights = hosts.concatenate(as_weights(sample_weight, len(X)))
+        precision = _precision(X, dtype)
+        name = getattr(y, "name", None)
+        notes = []
+        if is_table(X):
+            from jaxlr.tables.schema import Schema
+
+            schema = Schema.infer(X, columns, hosts)
+            X = schema.parse(X, hosts)
+            notes = [n for n in schema.notes() if n.startswith("Left out") and "as asked" not in n]
+        elif columns is not None:
+            raise InputError("columns names the columns of a data frame, but X is an array.")
+        else:
+            X = hosts.matrix(X)
+
+        target = name if isinstance(name, str) and name else None
+        data = cls(X, is_positive, weights, labels, labelled, precision, target, hosts)
+        if not labelled.all():
+            notes.append(f"Left out {np.count_nonzero(~labelled):,} rows without a label")
+            data = data.take(np.flatnonzero(labelled))
+        if sample_weight is not None and not data.has_both_classes(1):
+            raise InputError("All rows of one class have weight zero. Both classes are needed.")
+        if announce and notes:
+            warnings.warn(". ".join(notes) + ".", JaxlrWarning, stacklevel=3)
+        return data
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def is_table(self) -> bool:
+        return is_table(self.features)
+
+    def has_both_classes(self, uses: Any) -> Any:
+        """For each fold in `uses`, whether both classes have weight."""
+        present = np.logical_and(uses, self.weights > 0)
+        return (present & self.y).any(-1) & (present & ~self.y).any(-1)
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        features = self.features.take(rows) if self.is_table else self.features[rows]
+        return replace(self, features=features, y=self.y[rows], weights=self.weights[rows])
+
+    def encoding(self, uses: Any, reference_level: bool, seed: int) -> "Encoding | None":
+        """What a table's columns become, learned from the rows that `uses` takes."""
+        if not self.is_table:
+            return None
+        from jaxlr.tables.encoding import Encoding
+
+        weights = self.weights * uses
+        return Encoding.fit(
+            self.features, self.y, weights, reference_level=reference_level, seed=seed
+        )
+
+    def matrix(self, encoding: "Encoding | None", uses: Any = 1) -> Any:
+        if encoding is None:
+            return self.features
+        return encoding.training_matrix(self.features, self.y, self.weights * uses)

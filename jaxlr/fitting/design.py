@@ -1,0 +1,196 @@
+"""A design matrix as `Rows`: where it is held, in what units, and what one pass over it shows."""
+
+import os
+import sys
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import is_jax, map_arrays
+from jaxlr.kernels.host_rows import HostRows
+from jaxlr.kernels.rows import ALL_ROWS, Moments, survey
+from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.units import Units, gains, log_sizes, medians, sample_index
+from jaxlr.matrices import refuse_non_finite, rows_at
+from jaxlr.tables.hosts import own_rows
+
+if TYPE_CHECKING:
+    from jaxlr.kernels.device_rows import DeviceRows
+
+FLOAT64 = np.dtype(np.float64)
+# Cells of X times row sets. A CPU takes several seconds over so many, which is what importing JAX,
+# compiling and copying X to an accelerator are likely to cost.
+_WORTH_AN_ACCELERATOR = 2**31
+
+
+class RowSets(NamedTuple):
+    """How often each row of X is used. Without `train`, there is one fold: all the rows."""
+
+    train: np.ndarray | None = None  # (folds, rows)
+    held: np.ndarray | None = None
+    # Where X holds several versions of some rows: which row of the data each is, and a mask of
+    # those that make up the data as a whole.
+    source: np.ndarray | None = None
+    whole: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "RowSets":
+        return map_arrays(lambda values: values[..., rows], self)
+
+    def stacked(self) -> np.ndarray | None:
+        if self.train is None:
+            return None
+        whole = np.ones(self.train.shape[1], np.uint8) if self.whole is None else self.whole
+        return np.vstack([whole, self.train, *([] if self.held is None else [self.held])])
+
+
+class Options(NamedTuple):
+    standardize: bool
+    fit_intercept: bool
+    needs_device: bool  # because the solver is a JAX program
+    mesh: Any
+
+
+def _wants_accelerator(work: int) -> bool:
+    """If the caller made one JAX's default device, or one is installed and the job repays it."""
+    if "jax" in sys.modules and (chosen := sys.modules["jax"].default_device.value) is not None:
+        return getattr(chosen, "platform", chosen) != "cpu"
+    if work < _WORTH_AN_ACCELERATOR or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return False
+    if not any(map(find_spec, ("jax_plugins", "libtpu"))):
+        return False
+    import jax
+
+    return jax.default_backend() != "cpu"
+
+
+def place(
+    X: Any,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    uses: np.ndarray | None,
+    units: Units,
+    dtype: np.dtype,
+    options: Options,
+) -> "HostRows | DeviceRows":
+    """On a JAX device if the data or the solver is there, or that is faster; or else in NumPy."""
+    own, hosts = own_rows(X)
+    work = len(X) * X.shape[1] * (1 if uses is None else len(uses))
+    if not (
+        is_jax(own) or options.needs_device or options.mesh is not None or _wants_accelerator(work)
+    ):
+        return HostRows(own, y, weights, uses, units, dtype, copy=uses is not None)
+    from jaxlr.kernels.device_rows import DeviceRows
+
+    if options.needs_device and not options.standardize and isinstance(own, np.ndarray):
+        own = own.astype(dtype, copy=False)  # so that it is not shifted: descent is on raw columns
+    rows = DeviceRows.of(own, y, weights, uses, units, dtype, options.mesh, hosts.bounds)
+    hosts.check_in()  # a compiled program would wait for a process that has failed
+    return rows
+
+
+def _units(X: Any, y: np.ndarray, weights: np.ndarray | None, options: Options) -> Units:
+    sample = rows_at(X, sample_index(len(X), weights)).astype(np.float64)
+    centre = np.nan_to_num(medians(sample)) if options.fit_intercept else np.zeros(X.shape[1])
+    sample -= centre
+    logs, counts = log_sizes(sample, np.ones(len(sample)))
+    if len(rare := np.flatnonzero(counts == 0)):  # only a pass over all rows shows their size
+        own, hosts = own_rows(X)
+        read: Any = slice(None) if is_jax(own) else rare
+        shifted = Units(centre[read], np.ones_like(centre[read]))
+        X = X if is_jax(own) else hosts.matrix(own.take(rare, axis=1))
+        dtype = X.dtype if X.dtype == np.float32 else FLOAT64
+        rows = place(X, y, weights, None, shifted, dtype, options._replace(needs_device=False))
+        found = rows.total_by_set(sums.log_sizes, np.array([ALL_ROWS]))
+        logs[read], counts[read] = (part[0, 0, :-1] for part in found)
+    gain = np.nan_to_num(gains(logs, counts, sample), nan=1, posinf=1)
+    # A constant column has no size. This one makes sure that its centre is subtracted exactly.
+    return Units(centre, np.where((counts == 0) & (centre != 0), 1e3 / abs(centre), gain))
+
+
+@dataclass(frozen=True)
+class Design:
+    """X, y and weights, placed and surveyed once for all the fits that use them."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    sets: RowSets
+    options: Options
+    rows: "HostRows | DeviceRows"
+    moments: Moments  # of all rows, and then of each fold's training rows
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray,
+        sets: RowSets,
+        dtype: np.dtype,
+        options: Options,
+    ) -> "Design":
+        uneven = None if (weights == 1).all() else weights
+        input_eps = np.finfo(np.float32 if X.dtype == np.float32 else np.float64).eps
+        count = 1 if sets.train is None else 1 + len(sets.train)
+        with at_work(), np.errstate(all="ignore"):
+            rows = place(
+                X, y, uneven, sets.stacked(), _units(X, y, uneven, options), dtype, options
+            )
+            moments = survey(rows, np.arange(count), float(input_eps))
+
+        # The survey sums every cell, so it doubles as the search for NaN.
+        is_finite = np.isfinite(moments.variance).all()
+        if not is_finite:
+            refuse_non_finite(X)
+        is_blurred = moments.blurred[ALL_ROWS] and (options.fit_intercept or options.standardize)
+        if dtype != FLOAT64 and not options.needs_device and (is_blurred or not is_finite):
+            return cls.of(X, y, weights, sets, FLOAT64, options)
+        if not is_finite:
+            raise InputError(
+                f"X or the weights span more than {dtype} can square and sum. Remove the "
+                'absurdly large values, or pass dtype="float64".'
+            )
+        return cls(X, y, weights, sets, options, rows, moments)
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def folds(self) -> np.ndarray:
+        """The numbers of the row sets that train."""
+        return (
+            np.arange(1, len(self.moments.mean))
+            if self.sets.train is not None
+            else np.array([ALL_ROWS])
+        )
+
+    def held_out(self, folds: np.ndarray) -> np.ndarray:
+        """The row sets that go with these. A fit to all rows is scored on them."""
+        return np.where(folds == ALL_ROWS, ALL_ROWS, folds + len(self.folds))
+
+    @property
+    def mean_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's mean and population standard deviation, over all rows."""
+        (centre, gain), moments = self.rows.units, self.moments
+        return centre + moments.mean[ALL_ROWS, :-1] / gain, np.sqrt(
+            moments.variance[ALL_ROWS, :-1]
+        ) / gain
+
+    def again(self, dtype: np.dtype) -> "Design":
+        return Design.of(self.X, self.y, self.weights, self.sets, dtype, self.options)
+
+    def centred_on(self, fold: int, dtype: np.dtype) -> "Design":
+        """The same, in units that suit one fold's training rows."""
+        assert self.sets.train is not None
+        weights, options = self.weights * self.sets.train[fold - 1], self.options
+        with np.errstate(all="ignore"):
+            units = _units(self.X, self.y, weights, options)
+            rows = place(self.X, self.y, self.weights, self.sets.stacked(), units, dtype, options)
+            moments = survey(rows, np.arange(len(self.moments.mean)), float(np.finfo(dtype).eps))
+        return Design(self.X, self.y, self.weights, self.sets, options, rows, moments)

@@ -1,0 +1,275 @@
+"""`fit`: one model from arrays or a data frame."""
+
+import time
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlr.assess.inference import Inference, infer
+from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
+from jaxlr.fitting import provenance
+from jaxlr.fitting.bootstrap import bootstrap_intervals
+from jaxlr.fitting.data import Dataset, as_weights, feature_names
+from jaxlr.fitting.design import FLOAT64, Design, place
+from jaxlr.fitting.grid import as_candidates, as_values
+from jaxlr.fitting.processes import hosts_of
+from jaxlr.fitting.run import MOST_LANES, run
+from jaxlr.fitting.trainer import Trainer
+from jaxlr.kernels.arrays import is_jax, map_arrays
+from jaxlr.kernels.rows import ALL_ROWS
+from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.units import Params
+from jaxlr.matrices import as_matrix, refuse_non_finite
+from jaxlr.model import Model
+from jaxlr.solvers.firth import Firth
+from jaxlr.solvers.protocol import Candidates, Solver, Watched, check_solver
+from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.settings import check_count
+from jaxlr.solvers.solution import Fits, Status
+from jaxlr.tables.options import ColumnOptions
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+    from jaxlr.tables.encoding import Encoding
+
+FAR_FROM_OPTIMUM = 0.01  # as a share of the least loss
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    l2: float | None = None,
+    l1: float = 0.0,
+    solver: Solver | None = None,
+    sample_weight: Any = None,
+    standardize: bool = True,
+    positive: Any = None,
+    fit_intercept: bool = True,
+    init: Model | Params | None = None,
+    validation: tuple[Any, ...] | None = None,
+    firth: bool = False,
+    mesh: "Mesh | None" = None,
+    dtype: Any = None,
+    columns: ColumnOptions | None = None,
+    class_weight: str | None = None,
+    undersample: float | None = None,
+    bootstrap: int | None = None,
+    log_every: int | None = None,
+    seed: int = 0,
+) -> Model:
+    """Fit one model. X is an array or a data frame, and y holds any two values.
+
+    `l2` is 1 unless given (0 with `firth`); with `standardize` the penalties act on standardised
+    coefficients. `init` is a warm start. `validation` is (X, y) or (X, y, weights), and
+    `log_every` a number of epochs; both are for `Descent`. `bootstrap` is a number of refits,
+    for the intervals in `Model.summary`. If `mesh` spans processes, each passes its own rows.
+    """
+    hosts = hosts_of(mesh)
+    with hosts.together(), at_work():
+        solver = QuasiNewton() if solver is None else solver
+        check_solver(solver, validation is not None)
+        check_count("bootstrap", bootstrap, MOST_LANES)
+        check_count("log_every", log_every)
+        given = {"l2": (not firth) if l2 is None else l2, "l1": l1}
+        penalties = {name: as_values(name, value) for name, value in given.items()}
+        if any(values.size > 1 for values in penalties.values()):
+            raise InputError("fit takes one value of each penalty. For several, use sweep.")
+        candidate = as_candidates(penalties)
+        if log_every and not solver.descends:
+            raise InputError(
+                "log_every counts epochs, so it has no effect without solver=Descent()."
+            )
+        if firth and (candidate.strength[0] or solver != QuasiNewton() or bootstrap or mesh):
+            raise InputError(
+                "Firth's fit takes no penalty, solver, bootstrap or mesh. Leave them out."
+            )
+        if hosts.many and validation is not None:
+            raise InputError("validation does not work across processes. Use sweep with folds.")
+        hosts.agree(penalties=candidate, bootstrap=bootstrap, log_every=log_every)
+
+        data = Dataset.of(
+            X, y, sample_weight, positive, FLOAT64 if firth else dtype, columns, hosts=hosts
+        )
+        solver = Firth() if firth else solver
+        trainer = Trainer(
+            data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
+        )
+        options = {"validation": validation, "bootstrap": bootstrap, "log_every": log_every}
+        return fit_candidate(trainer, candidate, init=init, **options)
+
+
+def _start(init: Any, names: list[str]) -> Params:
+    try:
+        coef, intercept = (init.coef, init.intercept) if isinstance(init, Model) else init
+        coef, intercept = np.asarray(coef, np.float64), np.asarray(intercept, np.float64).item()
+    except (TypeError, ValueError):
+        raise InputError(
+            f"init must be a Model or Params(coef, intercept); got {init!r}."
+        ) from None
+    if isinstance(init, Model) and init.encoding is not None:
+        known = dict(zip(init.feature_names, coef, strict=True))
+        coef = np.array([known.get(name, 0.0) for name in names]) if known.keys() & names else coef
+    if coef.shape != (len(names),) or not np.isfinite(coef.sum() + intercept):
+        raise InputError(
+            f"init must hold {len(names):,} finite coefficients; got shape {coef.shape}."
+        )
+    return Params(coef, intercept)
+
+
+def _validation_rows(
+    trainer: Trainer, design: Design, encoding: "Encoding | None", given: Any
+) -> Watched:
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3) or trainer.rebalances:
+        raise InputError("validation must be (X, y) or (X, y, weights), without rebalancing.")
+    X = as_matrix(given[0]) if encoding is None else encoding.transform(given[0])[0]
+    y, labelled = trainer.data.labels.encode(given[1])
+    if X.shape != (len(y), design.width):
+        raise InputError(f"The validation X is {X.shape}, not {(len(y), design.width)}.")
+    refuse_non_finite(X, "The validation X")
+    weights = as_weights(given[2] if len(given) == 3 else None, len(y)) * labelled
+    if not weights.any():
+        raise InputError("No validation row has both a label and a weight.")
+    rows = place(X, y, weights, None, design.rows.units, design.rows.dtype, design.options)
+    return Watched(rows, np.array([ALL_ROWS]))
+
+
+def fit_all_rows(
+    design: Design,
+    solver: Solver,
+    candidate: Candidates,
+    start: Params | None = None,
+    **options: Any,
+) -> Fits:
+    """One lane, without the axes of folds and candidates."""
+    if start is not None:  # a table's design may have further columns, which only folds use
+        start = Params(
+            np.append(start.coef, np.zeros(design.width - len(start.coef))), start.intercept
+        )
+    fits = run(design, solver, candidate, np.array([ALL_ROWS]), start=start, **options)
+    fits = map_arrays(lambda values: values[0, 0], fits)
+    if not np.isfinite(fits.loss + fits.coef.sum() + fits.intercept):
+        if solver.descends:
+            raise InputError("Descent overflowed. Lower learning_rate, or standardise the columns.")
+        raise InputError("The fit overflowed. Rescale X, or remove its absurdly large values.")
+    return fits
+
+
+def _least_loss(trainer: Trainer, X: Any, candidate: Candidates, end: Fits) -> float:
+    """What a descent could have reached."""
+    solver = QuasiNewton(tol=1e-4)
+    design = replace(trainer, solver=solver).design(X)
+    start = end.params if end.loss < np.log(2) else None
+    best = fit_all_rows(design, solver, candidate._replace(learning_rate=None), start)
+    return min(float(best.loss), float(end.loss))
+
+
+def _inference(
+    trainer: Trainer, X: Any, params: Params, names: list[str], penalised: bool
+) -> Inference:
+    if not penalised and trainer.rebalances:
+        return Inference(
+            withheld="Class weights and undersampling misstate how much data there is."
+        )
+    if not penalised and is_jax(X) and any(device.platform != "cpu" for device in X.devices()):
+        return Inference(withheld="They are computed on the host. Pass X as a NumPy array.")
+    data = trainer.data
+    X = X if penalised or data.hosts.many else np.asarray(X)
+    arguments = data.y, data.weights, *params, trainer.fit_intercept
+    return infer(
+        X, *arguments, feature_names=names, penalised=penalised, firth=trainer.solver == Firth()
+    )
+
+
+def _warn_if_unfinished(model: Model, solver: Solver) -> None:
+    loss, least = model.training["loss"], model.training["optimum_loss"]
+    status, message = model.status, None
+    if model.inference.cause == "separation":
+        message = f"{model.inference.withheld} These coefficients are where the solver stopped."
+    elif status == Status.SEPARATED:
+        message = f"The fit found that {status.message}. Use firth=True, or a penalty."
+    elif solver.descends:
+        if loss > least * (1 + FAR_FROM_OPTIMUM) and not getattr(solver, "patience", None):
+            message = (
+                f"Descent ended ({status.message}) at loss {loss:.6g}, which is "
+                f"{loss - least:.3g} above the optimum, {least:.6g}. Change the rate, train for "
+                "longer, or use QuasiNewton."
+            )
+    elif status != Status.CONVERGED:
+        message = f"The fit did not converge: it {status.message}. Try a stronger penalty."
+    if message:
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    elif model.inference.cause == "dependent":
+        warnings.warn(str(model.inference.withheld), JaxlrWarning, stacklevel=4)
+
+
+def fit_candidate(
+    trainer: Trainer,
+    candidate: Candidates,
+    *,
+    placed: "tuple[Encoding | None, Any, Design] | None" = None,
+    init: Any = None,
+    validation: Any = None,
+    bootstrap: int | None = None,
+    log_every: int | None = None,
+    early_stopped: bool = False,
+) -> Model:
+    """Fit one candidate to all rows. `placed` is an encoding, its matrix and their design."""
+    started, data, solver = time.perf_counter(), trainer.data, trainer.solver
+    penalised = bool(candidate.strength[0])
+    if placed is None:
+        encoding = data.encoding(1, not penalised and trainer.fit_intercept, trainer.seed)
+        X = data.matrix(encoding)
+        placed = encoding, X, trainer.design(X)
+    encoding, X, design = placed
+    names = feature_names(encoding, X.shape[1])
+    start = None if init is None else _start(init, names)
+    data.hosts.agree(init=start)
+    watched = (
+        None if validation is None else _validation_rows(trainer, design, encoding, validation)
+    )
+    fits = fit_all_rows(design, solver, candidate, start, watched=watched, log_every=log_every)
+    least = _least_loss(trainer, X, candidate, fits) if solver.descends else None
+    intervals = bootstrap_intervals(trainer, X, candidate, bootstrap) if bootstrap else None
+
+    coef, intercept, status = (
+        fits.coef[: len(names)],
+        float(fits.intercept),
+        Status(int(fits.status)),
+    )
+    if trainer.rebalances:
+        intercept += float(trainer.base_rate_shift(np.ones((1, len(data))))[0])
+    inference = _inference(trainer, X, Params(coef, intercept), names, penalised)
+    if inference.cause == "separation" and not solver.descends:
+        status = Status.SEPARATED
+
+    mean, scale = (values[: len(names)] for values in design.mean_and_scale)
+    outcome = {
+        "loss": float(fits.loss),
+        "optimum_loss": least,
+        "steps": int(fits.steps),
+        "status": status.name.lower(),
+        "rescued": bool(fits.rescued),
+        "device": design.rows.device,
+    }
+    model = Model(
+        coef=coef,
+        intercept=intercept,
+        feature_names=names,
+        labels=data.labels,
+        mean=mean,
+        scale=scale,
+        settings=provenance.settings(trainer, candidate),
+        training=outcome | provenance.run(data, X, (mean, scale), started),
+        inference=inference,
+        target=data.target,
+        encoding=encoding,
+        bootstrap=intervals,
+        history=None if solver == Firth() else fits.history,
+    )
+    if not early_stopped:
+        _warn_if_unfinished(model, solver)
+    return model

@@ -1,0 +1,82 @@
+"""The candidates of a sweep."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.fitting.design import Design
+from jaxlr.fitting.run import check_lanes
+from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.rows import ALL_ROWS
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.protocol import Candidates
+
+GRID_SIZE = 20
+NAMES = ("learning_rate", "l1", "l2")  # slowest first
+
+
+def as_values(name: str, given: Any) -> np.ndarray:
+    try:
+        values = np.atleast_1d(np.asarray(given, np.float64))
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    least = np.finfo(float).tiny if name == "learning_rate" else 0
+    if values.ndim != 1 or not values.size or not ((values >= least) & (values <= 1e30)).all():
+        sign = "above zero" if least else "zero or more"
+        raise InputError(f"{name} must hold finite numbers, each {sign}; got {given!r}.")
+    return values
+
+
+def default_l2(weights: np.ndarray, width: int, rates: Any) -> np.ndarray:
+    """From too weak to matter, to strong enough to flatten the fit, for data of this size."""
+    total = float(weights.sum(dtype=np.float64))
+    row = min(total / np.count_nonzero(weights), 1)
+    strongest = 10 * max(total, width * row)
+    if rates is not None:  # a stronger one would make descent overshoot
+        strongest = min(strongest, total / as_values("learning_rate", rates).max())
+    return np.geomspace(0.01 * row, max(strongest, row), GRID_SIZE)
+
+
+def default_l1(design: Design, rows: int, width: int) -> np.ndarray:
+    """From the smallest penalty that zeroes every coefficient; less far down for wide data."""
+    whole, unpenalised = np.array([ALL_ROWS]), np.zeros(1)
+    moments = map_arrays(lambda values: values[whole], design.moments)
+    problem = Problem.of(design.rows, whole, moments, unpenalised, None, *design.options[:2])
+    slopes = abs(problem.evaluate(problem.base_rate).gradient) * problem.free / problem.scale
+    # A little past rounding, so that it does zero them.
+    zeroing = (
+        slopes[0, :-1].max() * problem.total[0] * (1 + 32 * float(np.finfo(design.rows.dtype).eps))
+    )
+    return max(zeroing, 1e-30) * np.geomspace(1, 1e-4 if rows > width else 1e-2, GRID_SIZE)
+
+
+def product(
+    given: Mapping[str, Any], defaults: Mapping[str, Callable[[], Any]]
+) -> dict[str, np.ndarray]:
+    axes = {
+        name: as_values(name, defaults[name]() if given[name] is None else given[name])
+        for name in NAMES
+        if given[name] is not None or name in defaults
+    }
+    check_lanes(1, int(np.prod([len(axis) for axis in axes.values()], dtype=float)), 1)
+    grids = np.meshgrid(*axes.values(), indexing="ij")
+    return {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
+
+
+def paired(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Lists of one length, read across. A penalty that is left out is zero."""
+    if not isinstance(given, Mapping) or not given or not set(given) <= set(NAMES):
+        raise InputError(f"candidates must map some of {NAMES} to lists; got {given!r}.")
+    lists = {name: as_values(name, values) for name, values in {"l1": 0, "l2": 0, **given}.items()}
+    try:
+        return dict(zip(lists, map(np.array, np.broadcast_arrays(*lists.values())), strict=True))
+    except ValueError:
+        raise InputError("The lists in candidates must be of one length.") from None
+
+
+def as_candidates(grid: Mapping[str, Any]) -> Candidates:
+    return Candidates(
+        grid["l2"], grid["l1"] if np.any(grid["l1"]) else None, grid.get("learning_rate")
+    )

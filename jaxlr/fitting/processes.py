@@ -1,0 +1,68 @@
+"""Passing host values between the processes that a mesh spans, through JAX's collectives."""
+
+import io
+import json
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.tables.hosts import ALONE, Hosts
+
+_FIRST_BYTES = 4096  # most messages fit, and so take one collective
+
+
+def hosts_of(mesh: Any) -> Hosts:
+    if not getattr(mesh, "is_multi_process", False):
+        return ALONE
+    import jax
+
+    for devices in (mesh.devices.flat, jax.devices()):
+        counts = Counter(device.process_index for device in devices)
+        if len(counts) != jax.process_count() or len(set(counts.values())) > 1:
+            raise InputError(
+                "A mesh that spans processes needs equally many devices from every process, and "
+                f"the counts by process are {dict(counts)}."
+            )
+    return Hosts(_exchange, jax.process_index())
+
+
+def _encoded(value: Any) -> bytes:
+    """A line of JSON, then its arrays. A pickle would let whoever joins the job run code."""
+    arrays = io.BytesIO()
+
+    def set_aside(item: np.ndarray | np.generic) -> Any:
+        if isinstance(item, np.generic):
+            return item.item()
+        np.save(arrays, item, allow_pickle=False)
+        return {}
+
+    return json.dumps(value, default=set_aside).encode() + b"\n" + arrays.getvalue()
+
+
+def _decoded(message: np.ndarray) -> Any:
+    stream = io.BytesIO(message.tobytes())
+    return json.loads(stream.readline(), object_hook=lambda found: found or np.load(stream))
+
+
+def _all_gathered(message: np.ndarray, size: int) -> np.ndarray:
+    import jax
+    from jax.experimental.multihost_utils import process_allgather
+
+    padded = np.zeros(size, np.uint8)
+    padded[: len(message)] = message[:size]
+    try:
+        return np.asarray(process_allgather(padded))
+    except (ValueError, jax.errors.JaxRuntimeError) as error:
+        raise ConnectionError(f"Lost contact with another process ({error})") from error
+
+
+def _exchange(value: Any) -> list[Any]:
+    body = _encoded(value)
+    message = np.frombuffer((8 + len(body)).to_bytes(8, "little") + body, np.uint8)
+    messages = _all_gathered(message, _FIRST_BYTES)
+    sizes = [int.from_bytes(each[:8].tobytes(), "little") for each in messages]
+    if max(sizes) > _FIRST_BYTES:  # a power of two, since each size compiles anew
+        messages = _all_gathered(message, 1 << max(sizes).bit_length())
+    return [_decoded(each[8:size]) for each, size in zip(messages, sizes, strict=True)]

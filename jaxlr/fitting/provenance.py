@@ -1,0 +1,59 @@
+"""What a model records of how, when and on what it was fitted."""
+
+import hashlib
+import time
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.trainer import Trainer
+from jaxlr.matrices import rows_at
+from jaxlr.solvers.firth import Firth
+from jaxlr.solvers.protocol import Candidates, Solver
+
+_FINGERPRINT_CELLS = 2**13
+
+
+def _fingerprint(X: Any, y: np.ndarray, moments: tuple[np.ndarray, ...]) -> str:
+    """Of the labels, the columns' moments and spread-out rows: hashing all of X outlasts a fit."""
+    sample = rows_at(X, np.arange(0, len(X), -(-len(X) * X.shape[1] // _FINGERPRINT_CELLS)))
+    parts = np.packbits(y), sample, *moments
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+
+def _describe(solver: Solver) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if callable(value):
+            return getattr(value, "__name__", type(value).__name__)
+        return value.item() if hasattr(value, "item") else value
+
+    values = {field.name: plain(getattr(solver, field.name)) for field in fields(solver)}  # type: ignore[arg-type]
+    return {"name": type(solver).__name__, **values}
+
+
+def settings(trainer: Trainer, candidate: Candidates) -> dict[str, Any]:
+    return {
+        "l2": candidate.l2.item(),
+        "l1": 0.0 if candidate.l1 is None else candidate.l1.item(),
+        "firth": trainer.solver == Firth(),
+        "standardize": bool(trainer.standardize),
+        "fit_intercept": bool(trainer.fit_intercept),
+        "class_weight": trainer.class_weight,
+        "undersample": None if trainer.undersample is None else float(trainer.undersample),
+        "seed": int(trainer.seed),
+        "dtype": trainer.data.dtype.name,
+        "solver": _describe(trainer.solver),
+    }
+
+
+def run(data: Dataset, X: Any, moments: tuple[np.ndarray, ...], started: float) -> dict[str, Any]:
+    return {
+        "rows": len(data),
+        "rows_without_label": len(data.labelled) - int(np.count_nonzero(data.labelled)),
+        "fingerprint": _fingerprint(X, data.y, moments),
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": time.perf_counter() - started,
+    }

@@ -1,0 +1,145 @@
+"""`run`: every candidate on every fold of a design. All batches of fits go through it."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.fitting.design import FLOAT64, Design
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.rows import ALL_ROWS
+from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.units import Params
+from jaxlr.progress import Progress
+from jaxlr.solvers.protocol import Batch, Candidates, Solver, Watched
+from jaxlr.solvers.solution import Fits, Status, is_among, lengthened
+from jaxlr.tables.limits import check_bytes
+
+MOST_LANES = 100_000
+_CHUNK_LANES = 256  # more gain nothing, as their blocks of rows would be too short
+_CHUNK_BYTES = 2**29
+_BYTES_PER_PARAMETER = 8 * 64  # a lane's state and its temporaries, in float64
+
+
+def check_lanes(folds: int, candidates: int, width: int) -> None:
+    if folds * candidates > MOST_LANES:
+        raise InputError(
+            f"{folds:,} folds x {candidates:,} candidates make {folds * candidates:,} fits, and "
+            f"the limit is {MOST_LANES:,}. Use a coarser grid or fewer folds."
+        )
+    check_bytes(16 * folds * candidates * width, "The coefficients of all these fits")
+
+
+def merged(parts: list[tuple[Any, Fits]], shape: tuple[int, int]) -> Fits:
+    """One result from parts, each with the lanes that it fills. A later part overrules."""
+    if len(parts) == 1 and parts[0][1].loss.shape == shape:
+        return parts[0][1]
+    longest = max(fits.history.loss.shape[-1] for _, fits in parts)
+
+    def padded(fits: Fits) -> Fits:
+        curves = map_arrays(lambda each: lengthened(each, longest), fits.history[:2])
+        return fits._replace(
+            history=fits.history._replace(loss=curves[0], validation_loss=curves[1])
+        )
+
+    def fill(*values: np.ndarray) -> np.ndarray:
+        whole = np.zeros(shape + values[0].shape[2:], values[0].dtype)
+        for (lanes, _), part in zip(parts, values, strict=True):
+            whole[lanes] = part
+        return whole
+
+    return map_arrays(fill, *(padded(fits) for _, fits in parts))
+
+
+def _part(batch: Batch, folds: np.ndarray, candidates: np.ndarray) -> Batch:
+    start, watched = batch.start, batch.watched
+    if start is not None:
+        start = start[np.ix_(folds % start.shape[0], candidates % start.shape[1])]
+        start = start[:1] if batch.start.shape[0] == 1 else start  # type: ignore[union-attr]
+    watched = watched and watched._replace(sets=watched.sets[folds])
+    chosen = {"folds": batch.folds[folds], "candidates": batch.candidates.take(candidates)}
+    return replace(batch, start=start, watched=watched, **chosen)
+
+
+def _scored(design: Design, solver: Solver, batch: Batch, score: bool) -> Fits:
+    fits = solver.run(batch)
+    if not score:
+        return fits
+    points = design.rows.units.to_points(fits.params).reshape(fits.loss.size, -1)
+    sets = design.held_out(batch.folds).repeat(batch.shape[1])
+    summed, total = design.rows.total(sums.loss, sets, points)
+    return fits._replace(held_out_loss=(summed / total).reshape(batch.shape))
+
+
+def _in_chunks(design: Design, solver: Solver, batch: Batch, score: bool) -> Fits:
+    (folds, count), budget = (
+        batch.shape,
+        _CHUNK_BYTES // (_BYTES_PER_PARAMETER * (design.width + 1)),
+    )
+    most = max(min(budget, _CHUNK_LANES * (1 if design.rows.on_cpu else 16)), 1)
+    if folds * count <= most:
+        return _scored(design, solver, batch, score)
+    fold_chunks = np.array_split(np.arange(folds), -(-folds // most))
+    # Neighbouring penalties take about as many steps, so they share a chunk.
+    order = np.lexsort([values for values in batch.candidates if values is not None])
+    chunks = np.array_split(order, -(-count // (most // len(fold_chunks[0]))))
+    parts = [
+        (np.ix_(*lanes), _scored(design, solver, _part(batch, *lanes), score))
+        for lanes in product(fold_chunks, chunks)
+    ]
+    return merged(parts, batch.shape)
+
+
+def run(
+    design: Design,
+    solver: Solver,
+    candidates: Candidates,
+    folds: np.ndarray | None = None,
+    *,
+    start: Params | None = None,
+    score: bool = False,
+    watched: Watched | None = None,
+    log_every: int | None = None,
+) -> Fits:
+    """`folds` are row sets of the design, all of its folds by default.
+
+    `start` broadcasts to (folds, candidates). With `score`, each lane gets its held-out loss.
+    """
+    folds = design.folds if folds is None else folds
+    shape, dtype = (len(folds), len(candidates.l2)), design.rows.dtype
+
+    def attempt(
+        design: Design, some: np.ndarray, chosen: np.ndarray, start: Any
+    ) -> tuple[Any, Fits]:
+        points = None if start is None else np.array(design.rows.units.to_points(start), ndmin=3)
+        arguments = design.rows, design.moments, folds, candidates, *design.options[:2], points
+        batch = Batch(*arguments, watched, log_every, shape[0] * shape[1], progress, design.notes)
+        if (len(some), len(chosen)) != shape:
+            batch = _part(batch, some, chosen)
+        return np.ix_(some, chosen), _in_chunks(design, solver, batch, score)
+
+    def rescue(*arguments: Any) -> tuple[Any, Fits]:
+        lanes, fits = attempt(*arguments)
+        return lanes, fits._replace(rescued=np.ones_like(fits.rescued))
+
+    with at_work(), np.errstate(all="ignore"), Progress() as progress:
+        # A fold whose rows lie far from the others' centre needs units of its own.
+        is_far = design.moments.blurred[folds] & (folds != ALL_ROWS) & design.options.fit_intercept
+        is_far &= watched is None
+        near, everyone = np.flatnonzero(~is_far), np.arange(shape[1])
+        parts = [attempt(design, near, everyone, start)] if len(near) else []
+        if parts and dtype != FLOAT64 and not solver.descends:
+            unsure = is_among(parts[0][1].status, Status.STALLED, Status.NON_FINITE)
+            if unsure.any():  # float32 cannot show where the optimum is
+                some, chosen = near[unsure.any(axis=1)], np.flatnonzero(unsure.any(axis=0))
+                precise = design.notes["float64"] = design.notes.get("float64") or design.again(
+                    FLOAT64
+                )
+                parts.append(rescue(precise, some, chosen, start))
+        for fold in np.flatnonzero(is_far):
+            own = design.centred_on(folds[fold], dtype if solver.descends else FLOAT64)
+            parts.append(rescue(own, np.array([fold]), everyone, start))
+    return merged(parts, shape)

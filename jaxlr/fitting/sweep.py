@@ -1,0 +1,191 @@
+"""`sweep`: folds x candidates as lanes of one batch, and the best candidate refitted."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlr.assess.metrics import SELECTION_METRICS
+from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
+from jaxlr.fitting import grid as grids
+from jaxlr.fitting.cross_validation import CrossValidation
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.fit import fit_candidate
+from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.processes import hosts_of
+from jaxlr.fitting.selection import choose, edge_advice
+from jaxlr.fitting.trainer import Trainer
+from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.units import Params
+from jaxlr.model import Model
+from jaxlr.solvers.protocol import Solver
+from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.solution import History, Status, is_broken, is_failure
+from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.text import aligned
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep:
+    """Arrays are (folds, candidates, ...). `loss` is the training objective.
+
+    `candidates` maps "learning_rate", "l1" and "l2" to a value per candidate; the rate is NaN
+    where there is none. `usable` marks the candidates that failed on no fold, and `rescued` the
+    lanes that shared passes did not finish, which went on with their own Hessian or in float64.
+    """
+
+    candidates: dict[str, np.ndarray]
+    feature_names: list[str]
+    coef: np.ndarray
+    intercept: np.ndarray
+    metric: str
+    scores: np.ndarray
+    loss: np.ndarray
+    steps: np.ndarray
+    status: np.ndarray
+    usable: np.ndarray
+    rescued: np.ndarray
+    history: History
+    _choice: tuple[int, Model] | str  # or why there is none
+
+    def _chosen(self) -> tuple[int, Model]:
+        if isinstance(self._choice, str):
+            raise InputError(self._choice)
+        return self._choice
+
+    @property
+    def best(self) -> int:
+        """The index of the best candidate."""
+        return self._chosen()[0]
+
+    @property
+    def model(self) -> Model:
+        """The best candidate, fitted on all rows."""
+        return self._chosen()[1]
+
+    def __repr__(self) -> str:
+        shown = [name for name, values in self.candidates.items() if np.nansum(values)] or ["l2"]
+        lines: list[list[Any]] = [["", *shown, self.metric, "spread", "status"]]
+        for index, scores in enumerate(self.scores.T):
+            mark = "best" if not isinstance(self._choice, str) and index == self.best else ""
+            values = (self.candidates[name][index] for name in shown)
+            worst = Status(self.status[:, index].max()).name.lower()
+            spread = scores.std() if np.isfinite(scores).all() else None
+            lines.append([mark, *values, scores.mean(), spread, worst])
+        return aligned(lines)
+
+
+def sweep(
+    X: Any,
+    y: Any,
+    *,
+    l2: Any = None,
+    l1: Any = 0.0,
+    learning_rate: Any = None,
+    solver: Solver | None = None,
+    folds: Any = 5,
+    metric: str = "log_loss",
+    sample_weight: Any = None,
+    standardize: bool = True,
+    positive: Any = None,
+    fit_intercept: bool = True,
+    seed: int = 0,
+    mesh: "Mesh | None" = None,
+    candidates: Mapping[str, Any] | None = None,
+    one_standard_error: bool = False,
+    dtype: Any = None,
+    columns: ColumnOptions | None = None,
+    class_weight: str | None = None,
+    undersample: float | None = None,
+) -> Sweep:
+    """Cross-validate the product of `learning_rate`, `l1` and `l2`, or paired `candidates`.
+
+    None for a penalty means its default grid. `folds` is a count, a fold id per row, a list of
+    (train, validation) indices, or None to train and score on all rows. If `mesh` spans
+    processes, each passes its own rows.
+    """
+    hosts = hosts_of(mesh)
+    with hosts.together(), at_work():
+        given = {"learning_rate": learning_rate, "l1": l1, "l2": l2}
+        if candidates is not None and (
+            l2 is not None or learning_rate is not None or np.any(l1 != 0)
+        ):
+            raise InputError("Give either candidates, or lists of l2, l1 and learning_rate.")
+        paired = None if candidates is None else grids.paired(candidates)
+        if solver is None and (paired or given).get("learning_rate") is not None:
+            from jaxlr.solvers.descent import Descent
+
+            solver = Descent()
+        solver = QuasiNewton() if solver is None else solver
+        hosts.agree(grid=paired or given, metric=metric, one_standard_error=one_standard_error)
+        data = Dataset.of(X, y, sample_weight, positive, dtype, columns, hosts=hosts)
+        trainer = Trainer(
+            data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
+        )
+        folds = as_folds(folds, data, seed, data.hosts)
+        validation = CrossValidation(trainer, folds, paired or given, paired is not None, metric)
+        result = choose_and_refit(validation, one_standard_error)
+        if isinstance(result._choice, str) and not result.usable.any():
+            warnings.warn(result._choice, ConvergenceWarning, stacklevel=2)
+        return result
+
+
+def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
+    trainer, fits = validation.trainer, map_arrays(lambda values: values[:, best], validation.fits)
+    candidate = grids.as_candidates(validation.grid).take([best])
+    solver, is_penalised = trainer.solver.for_refit(candidate, fits), bool(candidate.strength[0])
+    init = None
+    if is_penalised and not (solver.descends or trainer.rebalances):
+        init = Params(fits.coef.mean(axis=0), fits.intercept.mean())
+    lacks_reference = trainer.data.is_table and not (is_penalised or validation.reference_level)
+    placed = None if lacks_reference else (validation.encoding, validation.X, validation.design)
+    options["early_stopped"] = fits.history.validation_loss is not None
+    return fit_candidate(
+        replace(trainer, solver=solver), candidate, placed=placed, init=init, **options
+    )
+
+
+def choose_and_refit(
+    validation: CrossValidation,
+    one_standard_error: bool = False,
+    last_fit: Callable[..., Model] = refit,
+) -> Sweep:
+    trainer, grid, metric = validation.trainer, validation.grid, validation.metric
+    fits, log_losses = validation.fits, validation.scores("log_loss")
+    scores = log_losses if metric == "log_loss" else validation.scores(metric)
+    costs = -scores if SELECTION_METRICS[metric].higher_is_better else scores
+    usable = ~(is_failure(fits.status, trainer.solver.descends) | ~np.isfinite(log_losses)).any(
+        axis=0
+    )
+    failures = "; ".join(Status(code).message for code in np.unique(fits.status[:, ~usable].max(0)))
+
+    choice: tuple[int, Model] | str
+    lone_survivor = len(usable) == 1 and not is_broken(fits.status).any()
+    if not (usable.any() or lone_survivor):
+        choice = f"Every candidate failed on some fold ({failures}), so there is no best one."
+    elif validation.folds.hold_nothing_out and (np.ptp(grid["l2"]) or np.ptp(grid["l1"])):
+        choice = "Scores on the training rows cannot choose a penalty. Give folds, such as folds=5."
+    else:
+        best = choose(costs, log_losses, usable, grid, one_standard_error)
+        if not usable.all() and not lone_survivor:
+            count = f"{np.sum(~usable):,} of {len(usable):,}"
+            message = f"{count} candidates failed, and cannot win: {failures}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        choice = best, last_fit(validation, best)
+        if choice[1].coef.any() and not one_standard_error:
+            for advice in edge_advice(np.where(usable, costs.mean(axis=0), np.nan), grid, best):
+                warnings.warn(advice, JaxlrWarning, stacklevel=3)
+
+    rate = getattr(trainer.solver, "learning_rate", np.nan)
+    rates = np.full(len(usable), np.nan if callable(rate) else rate, float)
+    listed = {name: grid.get(name, rates) for name in grids.NAMES}
+    return Sweep(
+        *(listed, validation.feature_names, fits.coef, fits.intercept, metric, scores),
+        *(fits.loss, fits.steps, fits.status, usable, fits.rescued, fits.history, choice),
+    )

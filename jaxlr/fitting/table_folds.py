@@ -1,0 +1,90 @@
+"""A table's folds in one matrix, so that they share passes.
+
+Each fold learns its own fills and levels, yet most rows come out the same in every fold. Only the
+others are encoded again, and appended as rows that belong to that fold alone.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.design import RowSets
+from jaxlr.fitting.folds import Folds
+from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target
+from jaxlr.tables.encoding import Encoding
+
+_SPARE_BYTES = 2**27  # appended rows may take this much, or as much as the matrix itself
+
+
+def _suffixes(encoder: OneHot) -> dict[str, str | None]:
+    """The feature that each level sets; None for the reference level."""
+    named = [*encoder.suffixes, None]
+    return {level: named[slot] for level, slot in zip(encoder.levels, encoder.slots, strict=True)}
+
+
+def _differences(whole: Encoder, own: Encoder, column: Any) -> np.ndarray | bool:
+    """A mask of the rows that the two encode differently."""
+    if isinstance(own, Filled):
+        return np.isnan(column)
+    if not (isinstance(whole, OneHot) and isinstance(own, OneHot)):
+        return True
+    ours, theirs = _suffixes(own), _suffixes(whole)
+    differs = np.array([key not in ours or ours[key] != theirs[key] for key in column.keys])
+    return differs[column.codes] if differs.any() else False
+
+
+class TableFolds:
+    """`names` are the features of all rows, followed by any that only some fold has."""
+
+    def __init__(self, data: Dataset, folds: Folds, whole: Encoding, reference_level: bool) -> None:
+        self._data, self._folds, self._whole = data, folds, whole
+        self._encodings: list[Any] = [
+            data.encoding(uses, reference_level, whole.seed) for uses in folds.train
+        ]
+        places = {name: place for place, name in enumerate(whole.feature_names)}
+        self.columns = [
+            np.array([places.setdefault(name, len(places)) for name in encoding.feature_names], int)
+            for encoding in self._encodings
+        ]
+        self.names = list(places)
+
+    def matrix(self, fold: int, rows: np.ndarray | None = None) -> Any:
+        """Some rows, or all, on one fold's own features."""
+        data, encoding = self._data, self._encodings[fold]
+        if rows is None:
+            return data.matrix(encoding, self._folds.train[fold])
+        return encoding.transform(data.features.take(rows))[0]
+
+    def _changed_rows(self) -> Iterator[np.ndarray]:
+        for encoding in self._encodings:
+            changed = np.zeros(len(self._data), bool)
+            for name, column in self._data.features.columns.items():
+                changed |= _differences(self._whole.encoders[name], encoding.encoders[name], column)
+            yield np.flatnonzero(changed)
+
+    def shared(self, X: np.ndarray) -> tuple[np.ndarray, RowSets] | None:
+        """X, the matrix of all rows, with the folds' own rows appended; or None if too large."""
+        changed, (count, width) = list(self._changed_rows()), X.shape
+        source = np.concatenate([np.arange(count), *changed])
+        if (len(source) - count) * len(self.names) * X.itemsize > max(X.nbytes, _SPARE_BYTES):
+            return None
+        if (len(source), len(self.names)) == X.shape:
+            return X, RowSets(*self._folds)
+        stacked = np.zeros((len(source), len(self.names)), X.dtype)
+        stacked[:count, :width] = X
+        train, held = (np.pad(side, ((0, 0), (0, len(source) - count))) for side in self._folds)
+        start = count
+        for fold, rows in enumerate(changed):
+            own = slice(start, start := start + len(rows))
+            # A target encoding changes every row, and training rows take theirs from other rows.
+            is_targeted = any(
+                isinstance(e, Target) for e in self._encodings[fold].encoders.values()
+            )
+            if len(rows):
+                stacked[own, self.columns[fold]] = self.matrix(fold, None if is_targeted else rows)
+            for side in (train, held):
+                side[fold, own], side[fold, rows] = side[fold, rows], 0
+        whole = (np.arange(len(source)) < count).view(np.uint8)
+        return stacked, RowSets(train, held, source, whole)

@@ -1,0 +1,106 @@
+"""The settings that `fit` and `sweep` share, and how they turn a dataset into a `Design`."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.design import Design, Options, RowSets
+from jaxlr.solvers.protocol import Solver, check_solver
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+
+@dataclass(frozen=True)
+class Trainer:
+    data: Dataset = field(repr=False)
+    solver: Solver
+    standardize: bool = True
+    fit_intercept: bool = True
+    class_weight: str | None = None
+    undersample: float | None = None
+    seed: int = 0
+    mesh: "Mesh | None" = None
+
+    def __post_init__(self) -> None:
+        check_solver(self.solver, has_validation=False)
+        arrays = (value for value in vars(self.solver).values() if hasattr(value, "ndim"))
+        if any(value.ndim or not 0 <= value < np.inf for value in arrays):
+            raise InputError(
+                "A solver takes one positive value of each setting. To try several rates, pass "
+                "them to sweep as learning_rate."
+            )
+        if not (isinstance(self.seed, Integral) and self.seed >= 0):
+            raise InputError(f"seed must be a whole number, zero or more; got {self.seed!r}.")
+        if not (self.mesh is None or hasattr(self.mesh, "local_devices")):
+            raise InputError(f"mesh must be a jax.sharding.Mesh; got {self.mesh!r}.")
+        if self.class_weight not in (None, "balanced"):
+            raise InputError(f'class_weight must be None or "balanced"; got {self.class_weight!r}.')
+        share = self.undersample
+        if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
+            raise InputError(f"undersample is the share of negatives kept, up to 1; got {share!r}.")
+        if self.rebalances and not self.fit_intercept:
+            raise InputError("Rebalancing is undone through the intercept, so it needs one.")
+        self.data.hosts.agree(**{k: v for k, v in vars(self).items() if k not in ("data", "mesh")})
+
+    @property
+    def rebalances(self) -> bool:
+        return self.class_weight is not None or self.undersample is not None
+
+    @cached_property
+    def kept(self) -> Any:
+        """Picks out the rows that train: all, unless negatives are undersampled."""
+        if self.undersample is None:
+            return slice(None)
+        negatives = np.flatnonzero(~self.data.y & (self.data.weights > 0))
+        size = max(round(self.undersample * len(negatives)), 1)
+        kept = self.data.y.copy()
+        kept[np.random.default_rng(self.seed).choice(negatives, size, replace=False)] = True
+        return np.flatnonzero(kept)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The training weights of the kept rows."""
+        y, weights = self.data.y[self.kept], self.data.weights[self.kept]
+        if self.class_weight is None:
+            return weights
+        totals = np.bincount(y, weights)
+        return weights * (totals.mean() / totals)[y.astype(int)]
+
+    def base_rate_shift(self, uses: np.ndarray) -> Any:
+        """What to add to each fold's intercept to bring it back to the true base rate."""
+        if not self.rebalances:
+            return np.zeros(len(uses))
+
+        def log_odds(uses: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+            positive, negative = (np.array([u @ (weights * c) for u in uses]) for c in (y, ~y))
+            if not negative.all():
+                raise InputError(
+                    "Undersampling leaves a fold without negatives. Keep more of them."
+                )
+            return np.log(positive / negative)
+
+        y, kept = self.data.y, self.kept
+        true = log_odds(uses, y, self.data.weights.astype(np.float64))
+        return true - log_odds(uses[:, kept], y[kept], self.weights.astype(np.float64))
+
+    def design(self, X: Any, sets: RowSets | None = None, dtype: Any = None) -> Design:
+        """Place the kept rows of X. `sets` cover all of its rows."""
+        sets, y, weights = sets or RowSets(), self.data.y, self.weights
+        if self.undersample is not None:
+            weights = np.zeros(len(y))
+            weights[self.kept] = self.weights
+        if sets.source is not None:
+            y, weights = y[sets.source], weights[sets.source]
+        if self.undersample is not None:
+            kept = np.flatnonzero(weights > 0)
+            X, y, weights, sets = X[kept], y[kept], weights[kept], sets.take(kept)
+        options = Options(
+            bool(self.standardize), bool(self.fit_intercept), self.solver.is_compiled, self.mesh
+        )
+        return Design.of(X, y, weights, sets, np.dtype(dtype or self.data.dtype), options)

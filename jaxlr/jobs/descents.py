@@ -1,0 +1,45 @@
+"""From a job's settings to its `Descent`. Importing this imports JAX."""
+
+from functools import cache, partial
+from typing import Any
+
+import optax
+
+from jaxlr.settings import DescentOptions
+from jaxlr.solvers.descent import Descent
+from jaxlr.solvers.settings import check_count
+
+_MOMENTUM = 0.9
+_OPTIMIZERS = {
+    "sgd": optax.sgd,
+    "momentum": partial(optax.sgd, momentum=_MOMENTUM),
+    "nesterov": partial(optax.sgd, momentum=_MOMENTUM, nesterov=True),
+    "adam": optax.adam,
+}
+
+
+@cache
+def _optimizer(name: str, decay: int | None) -> Any:
+    """Cached, since a new function would compile anew."""
+    if name == "sgd" and decay is None:
+        return optax.sgd
+
+    def factory(rate: Any) -> optax.GradientTransformation:
+        return _OPTIMIZERS[name](
+            rate if decay is None else optax.cosine_decay_schedule(rate, decay)
+        )
+
+    factory.__name__ = name if decay is None else f"{name}, cosine decay over {decay} updates"
+    return factory
+
+
+def descent(options: DescentOptions, seed: int) -> Descent:
+    """With the first of the learning rates, if any is given."""
+    check_count("cosine_decay", options.cosine_decay)
+    check_count("log_every", options.log_every)
+    shared = vars(options).keys() & vars(Descent()).keys()
+    given = {name: value for name in shared if (value := getattr(options, name)) not in (None, ())}
+    given["optimizer"] = _optimizer(options.optimizer or "sgd", options.cosine_decay)
+    if options.learning_rate:
+        given["learning_rate"] = options.learning_rate[0]
+    return Descent(**given, seed=seed if options.batch_size else 0)

@@ -1,0 +1,67 @@
+"""What lets one function serve NumPy and JAX arrays alike."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+# NumPy or JAX arrays, named for their shapes. A lane is one fit in a batch of fits.
+Array: TypeAlias = Any
+PerLane: TypeAlias = Array  # (lanes,)
+PerRow: TypeAlias = Array  # (lanes, rows)
+Points: TypeAlias = Array  # (lanes, columns + 1): the coefficients, then the intercept
+Matrices: TypeAlias = Array  # (lanes, columns + 1, columns + 1)
+
+Tree = TypeVar("Tree")
+
+
+def namespace(array: Array) -> Any:
+    """`numpy` or `jax.numpy`, whichever `array` belongs to."""
+    return array.__array_namespace__()
+
+
+def is_jax(array: Any) -> bool:
+    """Whether this is a JAX array. It does not import JAX to find out."""
+    return isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def dot(left: Array, right: Array) -> Array:
+    """`left @ right`. NumPy's `@` keeps the GIL when the result is small, and `dot` never does."""
+    if left.ndim > 2 and isinstance(left, np.ndarray):  # its `dot` uses BLAS only for matrices
+        flat = np.dot(left.reshape(-1, left.shape[-1]), right)
+        return flat.reshape(left.shape[:-1] + right.shape[1:])
+    return namespace(left).dot(left, right)
+
+
+def inner(left: Array, right: Array) -> Array:
+    """The inner product along the last axis."""
+    return np.vecdot(left, right) if isinstance(left, np.ndarray) else (left * right).sum(-1)
+
+
+def append(values: Array, last: Array | float) -> Array:
+    """`values` with one more entry along the last axis."""
+    xp = namespace(values)
+    last = xp.full(values.shape[:-1], last, values.dtype)
+    return xp.concatenate([values, last[..., None]], axis=-1)
+
+
+def map_arrays(function: Callable[..., Array], tree: Tree, *others: Any) -> Tree:
+    """`function` of the matching arrays in nested tuples. Anything else is left as it is."""
+    if isinstance(tree, tuple):
+        parts = [map_arrays(function, *each) for each in zip(tree, *others, strict=True)]
+        return tree._make(parts) if hasattr(tree, "_make") else tuple(parts)  # type: ignore[return-value]
+    return function(tree, *others) if hasattr(tree, "ndim") else tree
+
+
+def scramble(bits: Array) -> Array:
+    """A cheap hash of uint32 values: the finaliser of MurmurHash3."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def spread_index(slots: Array, stride: Array | int) -> Array:
+    """One row from each run of `stride`, at an irregular offset so that no pattern is missed."""
+    offset = scramble(slots.astype("uint32") + 1) % namespace(slots).asarray(stride, "uint32")
+    return slots * stride + offset.astype(slots.dtype)

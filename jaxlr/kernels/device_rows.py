@@ -1,0 +1,234 @@
+"""Rows that stay on a JAX device or mesh. Each pass is one small compiled program."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxlr.kernels.compiling import compiled
+from jaxlr.kernels.sums import Kernel
+from jaxlr.kernels.threads import share_out, thread_count
+from jaxlr.kernels.traced_rows import TracedRows, gather
+from jaxlr.kernels.units import Units
+
+Sums = tuple[np.ndarray, ...]
+_AXIS = "rows"
+_WORTH_THREADS = 2**20  # rows x (lanes + columns)
+
+
+def _row_mesh(devices: Any) -> Mesh:
+    """The devices along one axis, in the order of their processes."""
+    return Mesh(sorted(devices, key=lambda device: (device.process_index, device.id)), (_AXIS,))
+
+
+def _is_rows(node: Any) -> bool:
+    return isinstance(node, TracedRows)
+
+
+def _spec(node: Any) -> Any:
+    if not _is_rows(node):
+        return PartitionSpec()
+    split, whole = PartitionSpec(_AXIS), jax.tree.map(lambda _: PartitionSpec(), node)
+    uses = None if node.uses is None else PartitionSpec(None, _AXIS)
+    return replace(whole, X=split, y=split, weight=split, first=split, uses=uses)
+
+
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    static: Any
+    mesh: Mesh | None
+
+
+@compiled
+def on_rows(call: _Call, *args: Any) -> Any:
+    """On a mesh each device gets its own rows. Other arguments, and all results, are shared."""
+
+    def own(node: Any) -> Any:
+        axis = None if call.mesh is None else _AXIS
+        return replace(node, first=node.first[0], axis=axis) if _is_rows(node) else node
+
+    def local(*args: Any) -> Any:
+        return call.function(call.static, *jax.tree.map(own, args, is_leaf=_is_rows))
+
+    if call.mesh is None:
+        return local(*args)
+    specs = jax.tree.map(_spec, args, is_leaf=_is_rows)
+    return jax.shard_map(
+        local, mesh=call.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+    )(*args)
+
+
+def _total(kernel: Kernel, rows: TracedRows, sets: Any, *per_lane: Any) -> Any:
+    return rows.total(kernel, sets, *per_lane)
+
+
+def _total_by_set(kernel: Kernel, rows: TracedRows, sets: Any, *per_lane: Any) -> Any:
+    return rows.total_by_set(kernel, sets, *per_lane)
+
+
+@compiled
+def _gather(_: None, X: jax.Array, index: jax.Array) -> jax.Array:
+    return gather(X, index)
+
+
+def fetch_rows(X: jax.Array, index: np.ndarray) -> np.ndarray:
+    """A few rows of X, on the host."""
+    if len(X.devices()) > 1:
+        return np.asarray(X)[index]
+    with jax.enable_x64(X.dtype.itemsize == 8), jax.set_mesh(None):
+        return jax.device_get(_gather(None, X, index.astype(np.int32)))
+
+
+class _Layout(NamedTuple):
+    """How this process's rows are divided among its devices, each padded to `capacity` rows."""
+
+    mesh: Mesh | None
+    bounds: np.ndarray  # its device d holds the rows from bounds[d] up to bounds[d + 1]
+    capacity: int
+    device: Any = None
+
+    @classmethod
+    def of(cls, mesh: Mesh, processes: Sequence[int]) -> "_Layout":
+        each = mesh.size // (len(processes) - 1)
+        starts = [a + d * (b - a) // each for a, b in pairwise(processes) for d in range(each)]
+        bounds = np.array([*starts, processes[-1]])
+        own = bounds[jax.process_index() * each :][: each + 1] if mesh.is_multi_process else bounds
+        return cls(mesh, own, max(int(np.diff(bounds).max()), 1))
+
+    def put(self, values: Any, axis: int = 0) -> jax.Array:
+        if self.mesh is None:
+            return jax.device_put(values, self.device)
+        sharding = NamedSharding(self.mesh, PartitionSpec(*[None] * axis, _AXIS))
+        if isinstance(values, jax.Array):
+            return jax.device_put(values, sharding)
+        return jax.make_array_from_process_local_data(sharding, values)
+
+    def padded(self, own: Any, axis: int = 0, fill: Any = 0) -> jax.Array:
+        """Place an array whose `axis` runs over this process's rows."""
+        sizes = np.diff(self.bounds)
+        if (sizes == self.capacity).all():
+            return self.put(own, axis)
+        own = np.asarray(own).swapaxes(0, axis)
+        padded = np.full((len(sizes) * self.capacity, *own.shape[1:]), fill, own.dtype)
+        padded[(np.arange(self.capacity) < sizes[:, None]).ravel()] = own
+        return self.put(padded.swapaxes(0, axis), axis)
+
+    def per_row(self, values: np.ndarray) -> jax.Array:
+        """Place an array whose last axis runs over the rows of all processes."""
+        return self.padded(values[..., self.bounds[0] : self.bounds[-1]], values.ndim - 1)
+
+
+@contextmanager
+def _scope(dtype: np.dtype, X: Any, mesh: Mesh | None) -> Iterator[None]:
+    """Our precision and our mesh, whatever the caller's are. Both are set for each thread."""
+    is_wide = dtype == np.float64 or (isinstance(X, jax.Array) and X.dtype.itemsize == 8)
+    with jax.enable_x64(is_wide), jax.set_mesh(mesh):
+        yield
+
+
+@dataclass(frozen=True)
+class DeviceRows:
+    """`traced` holds the arrays. Its units allow for any shift that was made on the host."""
+
+    traced: TracedRows
+    count: int
+    units: Units
+    dtype: np.dtype
+    mesh: Mesh | None
+    stride: int | None = None
+    _widths: set[int] = field(default_factory=set)  # the lane counts that are compiled for
+
+    samples_freely: ClassVar[bool] = False
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        uses: np.ndarray | None,
+        units: Units,
+        dtype: np.dtype,
+        mesh: Mesh | None = None,
+        processes: Sequence[int] = (),
+    ) -> "DeviceRows":
+        """X holds this process's rows, whose bounds are among `processes`; the rest hold all."""
+        devices = list(X.devices()) if isinstance(X, jax.Array) else [None]
+        if mesh is not None or len(devices) > 1:
+            mesh = _row_mesh(devices if mesh is None else mesh.devices.flat)
+            layout = _Layout.of(mesh, processes or (0, len(y)))
+        else:
+            layout = _Layout(None, np.array([0, len(y)]), len(y), devices[0])
+        centre = units.centre
+        if isinstance(X, np.ndarray) and X.dtype != dtype:
+            # Subtracting the centre comes before any rounding, or a timestamp would lose digits.
+            with np.errstate(all="ignore"):  # the survey reports these
+                X = np.subtract(X, centre, out=np.empty(X.shape, dtype), casting="unsafe")
+            centre = np.zeros_like(centre)
+        weights = np.ones(len(y), dtype) if weights is None else weights.astype(dtype)
+        with _scope(dtype, X, mesh):
+            placed = layout.padded(X, fill=centre)
+            traced = TracedRows(
+                placed,
+                layout.per_row(y.astype(dtype)),
+                layout.per_row(weights),
+                None if uses is None else layout.per_row(uses),
+                Units(centre.astype(dtype), units.gain.astype(dtype)),
+                layout.put(layout.bounds[:-1].astype(np.int32)),
+                on_cpu=next(iter(placed.devices())).platform == "cpu",
+                soft_labels=False,
+            )
+        return cls(traced, len(y), units, dtype, mesh)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.traced.on_cpu
+
+    @property
+    def device(self) -> str:
+        kind = next(iter(self.traced.X.devices())).device_kind
+        return kind if self.mesh is None else f"{self.mesh.size} x {kind}"
+
+    def call(self, function: Callable[..., Any], static: Any, *args: Any) -> Any:
+        """Compile and run `function(static, *args)`, where `args` hold `traced` rows."""
+        with _scope(self.dtype, self.traced.X, self.mesh):
+            return on_rows(_Call(function, static, self.mesh), *args)
+
+    def sample(self, stride: int) -> "DeviceRows":
+        return replace(self, stride=int(stride))
+
+    def _pass(self, function: Any, kernel: Kernel, sets: np.ndarray, per_lane: Any) -> Sums:
+        rows = replace(self.traced, stride=self.stride and np.int32(self.stride))
+        arguments = sets.astype(np.int32), *(values.astype(self.dtype) for values in per_lane)
+        # XLA's own threads gain little on blocks that fit in cache, so each core takes its own.
+        is_large = self.count * (len(sets) + len(self.units.gain)) > _WORTH_THREADS
+        threads = thread_count() if is_large and rows.on_cpu and self.mesh is None else 1
+
+        def run(shares: Iterator[int]) -> Any:
+            share = None if threads == 1 else np.array([next(shares), threads], np.int32)
+            return jax.device_get(
+                self.call(function, kernel, replace(rows, share=share), *arguments)
+            )
+
+        combine = getattr(np, kernel.combine).reduce
+        parts = zip(*share_out(run, range(threads), threads), strict=True)
+        return tuple(combine(each, dtype=np.float64) for each in parts)
+
+    def total(
+        self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray, where: Any = None
+    ) -> Sums:
+        # As lanes finish, those that are left fill a program that is compiled already.
+        count = len(sets)
+        width = min((w for w in self._widths if w >= count > 1), default=count)
+        self._widths.add(width)
+        lanes = np.minimum(np.arange(width), count - 1)
+        sums = self._pass(_total, kernel, sets[lanes], [values[lanes] for values in per_lane])
+        return tuple(part[:count] for part in sums)
+
+    def total_by_set(self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray) -> Sums:
+        return self._pass(_total_by_set, kernel, sets, per_lane)

@@ -1,0 +1,178 @@
+"""The objective's hand-derived sums over one block of rows, for NumPy and JAX alike.
+
+With u a row's wrong logit, a its signed row and s its weight:
+
+    loss     = sum(s * log(1 + exp(u)))
+    gradient = sum(s * sigmoid(u) * a)                      which is X.T @ (s * (p - y))
+    Hessian  = sum(s * sigmoid(u) * sigmoid(-u) * a a.T)
+
+Penalties, and the division by the total weight, are the solver's business.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxlr.kernels import units
+from jaxlr.kernels.arrays import Array, Matrices, PerLane, PerRow, Points, dot, namespace
+from jaxlr.kernels.blocks import Block, weighted, weighted_sum
+
+# Past this, sigmoid(u) is 1 and log(1 + exp(u)) is u to rounding, and exp(u) still fits float32.
+_SATURATED = 60
+_OUTLIER = 100  # times a column's ordinary size
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A function of a block and of arrays with a row per lane, whose results combine by block."""
+
+    function: Callable[..., tuple[Array, ...]]
+    combine: Literal["add", "maximum"] = "add"
+    copies_rows: bool = False  # for each lane, so that it needs smaller blocks
+
+    def __call__(self, block: Block, *per_lane: Array) -> tuple[Array, ...]:
+        return self.function(block, *per_lane)
+
+
+def _odds(wrong: PerRow) -> PerRow:
+    """The one exponential from which a row's loss, residual and curvature all follow."""
+    xp = namespace(wrong)
+    # NumPy compares with an array twice as fast as with a number.
+    return xp.exp(xp.minimum(wrong, xp.full(wrong.shape[-1], _SATURATED, wrong.dtype)))
+
+
+def _losses(block: Block, wrong: PerRow, odds: PerRow) -> PerRow:
+    xp = namespace(wrong)
+    losses = xp.maximum(xp.log1p(odds), wrong)
+    return losses if block.softness is None else losses - block.softness * wrong
+
+
+def _residuals(block: Block, odds: PerRow) -> PerRow:
+    """|p - y|, accurate where p rounds to y."""
+    residuals = odds / (1 + odds)
+    return residuals if block.softness is None else residuals - block.softness
+
+
+def curvatures(wrong: PerRow) -> PerRow:
+    """p * (1 - p), accurate where p rounds to 1."""
+    odds = namespace(wrong).exp(-abs(wrong))
+    return odds / (1 + odds) ** 2
+
+
+def gram(design: Array, roots: PerRow) -> Matrices:
+    """design.T @ diag(roots**2) @ design, in the symmetric form that BLAS does in half the time."""
+    rooted = design * roots[..., None]
+    return rooted.mT @ rooted
+
+
+def _unit_weights(block: Block) -> PerRow:
+    return weighted(block, namespace(block.X).ones((1, len(block.X)), block.X.dtype))
+
+
+@Kernel
+def loss(block: Block, points: Points) -> tuple[PerLane, PerLane]:
+    """With the rows' weight, by which to divide it."""
+    wrong = block.wrong_logits(points)
+    losses = weighted_sum(block, _losses(block, wrong, _odds(wrong)))
+    return losses, 0 * losses + weighted_sum(block, namespace(wrong).ones_like(block.sign))
+
+
+@Kernel
+def loss_and_gradient(block: Block, points: Points) -> tuple[PerLane, Points]:
+    wrong = block.wrong_logits(points)
+    odds = _odds(wrong)
+    losses = weighted_sum(block, _losses(block, wrong, odds))
+    return losses, block.signed_sum(_residuals(block, odds))
+
+
+@Kernel
+def right_answers(block: Block, points: Points) -> tuple[PerLane]:
+    """The weight of the rows on their own side of one half, which itself counts as positive."""
+    wrong = block.wrong_logits(points)
+    is_right = (wrong < 0) | ((wrong == 0) & (block.sign < 0))
+    return (weighted_sum(block, is_right.astype(wrong.dtype)),)
+
+
+@Kernel
+def survey(block: Block) -> tuple[PerLane, PerLane, Points, Points]:
+    """The weight of each class, and the weighted sums of the columns and of their squares."""
+    weights, y = _unit_weights(block), (1 - block.sign) / 2
+    if block.softness is not None:
+        y = y + block.sign * block.softness
+    return dot(weights, y), dot(weights, 1 - y), *block.powers(weights)
+
+
+@Kernel
+def log_sizes(block: Block) -> tuple[Points, Points]:
+    return units.log_sizes(block.design(), (_unit_weights(block) > 0).astype(block.X.dtype))
+
+
+@Kernel
+def gram_times(block: Block, vectors: Points) -> tuple[Points]:
+    """The weighted Gram matrix of the columns times each vector, without forming the matrix."""
+    return (block.signed_sum(block.wrong_logits(vectors)),)
+
+
+@Kernel
+def hessian_diagonal(block: Block, points: Points) -> tuple[Points]:
+    """With outliers clipped.
+
+    A well-fitted outlier has a huge curvature that vanishes one step further on. Counting it
+    would make a coefficient look settled while the ordinary rows still pull at it.
+    """
+    squares = namespace(points).minimum(block.design() ** 2, _OUTLIER**2)
+    return (dot(weighted(block, curvatures(block.wrong_logits(points))), squares),)
+
+
+def _hessian(block: Block, points: Points) -> tuple[Matrices, Points]:
+    """The Hessian, and the columns' weighted squares, which show what a sample has missed."""
+    xp, design = namespace(points), block.design()
+    row_curvatures = weighted(block, curvatures(block.wrong_logits(points)))
+    squares = dot(weighted(block, xp.ones_like(row_curvatures)), design**2)
+    return gram(design, xp.sqrt(row_curvatures)), squares
+
+
+def _gradient_gram(block: Block, points: Points) -> tuple[Matrices]:
+    """The sum of each row's gradient times its own transpose."""
+    residuals = _residuals(block, _odds(block.wrong_logits(points)))
+    return (gram(block.design(), weighted(block, residuals)),)
+
+
+def _firth(block: Block, points: Points, roots: Matrices) -> tuple[PerLane, Points, Matrices]:
+    """The loss; and its derivatives once each row's leverage is added, half to each class.
+
+    `roots @ roots.T` is the inverse of the Hessian.
+    """
+    wrong, design = block.wrong_logits(points), block.design()
+    odds, row_curvatures = _odds(wrong), curvatures(wrong)
+    residuals = _residuals(block, odds)
+    leverages = row_curvatures * ((design @ roots) ** 2).sum(axis=-1)
+    heavier = weighted(block, row_curvatures * (1 + leverages))
+    return (
+        weighted_sum(block, _losses(block, wrong, odds)),
+        block.signed_sum(residuals + leverages * (residuals - 0.5)),
+        gram(design, heavier**0.5),
+    )
+
+
+def _margin_extremes(block: Block, points: Points, steps: Points) -> tuple[PerLane, ...]:
+    """Four maxima over the rows that have weight.
+
+    They are: the wrong logit, how much the step lowers it, how much the step raises it, and
+    that move as a share of 1 + |logit|.
+    """
+    xp = namespace(points)
+    wrong, move = block.wrong_logits(points), block.wrong_logits(steps)
+    each = [wrong, -move, move, abs(move) / (1 + abs(wrong))]
+    if block.softness is not None:  # such a row is hurt by a move either way
+        each[0] = xp.where(block.softness > 0, abs(wrong), wrong)
+        each[2] = xp.where(block.softness > 0, abs(move), move)
+    if block.weight is not None:
+        each = [xp.where(block.weight > 0, values, -xp.inf) for values in each]
+    return tuple(values.max(axis=-1) for values in each)
+
+
+hessian = Kernel(_hessian, copies_rows=True)
+gradient_gram = Kernel(_gradient_gram, copies_rows=True)
+firth = Kernel(_firth, copies_rows=True)
+margin_extremes = Kernel(_margin_extremes, combine="maximum")

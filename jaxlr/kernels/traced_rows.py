@@ -1,0 +1,164 @@
+"""Rows inside a JAX program. A pass is a loop over blocks, each conditioned as it is read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlr.kernels.arrays import spread_index
+from jaxlr.kernels.blocks import PlainBlock
+from jaxlr.kernels.sums import Kernel
+from jaxlr.kernels.units import Units
+
+Sums = tuple[Array, ...]
+_STATIC = {"static": True}
+_NARROW = 32  # columns: shorter rows than this do not fill a CPU's vectors
+_PLAIN_SUM_BLOCKS = 64  # past this many blocks, float32 sums need compensation
+
+
+def gather(values: Array, index: Array) -> Array:
+    return values.at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def window(values: Array, start: Array, size: int, axis: int = 0) -> Array:
+    return lax.dynamic_slice_in_dim(values, start, size, axis, allow_negative_indices=False)
+
+
+def block_rows(lanes: int, columns: int, on_cpu: bool) -> int:
+    """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch."""
+    if on_cpu:
+        rows = min(max(2**17 // lanes, 256), max(2**19 // columns, 128, 8 * min(lanes, 64)), 2**14)
+    else:
+        rows = max(2**26 // max(lanes, columns), 256)
+    return 1 << (rows.bit_length() - 1)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TracedRows:
+    """Under `shard_map`, `axis` names the mesh axis, and each device holds some of the rows.
+
+    Those start at row `first` of the whole, and any padding after them has weight zero.
+    """
+
+    X: Array
+    y: Array
+    weight: Array
+    uses: Array | None = None  # (sets, rows)
+    units: Units = None  # type: ignore[assignment]
+    first: Any = 0
+    stride: Array | None = None
+    share: Array | None = None  # (i, n): take only every nth block, from block i
+    by_column: Array | None = None
+    lanes: int = field(default=1, metadata=_STATIC)  # of the `vmap`s around a pass
+    on_cpu: bool = field(default=True, metadata=_STATIC)
+    soft_labels: bool = field(default=True, metadata=_STATIC)
+    axis: str | None = field(default=None, metadata=_STATIC)
+
+    samples_freely: ClassVar[bool] = False
+
+    @property
+    def count(self) -> int:
+        return len(self.X) * (1 if self.axis is None else lax.axis_size(self.axis))
+
+    @property
+    def dtype(self) -> Any:
+        return self.weight.dtype
+
+    def sample(self, stride: Any) -> "TracedRows":
+        is_whole = isinstance(stride, int) and stride == 1
+        return self if is_whole else replace(self, stride=jnp.asarray(stride, jnp.int32))
+
+    def across_devices(self, sums: Any, combine: Callable[..., Any] = lax.psum) -> Any:
+        return sums if self.axis is None else combine(sums, self.axis)
+
+    def with_column_major_copy(self) -> "TracedRows":
+        """Add X in conditioned, transposed blocks, if its rows are too short to vectorise."""
+        if not self.on_cpu or self.X.shape[1] > _NARROW:
+            return self
+        size, X = self._block_size(self.lanes), self.X
+        if len(X) % size:
+            X = jnp.concatenate([X[: len(X) // size * size], X[-size:]])
+        return replace(self, by_column=self._conditioned(X).reshape(-1, size, X.shape[1]).mT)
+
+    def _block_size(self, lanes: int) -> int:
+        """Equal blocks, in multiples of 128 rows, so that the last overlaps little."""
+        rows, wanted = len(self.X), block_rows(lanes, self.X.shape[1], self.on_cpu)
+        return rows if rows <= max(wanted, 512) else -(-rows // (-(-rows // wanted) * 128)) * 128
+
+    def _conditioned(self, X: Array) -> Array:
+        return (X.astype(self.dtype) - self.units.centre) * self.units.gain
+
+    def _block(self, X: Array, pick: Callable[..., Array], live: Any, sets: Any) -> PlainBlock:
+        weight = jnp.where(live, pick(self.weight), 0)
+        if self.uses is not None:
+            weight = weight * gather(pick(self.uses, axis=1), sets).astype(self.dtype)
+        block = PlainBlock.of_labels(X, pick(self.y), weight)
+        return block if self.soft_labels else block._replace(softness=None)
+
+    def take(self, index: Array, sets: Any) -> PlainBlock:
+        """The rows at `index`. An index outside X gets weight zero."""
+        pick = partial(jnp.take, indices=index, axis=0, mode="clip")
+        inside = (index >= 0) & (index < len(self.X))
+        return self._block(self._conditioned(pick(self.X)), pick, inside, sets)
+
+    def _numbered_block(self, number: Array, size: int, sets: Any) -> PlainBlock:
+        places = jnp.arange(size, dtype=jnp.int32)
+        if self.stride is not None:
+            return self.take(spread_index(number * size + places, self.stride), sets)
+        # A last block that would overhang slides back, and masks the rows already seen.
+        seen = jnp.maximum((number + 1) * size - len(self.X), 0)
+        pick = partial(window, start=number * size - seen, size=size)
+        if self.by_column is not None and self.by_column.shape[2] == size:
+            X = window(self.by_column, number, 1)[0].T
+        else:
+            X = self._conditioned(pick(self.X))
+        return self._block(X, pick, places >= seen if len(self.X) % size else True, sets)
+
+    def _pass(self, kernel: Kernel, sets: Any, lanes: int, per_lane: Sums) -> Sums:
+        lanes *= self.lanes
+        if kernel.copies_rows:
+            lanes = max(lanes * self.X.shape[1] // 4, 64)
+        size = self._block_size(lanes if self.stride is None else max(lanes, 64))
+        most = -(-len(self.X) // size)
+        count = most if self.stride is None else -(-len(self.X) // (size * self.stride))
+        first, step = (0, 1) if self.share is None else self.share
+
+        def term(turn: Any) -> Sums:
+            number = jnp.asarray(first + turn * step, jnp.int32)
+            return kernel(self._numbered_block(number, size, sets), *per_lane)
+
+        if most == 1 and self.share is None:
+            sums = term(0)
+        else:
+            sums = _accumulate(kernel, term, -((first - count) // step), most)
+        return self.across_devices(sums, lax.psum if kernel.combine == "add" else lax.pmax)
+
+    def total(self, kernel: Kernel, sets: Any, *per_lane: Array, where: Any = None) -> Sums:
+        lanes = len(per_lane[0]) if per_lane and per_lane[0].ndim > 1 else 1
+        return self._pass(kernel, sets, lanes, per_lane)
+
+    def total_by_set(self, kernel: Kernel, sets: Array, *per_lane: Array) -> Sums:
+        lanes = len(sets) * (len(per_lane[0]) if per_lane else 1)
+        sums = self._pass(kernel, sets[:, None], lanes, per_lane)
+        return sums if self.uses is not None else tuple(part[None] for part in sums)
+
+
+def _accumulate(kernel: Kernel, term: Callable[[Any], Sums], count: Any, most: int) -> Sums:
+    """term(0), ..., term(count - 1) combined, where count <= most."""
+    nothing, combine = (0, jnp.add) if kernel.combine == "add" else (-jnp.inf, jnp.maximum)
+    start = tuple(jnp.full_like(part, nothing) for part in jax.eval_shape(term, 0))
+    if most <= _PLAIN_SUM_BLOCKS or kernel.combine != "add":
+        return lax.fori_loop(0, count, lambda i, sums: jax.tree.map(combine, sums, term(i)), start)
+
+    def kahan(i: Array, carry: tuple[Sums, Sums]) -> tuple[Sums, Sums]:
+        sums, excess = carry
+        added = jax.tree.map(jnp.subtract, term(i), excess)
+        grown = jax.tree.map(jnp.add, sums, added)
+        return grown, jax.tree.map(lambda new, old, step: (new - old) - step, grown, sums, added)
+
+    return lax.fori_loop(0, count, kahan, (start, start))[0]

@@ -1,0 +1,260 @@
+"""How a `Descent` lane moves: updates, evaluations on all rows, and stop rules.
+
+Its points are in the frame that the user asked for: standardised columns, or raw ones.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxlr.errors import InputError
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import append, inner
+from jaxlr.kernels.traced_rows import TracedRows, block_rows, gather, window
+from jaxlr.kernels.units import Params, pack, unpack
+from jaxlr.solvers.descent.loop import Position, Run, advance, begin
+from jaxlr.solvers.descent.shuffle import shuffled
+from jaxlr.solvers.lanes import select
+from jaxlr.solvers.problem import Problem, least_subgradient, soft_threshold
+from jaxlr.solvers.solution import Ending, Status, first_status
+from jaxlr.solvers.traced_lanes import TracedLanes
+
+if TYPE_CHECKING:
+    from jaxlr.solvers.descent.solver import Descent, Timetable
+
+_DIVERGED = 100  # times the starting loss
+_FLAT = 1e-3  # the share of the loss that is certainly still to be gained
+
+
+class _Memory(NamedTuple):
+    gradient: Array  # on all rows, in the solvers' units
+    optimizer: Any
+    ceiling: Array
+    epoch_loss: Array
+    best: Any  # the `Position` of the best epoch, if `patience` is set
+    epochs_since_best: Array
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One lane of descent."""
+
+    problem: Problem
+    watched: tuple[TracedRows, Any] | None  # validation rows, and this lane's set among them
+    standardize: bool
+    solver: "Descent"
+    timetable: "Timetable"
+    lanes: TracedLanes
+
+    def __post_init__(self) -> None:
+        if self.solver.patience is not None and self.watched is None:
+            raise InputError("patience watches the validation loss: give validation rows or folds.")
+        if self.problem.lasso is not None and self.solver.optimizer is not optax.sgd:
+            raise InputError(
+                "With l1, Descent takes only its plain optimizer: thresholding after Adam or "
+                "momentum does not minimise the objective. Leave optimizer out, or use QuasiNewton."
+            )
+
+    @property
+    def _rows(self) -> TracedRows:
+        assert isinstance(self.problem.rows, TracedRows)
+        return self.problem.rows
+
+    @property
+    def _origin(self) -> Array:
+        """Where this frame's zero lies among the conditioned columns."""
+        if self.standardize and self.problem.fit_intercept:
+            return self.problem.mean
+        return append(-self._rows.units.centre * self._rows.units.gain, 0)
+
+    @property
+    def _moves(self) -> Array:
+        """A raw constant column moves like any other; a standardised one is all zeros."""
+        return append(self.problem.free[:-1] | (not self.standardize), self.problem.fit_intercept)
+
+    def _conditioned(self, point: Array) -> Array:
+        point = point / self.problem.scale
+        return append(point[:-1], point[-1] - inner(point, self._origin))
+
+    def _own(self, point: Array) -> Array:
+        return append(point[:-1], point[-1] + inner(point, self._origin)) * self.problem.scale
+
+    def _own_gradient(self, gradient: Array) -> Array:
+        gradient = (gradient - gradient[-1] * self._origin) / self.problem.scale
+        return jnp.where(self._moves, gradient, 0)
+
+    def _norm(self, point: Array, gradient: Array) -> Array:
+        return jnp.sqrt(jnp.sum(least_subgradient(point, gradient, self._own_lasso) ** 2))
+
+    @property
+    def _own_lasso(self) -> Array | None:
+        return None if self.problem.lasso is None else self.problem.lasso / self.problem.scale
+
+    def _update(
+        self, params: Params, slope: Params, state: Any, clock: Array
+    ) -> tuple[Params, Any]:
+        rate = self.solver.learning_rate
+        updates, state = self.solver.optimizer(rate).update(slope, state, params)
+        params = optax.apply_updates(params, updates)
+        if self._own_lasso is not None:
+            now = jnp.asarray(rate(clock) if callable(rate) else rate, params.coef.dtype)
+            params = params._replace(coef=soft_threshold(params.coef, now * self._own_lasso[:-1]))
+        return params, state
+
+    def _measure(self, point: Array) -> tuple[Array, Array, Array | None]:
+        """The loss and gradient on all rows, and the validation loss."""
+        problem, conditioned = self.problem, self._conditioned(point)
+        _, loss, gradient = problem.evaluate(conditioned)
+        solver = self.solver
+        if self._in_batches and solver.grad_tol is None and solver.loss_tol is None:
+            gradient = jnp.zeros_like(gradient)  # unused, so not computed
+        if self.watched is None:
+            return loss, gradient, None
+        rows, chosen = self.watched
+        summed, total = rows.total(sums.loss, chosen, conditioned)
+        return loss, gradient, summed / total
+
+    @property
+    def _in_batches(self) -> bool:
+        return self.timetable.per_epoch > 1
+
+    @property
+    def _pause(self) -> int:
+        """A long epoch is cut after so many updates, so that its driver can hear Ctrl-C."""
+        cells = self.timetable.batch * self._rows.X.shape[1] * (self.lanes.count + 8)
+        return max(2**18 // (1 + cells // 10_000), self.timetable.per_epoch // 16, 1)
+
+    def _batches(self, position: Position, state: Any, clock: Array, stop: Array) -> Any:
+        """Update up to `stop`, within one epoch: (point, state, steps, whether grad_tol held)."""
+        problem, solver, rows = self.problem, self.solver, self._rows
+        count, batch, per_epoch, _, every = self.timetable
+        # Gathering many batches at once leaves each update only its own arithmetic.
+        together = min(
+            max(block_rows(1, 4 * rows.X.shape[1], rows.on_cpu) // batch, 1), per_epoch, every
+        )
+        positions = jnp.arange((per_epoch + together) * batch, dtype=jnp.int32)
+        order = shuffled(positions, count, solver.seed, clock // per_epoch) - rows.first
+        epoch = rows.take(order, problem.sets)
+        length = jnp.where(positions < count - count % batch, batch, max(count % batch, 1))
+        weights = epoch.weight * (count / problem.total) / length.astype(rows.dtype)
+        epoch = epoch._replace(X=order, weight=weights)
+        decay = (problem.ridge / problem.scale**2)[:-1]
+        offset = self._origin[:-1] / rows.units.gain
+        gain = jnp.where(self._moves[:-1], rows.units.gain / problem.scale[:-1], 0)
+
+        def stretch(index: Array, carry: Any) -> Any:
+            first = clock + index * together
+            take = partial(window, start=first % per_epoch * batch, size=together * batch)
+            gathered = jax.tree.map(take, epoch)
+            gathered = gathered._replace(X=gather(rows.X, gathered.X).astype(rows.dtype))
+
+            def update(place: Array, carry: Any) -> Any:
+                params, state, *judged = carry
+                block = jax.tree.map(partial(window, start=place * batch, size=batch), gathered)
+                if self.standardize:
+                    block = block._replace(X=(block.X - rows.units.centre - offset) * gain)
+                slope = unpack(rows.across_devices(sums.loss_and_gradient(block, pack(params))[1]))
+                slope = Params(
+                    slope.coef + decay * params.coef, slope.intercept * float(problem.fit_intercept)
+                )
+                moved = self._update(params, slope, state, first + place)
+                if not judged or solver.grad_tol is None:
+                    return moved
+                small = self._norm(pack(params), pack(slope)) < solver.grad_tol
+                return select(judged[1], carry, (*moved, judged[0] + 1, small))
+
+            return lax.fori_loop(jnp.int32(0), jnp.minimum(together, stop - first), update, carry)
+
+        judging = (clock, jnp.bool_(False)) if solver.judge == "batch" else ()
+        params, state, *judged = lax.fori_loop(
+            jnp.int32(0),
+            -((clock - stop) // together),
+            stretch,
+            (unpack(position.point), state, *judging),
+        )
+        return pack(params), state, *(judged or (stop, jnp.bool_(False)))
+
+    def _is_flat(self, point: Array, loss: Array, gradient: Array) -> Array:
+        """Whether moving one standardised coefficient is sure to gain a share of the loss."""
+        problem = self.problem
+        centred = gradient - gradient[-1] * problem.mean
+        slope = jnp.where(problem.free, least_subgradient(point, centred, problem.lasso), 0)
+        most_curvature = problem.spread / 4 + problem.ridge
+        return jnp.any(slope**2 > 2 * _FLAT * loss * most_curvature)
+
+    def _step(self, old: Position, memory: _Memory, clock: Array) -> tuple[Position, Any, Array]:
+        """One update on all rows, or the batches up to the next record or the epoch's end."""
+        solver, (_, _, per_epoch, limit, every) = self.solver, self.timetable
+        small_gradient = small_change = patience_over = flat = jnp.bool_(False)
+        if self._in_batches:
+            stop = jnp.minimum((clock // every + 1) * every, (clock // per_epoch + 1) * per_epoch)
+            stop = jnp.minimum(jnp.minimum(stop, clock + self._pause), limit)
+            point, state, steps, small_gradient = self._batches(old, memory.optimizer, clock, stop)
+            loss, gradient, validation_loss = self._measure(point)
+            judged = point, self._own_gradient(gradient)
+        else:
+            steps = stop = clock + 1
+            judged = old.point, self._own_gradient(memory.gradient)
+            params, state = self._update(
+                unpack(old.point), unpack(judged[1]), memory.optimizer, clock
+            )
+            point = pack(params)
+            loss, gradient, validation_loss = self._measure(point)
+
+        epoch_ends = stop % per_epoch == 0
+        if solver.grad_tol is not None and not (self._in_batches and solver.judge == "batch"):
+            small_gradient = epoch_ends & (self._norm(*judged) < solver.grad_tol)
+        if solver.loss_tol is not None:
+            small_change = epoch_ends & (abs(loss - memory.epoch_loss) < solver.loss_tol)
+            flat = small_change & self._is_flat(point, loss, gradient)
+
+        new = Position(point, loss, steps, old.status, validation_loss)
+        best, waited = memory.best, memory.epochs_since_best
+        if solver.patience is not None:
+            improved = old.running & epoch_ends & (validation_loss < best.validation_loss)
+            best, waited = select(
+                improved, (new, 0 * waited), (best, jnp.where(epoch_ends, waited + 1, waited))
+            )
+            patience_over = waited >= solver.patience
+        status = first_status(
+            (~(loss <= memory.ceiling), Status.DIVERGED),
+            (small_gradient, Status.GRAD_TOL),
+            (flat, Status.FLAT),
+            (small_change, Status.LOSS_TOL),
+            (patience_over, Status.EARLY_STOPPED),
+            (stop >= limit, Status.STEP_LIMIT),
+        )
+        epoch_loss = jnp.where(epoch_ends, loss, memory.epoch_loss)
+        memory = _Memory(gradient, state, memory.ceiling, epoch_loss, best, waited)
+        return new._replace(status=status), memory, stop
+
+    def begin(self, start: Array) -> Run:
+        """Start from a conditioned point."""
+        point = self._own(start)
+        loss, gradient, validation_loss = self._measure(point)
+        status = first_status((~jnp.isfinite(loss), Status.NON_FINITE))
+        position = Position(point, loss, jnp.int32(0), status, validation_loss)
+        state = self.solver.optimizer(self.solver.learning_rate).init(unpack(point))
+        best = None if self.solver.patience is None else position
+        ceiling = _DIVERGED * jnp.maximum(loss, 0.7)
+        memory = _Memory(gradient, state, ceiling, loss, best, jnp.int32(0))
+        return begin(position, memory, self.timetable.limit, self.timetable.record_every)
+
+    def advance(self, run: Run, until: Array | None = None) -> Run:
+        lane = self
+        if not self._in_batches:
+            rows = self._rows.with_column_major_copy()
+            lane = replace(self, problem=self.problem._replace(rows=rows))
+        return advance(lane._step, run, self.lanes, until)
+
+    def ending(self, run: Run) -> Ending:
+        """Where the run ended: at its best epoch, if it watched for one."""
+        last, best = run.position, run.memory.best or run.position
+        return Ending(
+            self._conditioned(best.point), best.loss, last.steps, last.status, run.history
+        )

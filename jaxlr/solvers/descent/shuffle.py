@@ -1,0 +1,30 @@
+"""A seeded order of the rows, at a tenth of the cost of sorting random keys."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlr.kernels.arrays import scramble
+
+
+def shuffled(positions: Array, count: int, seed: Array | int, epoch: Array) -> Array:
+    """The row at each of `positions` in one epoch's order; -1 for a position past the end.
+
+    The rows are laid out on a square grid with a short last line. Rotating every line, then
+    every column, by a hashed amount is a bijection, and a few rounds of it mix well.
+    """
+    bits = max((count.bit_length() + 1) // 2 - 1, 0)
+    width, (lines, spare) = 1 << bits, divmod(count, 1 << bits)
+    index = positions.astype(jnp.uint32)
+    line, column = index >> bits, index & (width - 1)
+    key = scramble(scramble(jnp.asarray(seed).astype(jnp.uint32) + 1) + epoch.astype(jnp.uint32))
+
+    def rotate(value: Array, by: Array, size: Array, turn: int) -> Array:
+        moved = value + ((scramble(by + scramble(key + turn)) >> 16) * size >> 16)
+        return jnp.minimum(moved, moved - size)  # unsigned, so this is `moved % size`
+
+    for turn in range(0, 6 if count > 1000 else 12, 2):
+        column = rotate(
+            column, line, jnp.where(line < lines, jnp.uint32(width), jnp.uint32(spare)), turn
+        )
+        line = rotate(line, column, lines + (column < spare).astype(jnp.uint32), turn + 1)
+    return jnp.where(positions < count, (line << bits | column).astype(jnp.int32), -1)

@@ -1,0 +1,102 @@
+"""What a solver is given, and what it must offer. A new solver is one class like this."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.kernels.arrays import Array, PerLane, Points, map_arrays
+from jaxlr.kernels.rows import Moments, Rows
+from jaxlr.progress import Progress
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.solution import Ending, Fits
+
+
+class Candidates(NamedTuple):
+    """An entry per candidate. A field is None where it plays no part."""
+
+    l2: Array
+    l1: Array = None
+    learning_rate: Array = None
+
+    @classmethod
+    def one(cls, l2: float) -> "Candidates":
+        return cls(np.array([l2], np.float64))
+
+    @property
+    def strength(self) -> np.ndarray:
+        return self.l2 if self.l1 is None else self.l2 + self.l1
+
+    def take(self, chosen: Any) -> "Candidates":
+        return map_arrays(lambda values: values[chosen], self)
+
+
+class Watched(NamedTuple):
+    """Validation rows, and each fold's set among them."""
+
+    rows: Rows
+    sets: np.ndarray
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every candidate on every fold. Lanes are numbered with the candidate changing fastest."""
+
+    rows: Rows
+    moments: Moments  # of the row sets, from `ALL_ROWS` up to the last of `folds`
+    folds: np.ndarray  # the row sets to train on
+    candidates: Candidates
+    standardize: bool
+    fit_intercept: bool
+    start: Points | None = None  # (folds or 1, candidates or 1, columns + 1)
+    watched: Watched | None = None
+    log_every: int | None = None
+    sweep_lanes: int = 1  # of all the batches that make up the job
+    progress: Progress = field(default_factory=Progress)
+    notes: dict[str, Any] = field(default_factory=dict)  # left for later batches on the same rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.folds), len(self.candidates.l2)
+
+    def problem_of(self, sets: np.ndarray, candidates: Candidates) -> Problem:
+        """One lane for each pair of a row set and a candidate."""
+        moments = map_arrays(lambda values: values[sets], self.moments)
+        penalties = candidates.l2, candidates.l1
+        return Problem.of(
+            self.rows, sets, moments, *penalties, self.standardize, self.fit_intercept
+        )
+
+    def problem(self) -> Problem:
+        fold, candidate = np.indices(self.shape).reshape(2, -1)
+        return self.problem_of(self.folds[fold], self.candidates.take(candidate))
+
+    def fits(self, ending: Ending, rescued: PerLane | None = None) -> Fits:
+        """From results that have a row for each lane."""
+        point, loss, steps, status, history = ending
+        rescued = np.zeros(len(point), bool) if rescued is None else rescued
+        params = self.rows.units.to_params(point.astype(np.float64))
+        fits = Fits(*params, loss, steps, status, history, rescued)
+        return map_arrays(lambda values: values.reshape(self.shape + values.shape[1:]), fits)
+
+
+class Solver(Protocol):
+    # Whether it takes steps of a size that the user sets, and so may stop short of the optimum.
+    # Only such a solver has a learning rate, counts epochs, and can watch validation rows.
+    descends: ClassVar[bool]
+    # Whether it is a JAX program, which needs the rows on a device and in their own order.
+    is_compiled: ClassVar[bool]
+
+    def run(self, batch: Batch) -> Fits:
+        """Fit every lane. A failure is a status, not an exception."""
+
+    def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
+        """The solver that fits one candidate to all rows, given its `fits` to the folds."""
+
+
+def check_solver(solver: Any, has_validation: bool) -> None:
+    if not hasattr(solver, "for_refit") or isinstance(solver, type):
+        raise InputError(f"solver must be QuasiNewton() or Descent(); got {solver!r}.")
+    if has_validation and not solver.descends:
+        raise InputError("QuasiNewton goes to the optimum, so validation rows need a Descent.")

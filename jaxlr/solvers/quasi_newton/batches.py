@@ -1,0 +1,269 @@
+"""How a batch of lanes is started, and what they share.
+
+1. A rough fit to a sample of the rows gives the *anchor*, and one Hessian there serves all lanes.
+2. Each candidate is fitted roughly to all rows. One more pass gives every fold's gradient there.
+3. The lanes of all folds go on from those points, together.
+4. A lane that the shared Hessian does not finish goes on with one of its own.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import Array, Matrices, PerLane, Points, map_arrays
+from jaxlr.kernels.rows import ALL_ROWS
+from jaxlr.solvers.lanes import Lanes, select
+from jaxlr.solvers.problem import Evaluated, Problem
+from jaxlr.solvers.protocol import Batch, Candidates
+from jaxlr.solvers.quasi_newton.curvature import (
+    Curvature,
+    Own,
+    Shared,
+    Sketched,
+    is_wide,
+    sample_stride,
+)
+from jaxlr.solvers.quasi_newton.direction import Pair
+from jaxlr.solvers.quasi_newton.loop import Reached, minimise, take_lanes
+from jaxlr.solvers.quasi_newton.preconditioners import (
+    Dense,
+    Spectrum,
+    common_factors,
+    sampled_hessians,
+)
+from jaxlr.solvers.quasi_newton.step import Goal, init
+from jaxlr.solvers.solution import Status, lengthened
+
+_SHARED_STEPS = 60  # a lane that needs more is better off with a Hessian of its own
+_SKETCH_FROM = 200  # columns: a Hessian then costs more passes than a well-posed fit needs
+_MOST_EIGENVECTORS = 1500  # more take over a second, in a call that Ctrl-C cannot stop
+_WORTH_A_PILOT = 2**21  # cells of X: a smaller pass costs less than the rest of a step
+_MATRIX_BYTES = 2**26  # for the Hessians of all the lanes that have their own at one time
+_LANES = Lanes()
+
+
+def _size(problem: Problem) -> tuple[int, int]:
+    return problem.rows.count, problem.free.shape[-1]
+
+
+def _rough(problem: Problem, share: float) -> Goal:
+    """Sampling alone puts a fit about columns / rows from the optimum of other such rows."""
+    rows, size = _size(problem)
+    return Goal(min(share * size / rows, 0.01), _SHARED_STEPS, is_rough=True)
+
+
+def _sketch(problem: Problem) -> Array:
+    """The common factors of one lane's rows. Strong ones show in a sample."""
+    stride = sample_stride(problem.rows.count, 0) if problem.rows.count > 10_000 else 1
+    return common_factors(problem.sampled(stride), _LANES)
+
+
+def _pilot_stride(problem: Problem) -> int:
+    """For ten rows a column, and three of the rarer class; 1 if that would save little."""
+    rows, size = _size(problem)
+    rarer = float(
+        np.minimum(problem.moments.positives, problem.moments.negatives)[0] / problem.total[0]
+    )
+    stride = sample_stride(rows, int(size * max(10, 3 / max(rarer, 1e-9))))
+    return (
+        stride
+        if stride >= 4 and rows * size >= _WORTH_A_PILOT and problem.rows.samples_freely
+        else 1
+    )
+
+
+def _anchor(batch: Batch, problem: Problem, factors: Array | None) -> Points:
+    """A rough fit of one lane, to a sample if that is much quicker."""
+    some = problem.sampled(_pilot_stride(problem))
+    # The sample might be separated, so it gets the penalty that one more row's worth would.
+    some = some._replace(
+        ridge=np.maximum(some.ridge, problem.spread * problem.free / some.rows.count / 4)
+    )
+    some.ridge[:, -1] = 0
+    curvature: Curvature = Own.of(some, sample_stride(some.rows.count, 10 * some.free.shape[-1]))
+    if factors is not None:
+        curvature = Sketched.of(some, factors)
+    state = init(some, problem.base_rate, curvature)
+    return np.nan_to_num(minimise(some, state, _rough(some, 0.2), batch.progress).point)
+
+
+def _hessian_rows(problem: Problem, lanes: int) -> int:
+    """As many as cost a pass or two of the lanes that it serves."""
+    rows, size = _size(problem)
+    return max(min(15 * rows * lanes // size, 400 * size), 10 * size)
+
+
+def _with_own_hessians(batch: Batch, problem: Problem, start: Points, goal: Goal) -> Reached:
+    rows, size = _size(problem)
+    stride, most = sample_stride(rows, _hessian_rows(problem, 1)), _MATRIX_BYTES // (8 * size**2)
+    parts = []
+    for lanes in np.array_split(np.arange(len(start)), -(-len(start) // max(most, 1))):
+        some = take_lanes(problem, lanes)
+        parts.append(
+            minimise(some, init(some, start[lanes], Own.of(some, stride)), goal, batch.progress)
+        )
+    longest = max(part.losses.shape[1] for part in parts)
+    parts = [part._replace(losses=lengthened(part.losses, longest)) for part in parts]
+    return parts[0] if len(parts) == 1 else map_arrays(lambda *each: np.concatenate(each), *parts)
+
+
+def _finish(
+    batch: Batch, problem: Problem, reached: Reached, unfinished: PerLane, goal: Goal
+) -> Reached:
+    """Let the `unfinished` lanes go on with Hessians of their own."""
+    lanes = np.flatnonzero(unfinished)
+    some, taken = take_lanes(problem, lanes), reached.steps[lanes]
+    # Far out, where a lane without a penalty may have gone, separation is hard to see.
+    afresh = some.unpenalised | ~np.isfinite(reached.loss[lanes])
+    start = select(afresh, some.base_rate, reached.point[lanes])
+    more = _with_own_hessians(
+        batch, some, start, goal._replace(max_steps=goal.max_steps - taken.max())
+    )
+    losses = lengthened(
+        reached.losses, max(taken.max() + more.losses.shape[1], reached.losses.shape[1])
+    )
+    losses[lanes[:, None], taken[:, None] + np.arange(more.losses.shape[1])] = more.losses
+    point, loss, steps, status = (part.copy() for part in reached[:4])
+    point[lanes], loss[lanes], status[lanes] = more.point, more.loss, more.status
+    steps[lanes] += more.steps
+    return Reached(point, loss, steps, status, losses, reached.pair)
+
+
+def _alone(batch: Batch, goal: Goal) -> Reached:
+    problem = batch.problem()
+    rows, size = _size(problem)
+    wide = is_wide(rows, size - 1)
+    # Only an L2 penalty can prove that a sketch has missed nothing.
+    tries_sketch = size > _SKETCH_FROM and bool(batch.candidates.l2[0] > 0)
+    factors = _sketch(problem) if wide or tries_sketch else None
+    if batch.start is not None:
+        start = batch.start[0]
+    elif factors is None and _pilot_stride(problem) > 1:
+        start = _anchor(batch, problem, None)
+    else:
+        start = problem.base_rate
+    if factors is None:
+        return _with_own_hessians(batch, problem, start, goal)
+    state = init(problem, start, Sketched.of(problem, factors))
+    steps = goal.max_steps if wide else min(goal.max_steps, 15 + size // 50)
+    reached = minimise(
+        problem, state, goal._replace(max_steps=steps, needs_proof=not wide), batch.progress
+    )
+    unfinished = reached.status != Status.CONVERGED
+    return (
+        reached if wide or not unfinished[0] else _finish(batch, problem, reached, unfinished, goal)
+    )
+
+
+class _Common(NamedTuple):
+    """What all lanes on some rows can share: a Hessian in some form, or else common factors."""
+
+    anchor: Points
+    log_loss: PerLane
+    factors: Array | None
+    hessian: Matrices | None
+    spectrum: Spectrum | None
+
+    def curvature(self, problem: Problem, here: Evaluated) -> Curvature:
+        if self.hessian is None:
+            return Sketched.of(problem, self.factors)
+        if problem.lasso is not None or self.spectrum is None:
+            return Shared(Dense.of(problem, self.hessian))
+        # A lane that fits worse than the anchor has more curvature, in about this proportion.
+        share = np.nan_to_num((here.loss - problem.penalty(here.point)) / self.log_loss, nan=1)
+        return Shared(self.spectrum.factored(problem, share.clip(0.2, 5)))
+
+
+def _shares_a_hessian(batch: Batch) -> bool:
+    """On few rows each lane has a very different one, and under L1 a step with it is dear."""
+    rows, columns = batch.rows.count, len(batch.rows.units.gain)
+    least_width, rows_per_column = (32, 2) if batch.candidates.l1 is None else (64, 100)
+    return columns <= least_width or (
+        rows >= rows_per_column * columns and columns <= _MOST_EIGENVECTORS
+    )
+
+
+def _common(batch: Batch) -> _Common:
+    # Weak penalties have nearly the same Hessian, and are the ones that depend on it most.
+    middling = np.argsort(batch.candidates.strength)[[batch.shape[1] // 3]]
+    problem = batch.problem_of(np.array([ALL_ROWS]), batch.candidates.take(middling))
+    (rows, size), has_hessian = _size(problem), _shares_a_hessian(batch)
+    factors = _sketch(problem) if size > _SKETCH_FROM or not has_hessian else None
+    if not has_hessian:
+        return _Common(problem.base_rate, np.ones(1), factors, None, None)
+    anchor = _anchor(batch, problem, factors)
+    stride = sample_stride(rows, _hessian_rows(problem, int(np.prod(batch.shape)) // 5 + 1))
+    hessian = sampled_hessians(problem, anchor, stride, None)
+    some = problem.sampled(stride if problem.rows.samples_freely else 1)
+    log_loss = some.evaluate(anchor).loss - problem.penalty(anchor)
+    spectrum = Spectrum.of(problem, hessian) if problem.lasso is None else None
+    return _Common(anchor, log_loss, None, hessian, spectrum)
+
+
+def _on_all_rows(batch: Batch, common: _Common) -> Reached:
+    """Each candidate roughly, under the penalty per row that it has on a fold."""
+    count, totals = batch.shape[1], batch.moments.total
+    growth = totals[ALL_ROWS] / totals[batch.folds].mean()
+    candidates = map_arrays(lambda penalty: penalty * growth, Candidates(*batch.candidates[:2]))
+    problem = batch.problem_of(np.full(count, ALL_ROWS), candidates)
+
+    def evaluate(point: Points) -> Evaluated:
+        summed = problem.rows.total(sums.loss_and_gradient, problem.sets[:1], point)
+        return problem.penalised(point.repeat(count, axis=0), *summed)
+
+    # Weak penalties end near the anchor, and strong ones near the fit without columns.
+    first, pairs = evaluate(problem.base_rate[:1]), ()
+    if common.anchor[:, :-1].any():
+        anchor = evaluate(common.anchor)
+        pairs = (Pair.of(anchor.point - first.point, anchor.gradient - first.gradient),)
+        first = select(anchor.loss < first.loss, anchor, first)
+    state = init(problem, first.point, common.curvature(problem, first), pairs)
+    return minimise(problem, state, _rough(problem, 0.1), batch.progress, first)
+
+
+def _together(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
+    if "common" not in batch.notes:
+        batch.notes["common"] = _common(batch)
+    common, problem, (folds, count) = batch.notes["common"], batch.problem(), batch.shape
+    start, pairs = batch.start, ()
+    if start is None:
+        rough = _on_all_rows(batch, common)
+        start, pairs = (
+            rough.point[None],
+            (take_lanes(rough.pair, np.tile(np.arange(count), folds)),),
+        )
+    given = np.broadcast_to(start, (folds, count, start.shape[-1])).reshape(folds * count, -1)
+    points = np.where(problem.free, np.nan_to_num(given), 0)
+    if len(start) == 1 and folds > 1 and (points == given).all():
+        summed = batch.rows.total_by_set(sums.loss_and_gradient, batch.folds, points[:count])
+        first = problem.penalised(points, *(part.reshape(-1, *part.shape[2:]) for part in summed))
+    else:
+        first = problem.evaluate(points)
+
+    curvature = common.curvature(problem, first)
+    if common.hessian is None and is_wide(batch.rows.count, points.shape[1] - 1):
+        reached = minimise(
+            problem, init(problem, points, curvature, pairs), goal, batch.progress, first
+        )
+        return reached, np.zeros(len(points), bool)
+    brief = goal._replace(max_steps=min(goal.max_steps, _SHARED_STEPS))
+    reached = minimise(
+        problem, init(problem, points, curvature, pairs), brief, batch.progress, first
+    )
+    # A fold that lacks a column's outliers sees far too much curvature along it, and cannot tell.
+    own, whole = problem.moments.variance, batch.moments.variance[ALL_ROWS]
+    is_misled = ((own > 0) & (own < whole / 100)).any(axis=-1)
+    unfinished = ((reached.status != Status.CONVERGED) | is_misled) & (
+        reached.steps < goal.max_steps
+    )
+    if unfinished.any():
+        reached = _finish(batch, problem, reached, unfinished, goal)
+    return reached, unfinished
+
+
+def minimise_batch(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
+    """Where each lane ended, and whether it needed a Hessian of its own after all."""
+    if batch.shape == (1, 1) and ("common" not in batch.notes or not batch.candidates.strength[0]):
+        return _alone(batch, goal), np.zeros(1, bool)
+    return _together(batch, goal)

@@ -1,0 +1,110 @@
+"""Where a lane gets its preconditioner: it shares one, sketches one, or samples its own."""
+
+from typing import NamedTuple
+
+from jaxlr.kernels.arrays import Array, PerLane, namespace
+from jaxlr.solvers.lanes import Lanes
+from jaxlr.solvers.problem import Evaluated, Problem
+from jaxlr.solvers.quasi_newton.preconditioners import (
+    Dense,
+    Factored,
+    LowRank,
+    common_factors,
+    sampled_hessians,
+)
+
+_LEAST_SAMPLE = 2000  # rows: fewer would cost little less, and give a much rougher Hessian
+
+
+def is_wide(rows: int, columns: int) -> bool:
+    """Whether an n x n matrix would cost more than it saves."""
+    return columns > 4096 or columns > max(512, rows // 2)
+
+
+def sample_stride(rows: int, wanted: int) -> int:
+    return max(rows // max(wanted, _LEAST_SAMPLE), 1)
+
+
+class Shared(NamedTuple):
+    """A Hessian that serves many lanes, and never changes."""
+
+    preconditioner: Factored | Dense
+
+    def at(self, problem: Problem, here: Evaluated, lanes: Lanes) -> "Shared":
+        return self
+
+
+class Sketched(NamedTuple):
+    """No Hessian, but the columns' common factors, scaled to each lane's loss at each step."""
+
+    preconditioner: LowRank
+
+    @classmethod
+    def of(cls, problem: Problem, factors: Array) -> "Sketched":
+        return cls(LowRank.of(problem, factors, 0 * problem.total + 1))
+
+    def at(self, problem: Problem, here: Evaluated, lanes: Lanes) -> "Sketched":
+        log_loss = abs(here.loss - problem.penalty(here.point))
+        factors = self.preconditioner.factors
+        return self._replace(preconditioner=LowRank.of(problem, factors, log_loss))
+
+
+class Own(NamedTuple):
+    """Each lane's own Hessian, which it samples anew, from more rows, when progress is slow."""
+
+    preconditioner: Factored | Dense
+    stride: PerLane
+    age: PerLane  # in steps
+    due: PerLane
+
+    @classmethod
+    def of(cls, problem: Problem, stride: int) -> "Own":
+        xp, vectors, flags = namespace(problem.ridge), problem.ridge * 0, problem.unpenalised | True
+        matrices = xp.zeros(vectors.shape + vectors.shape[-1:], vectors.dtype)
+        unformed: Factored | Dense = Dense(vectors, matrices)
+        if problem.lasso is None:
+            unformed = Factored(vectors, matrices, vectors, flags)
+        counts = xp.zeros(len(flags), "int32")
+        return cls(unformed, counts + stride, counts, flags)
+
+    @property
+    def is_exact(self) -> PerLane:
+        """Whether it is the Hessian of all rows at the current point."""
+        return self.due & (self.stride == 1)
+
+    def at(self, problem: Problem, here: Evaluated, lanes: Lanes) -> "Own":
+        xp = namespace(self.age)
+
+        def sample() -> Factored | Dense:
+            stride = lanes.least(xp.where(self.due, self.stride, self.stride.max()))
+            hessians = sampled_hessians(problem, here.point, stride, self.due)
+            if problem.lasso is None:
+                return Factored.of(problem, hessians, problem.free, lanes)
+            return Dense.of(problem, hessians)
+
+        renewed = lanes.when(self.due, sample, self.preconditioner)
+        return self._replace(preconditioner=renewed, age=xp.where(self.due, 0, self.age + 1))
+
+    def planned(self, problem: Problem, clock: Array, slow: PerLane, urgent: PerLane) -> "Own":
+        """Decide whether the next step samples. An `urgent` one takes every row."""
+        xp, rows, size = namespace(self.age), problem.rows.count, problem.free.shape[-1]
+        stride = xp.where(self.due, -(-self.stride // 3), self.stride)
+        # Take as many steps as a new Hessian would cost. Its matrix products do some thirty
+        # operations while a pass reads one cell, and even the shortest step takes a while.
+        work = rows / stride.astype("float32") * (size**2 / 30) + size**3 / 10
+        cost = (work / (rows * size + 2e5)).astype("int32")
+        # Late in a run the Hessian has done what it can, and BFGS needs its memory kept.
+        wait = xp.minimum(xp.maximum(cost, min(size // 40, 2)), 10) + clock // 12
+        due = urgent | (slow & (self.age >= wait))
+        return self._replace(due=due, stride=xp.where(urgent, 1, stride))
+
+
+Curvature = Shared | Sketched | Own
+
+
+def lone_curvature(problem: Problem, lanes: Lanes) -> Curvature:
+    """For one lane that has nothing to share."""
+    rows, size = problem.rows.count, problem.free.shape[-1]
+    if is_wide(rows, size - 1):
+        return Sketched.of(problem, common_factors(problem, lanes))
+    return Own.of(problem, sample_stride(rows, 10 * size))

@@ -1,0 +1,120 @@
+"""The next step: limited-memory BFGS on top of a preconditioner, within one orthant under L1."""
+
+from typing import NamedTuple
+
+from jaxlr.kernels.arrays import PerLane, Points, inner, namespace
+from jaxlr.solvers.lanes import Lanes, select
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.quasi_newton.preconditioners import Dense, LowRank, Preconditioner
+
+MEMORY = 8  # pairs. Few lanes take more steps, and each pair costs eight vector operations
+_MOST_CORRECTIONS = 12  # each solves a system; few steps need more than three
+
+
+class Pair(NamedTuple):
+    """A step, and the change in the gradient that it made."""
+
+    step: Points
+    change: Points
+    inverse: PerLane  # 1 / (step . change), or zero if the pair is to be ignored
+
+    @classmethod
+    def of(cls, step: Points, change: Points) -> "Pair":
+        xp, curvature = namespace(step), inner(step, change)
+        is_usable = curvature > xp.finfo(curvature.dtype).tiny ** 0.75
+        return cls(step, change, is_usable.astype(step.dtype) / xp.where(is_usable, curvature, 1))
+
+
+def movable(
+    problem: Problem, preconditioner: Preconditioner, point: Points, slope: Points
+) -> Points:
+    """Which entries the next step may move. Under L1, a zero stays unless its slope is steep."""
+    if problem.lasso is None:
+        return problem.free
+    pull = abs(slope) * preconditioner.diagonal**-0.5 * (point == 0).astype(slope.dtype)
+    # Without a full Hessian, most of those that left zero together would be sent back.
+    least = pull.max(axis=-1, keepdims=True) / 2 if isinstance(preconditioner, LowRank) else 0
+    return problem.free & ((point != 0) | (pull > least) | (problem.lasso == 0))
+
+
+def quasi_newton_step(
+    problem: Problem,
+    preconditioner: Preconditioner,
+    extra_inverse: Points,
+    pairs: tuple[Pair, ...],
+    slope: Points,
+    free: Points,
+) -> Points:
+    """The two-loop recursion. `pairs` come newest first; `extra_inverse` is a diagonal."""
+    xp, mask = namespace(slope), free.astype(slope.dtype)
+    if problem.lasso is not None:
+        pairs = tuple(Pair.of(pair.step * mask, pair.change * mask) for pair in pairs)
+    vector, shares = slope * mask, []
+    for pair in pairs:
+        shares.append(pair.inverse * inner(pair.step, vector))
+        vector = vector - shares[-1][:, None] * pair.change
+
+    # The preconditioner is scaled so that it would have got the last step's length right.
+    both = xp.stack([vector, pairs[0].change * mask])
+    vector, solved = preconditioner.solve(both, free) + extra_inverse * both
+    overshoot = pairs[0].inverse * inner(pairs[0].change, solved)
+    vector = vector / xp.where(overshoot > 0, overshoot, 1)[:, None]
+
+    for pair, share in zip(reversed(pairs), reversed(shares), strict=True):
+        vector = vector + (share - pair.inverse * inner(pair.change, vector))[:, None] * pair.step
+    return -vector * mask
+
+
+class _Walk(NamedTuple):
+    reached: Points  # a step that crosses no zero
+    target: Points  # the best step, now that some coefficients have stopped
+    free: Points
+    rounds_left: PerLane
+
+
+def within_orthant(
+    problem: Problem,
+    preconditioner: Dense | LowRank,
+    point: Points,
+    slope: Points,
+    free: Points,
+    step: Points,
+    lanes: Lanes,
+) -> Points:
+    """Under L1 a coefficient stops at zero, and leaves zero only downhill.
+
+    The columns move together, so each time some stop, the others are solved for again.
+    """
+    xp, dtype = namespace(point), point.dtype
+    side = xp.sign(point - slope * (point == 0).astype(dtype)) * xp.sign(problem.lasso)
+
+    def overrun(step: Points) -> Points:
+        return side * xp.minimum((point + step) * side, 0)
+
+    def crosses(walk: _Walk) -> PerLane:
+        return (overrun(walk.target) != 0).any(axis=-1) & (walk.rounds_left > 0)
+
+    def correct(walk: _Walk) -> _Walk:
+        cut, reached = overrun(walk.target), walk.reached
+        if isinstance(preconditioner, Dense):
+            # Along nearly repeated columns a step is huge, and only its first crossing is real.
+            is_huge = inner(cut * cut, preconditioner.diagonal) > 2 * abs(inner(slope, walk.target))
+            ahead = walk.target - reached
+            shares = xp.where(cut != 0, abs(point + reached) / xp.where(cut != 0, abs(ahead), 1), 1)
+            first = shares.min(axis=-1, keepdims=True)
+            cut, reached = (
+                select(is_huge, xp.where(shares <= first, cut, 0), cut),
+                reached + first * ahead,
+            )
+        free = walk.free & (cut == 0)
+        made_up = preconditioner.solve(preconditioner.coupling(cut) * free.astype(dtype), free)
+        return _Walk(
+            reached, xp.where(cut != 0, -point, walk.target + made_up), free, walk.rounds_left - 1
+        )
+
+    rounds = xp.full(len(step), _MOST_CORRECTIONS if isinstance(preconditioner, Dense) else 1)
+    target = lanes.repeat(crosses, correct, _Walk(0 * step, step, free, rounds)).target
+    stopped = xp.where(overrun(target) != 0, -point, target)
+    # Stopping some coefficients can turn a step uphill. Its downhill entries alone never are.
+    downhill = xp.where(slope * stopped > 0, 0, stopped)
+    return select(inner(slope, stopped) >= 0, downhill, stopped)

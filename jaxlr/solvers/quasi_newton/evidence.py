@@ -1,0 +1,112 @@
+"""The evidence that a lane is at the optimum, or that there is none."""
+
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import PerLane, Points, inner, namespace
+from jaxlr.solvers.lanes import Lanes
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.quasi_newton.preconditioners import Factored
+
+# Curvature is a sum of terms that are never negative, so a sample can overstate it only this
+# many times. The default tolerance is five times finer than the gap that we promise.
+SAMPLE_STRIDE = 8
+_WORTH_SAMPLING = 2**17  # cells of X
+
+
+def strides(problem: Problem) -> tuple[int, ...]:
+    """A check is tried on a sample of the rows, and only the lanes that fail it need them all."""
+    count, width = problem.rows.count, problem.free.shape[-1]
+    is_large = count * width >= _WORTH_SAMPLING and count >= 8 * SAMPLE_STRIDE * width
+    return (SAMPLE_STRIDE, 1) if is_large else (1,)
+
+
+def ridge_bound(problem: Problem, slope: Points) -> PerLane:
+    """A sure bound on the gap: no valley is flatter than the L2 penalty makes it."""
+    xp = namespace(slope)
+    centred = (slope - slope[:, -1:] * problem.mean)[:, :-1]
+    bound = inner(centred, centred / xp.maximum(problem.ridge[:, :-1], xp.finfo(slope.dtype).tiny))
+    return bound / 2
+
+
+def is_tame(problem: Problem, step: Points, loss: PerLane, gain: PerLane) -> PerLane:
+    """Whether a step is safe to take unseen, since no outlier can turn it into a large move.
+
+    A row's curvature is under half of the mean loss, on average, so this compares the step's
+    cost if the outliers' rows had that curvature too with the `gain` that it promises.
+    """
+    return inner(step * step, problem.spread) * loss / 4 <= 30 * gain
+
+
+def audit(
+    problem: Problem,
+    point: Points,
+    slope: Points,
+    slack: PerLane,
+    noise: Points,
+    asked: PerLane,
+    lanes: Lanes,
+) -> tuple[PerLane, Points]:
+    """Whether no single coefficient could gain more than `slack`; and the Hessian's diagonal.
+
+    A claim of convergence rests on a rough Hessian. A column that nearly separates its rows can
+    have far less curvature than that says, and so much further to go.
+    """
+    xp = namespace(point)
+    outcome = xp.zeros_like(asked), xp.full_like(point, xp.inf)
+    for stride in strides(problem):
+        pending = asked & ~outcome[0]
+
+        def check(stride: int = stride, pending: PerLane = pending) -> tuple[PerLane, Points]:
+            some = problem.sampled(stride)
+            (summed,) = some.rows.total(sums.hessian_diagonal, some.sets, point, where=pending)
+            diagonal = summed / some.total[:, None] + problem.ridge
+            return (slope**2 <= 2 * slack[:, None] * diagonal + noise).all(axis=-1), diagonal
+
+        outcome = lanes.when(pending, check, outcome)
+    return outcome
+
+
+def optimum_exists(
+    problem: Problem, point: Points, gradient: Points, asked: PerLane, lanes: Lanes
+) -> PerLane:
+    """A proof for unpenalised lanes that needs no Hessian of their own, and holds at any point.
+
+    Let g be the sum of the rows' gradients, and G the sum of their outer products over any of
+    the rows. Along a direction v that separates the classes all rows pull the same way, so
+    (g . v)^2 >= v G v. There is therefore no such direction if g G^-1 g < 1.
+    """
+    xp, summed = namespace(point), gradient * problem.total[:, None]
+    proven = xp.zeros_like(asked)
+    for stride in strides(problem):
+        pending = asked & ~proven
+
+        def check(stride: int = stride, pending: PerLane = pending) -> PerLane:
+            rows = problem.rows.sample(stride)
+            (gram,) = rows.total(sums.gradient_gram, problem.sets, point, where=pending)
+            inverse = Factored.of(problem, gram / problem.total[:, None, None], problem.free, lanes)
+            # The floor under the diagonal must not stand in for rows that have stopped pulling.
+            own = gram.diagonal(axis1=-2, axis2=-1) / problem.total[:, None]
+            is_real = ((2 * own > inverse.diagonal) | ~problem.free).all(axis=-1)
+            score = inner(gradient, inverse.solve(summed, problem.free))
+            return inverse.resolved & is_real & (score < 0.5)
+
+        proven = lanes.when(pending, check, proven)
+    return proven
+
+
+def probe_separation(
+    problem: Problem, point: Points, newton_step: Points, asked: PerLane
+) -> tuple[PerLane, PerLane]:
+    """Whether an unpenalised lane has no optimum, and whether its logits have settled.
+
+    There is none if the point classifies every row rightly, or if the Newton step helps some
+    rows and hurts none: either can then be followed for ever.
+    """
+    xp = namespace(point)
+    wrongest, help_, harm, movement = problem.rows.total(
+        sums.margin_extremes, problem.sets, point, newton_step, where=asked
+    )
+    # An outlier alone can gain a lot from a step that is too small for other rows to feel.
+    ordinary = abs(newton_step).max(axis=-1)
+    harmless = harm <= float(xp.finfo(problem.rows.dtype).eps) ** 0.5 * xp.minimum(help_, ordinary)
+    # On the way to infinity, each Newton step moves some logit by about 1.
+    return (wrongest < 0) | (harmless & (help_ > 0)), movement < 2e-3

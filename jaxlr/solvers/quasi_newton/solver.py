@@ -1,0 +1,69 @@
+"""The settings of `QuasiNewton`, and its side of the solver protocol."""
+
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from jaxlr.kernels.arrays import Points
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.protocol import Batch, Candidates
+from jaxlr.solvers.quasi_newton.batches import minimise_batch
+from jaxlr.solvers.quasi_newton.step import Goal
+from jaxlr.solvers.settings import check_count, check_number, register_pytree
+from jaxlr.solvers.solution import Ending, Fits, History
+
+if TYPE_CHECKING:
+    from jaxlr.solvers.traced_lanes import TracedLanes
+
+
+@dataclass(frozen=True)
+class QuasiNewton:
+    """Go to the optimum, by L-BFGS steps on top of a rough Hessian.
+
+    Args:
+        tol: Bounds the estimated distance of the objective from its minimum, relative to the
+            objective. The default is 2e-7 in float32 and 1e-16 in float64.
+        max_steps: The most passes over all rows, after the first.
+
+    >>> import jaxlr
+    >>> solver = jaxlr.QuasiNewton(tol=1e-9)
+    >>> jaxlr.fit([[1], [2], [3], [4]], [0, 1, 0, 1], solver=solver).converged
+    True
+    """
+
+    tol: float | None = None
+    max_steps: int = 1000
+
+    descends: ClassVar[bool] = False
+    is_compiled: ClassVar[bool] = False
+    traced: ClassVar[tuple[str, ...]] = ("tol",)
+
+    def __post_init__(self) -> None:
+        check_number("tol", self.tol)
+        check_count("max_steps", self.max_steps)
+        if "jax" in sys.modules:  # the caller may pass it through `jit`
+            register_pytree(QuasiNewton)
+
+    def tolerance(self, dtype: Any) -> Any:
+        return (2e-7 if dtype == np.float32 else 1e-16) if self.tol is None else self.tol
+
+    def run(self, batch: Batch) -> Fits:
+        goal = Goal(float(self.tolerance(batch.rows.dtype)), self.max_steps)
+        reached, rescued = minimise_batch(batch, goal)
+        history = History(
+            reached.losses.astype(batch.rows.dtype), None, np.ones_like(reached.steps)
+        )
+        return batch.fits(
+            Ending(reached.point, reached.loss, reached.steps, reached.status, history), rescued
+        )
+
+    def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
+        return self
+
+    def trace(self, problem: Problem, start: Points, watched: Any, lanes: "TracedLanes") -> Ending:
+        """One lane inside a JAX program."""
+        from jaxlr.solvers.quasi_newton.traced import minimise
+
+        return minimise(problem, start, Goal(self.tolerance(start.dtype), self.max_steps), lanes)

@@ -1,1 +1,0 @@
-"""Between the pure solvers and `fit`: checked inputs, compiled programs and their drivers."""
