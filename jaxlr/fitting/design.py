@@ -82,7 +82,7 @@ def place(
     if not (
         is_jax(own) or options.needs_device or options.mesh is not None or _wants_accelerator(work)
     ):
-        return HostRows(own, y, weights, uses, units, dtype, copy=uses is not None)
+        return HostRows.of(own, y, weights, uses, units, dtype)
     from jaxlr.kernels.device_rows import DeviceRows
 
     if options.needs_device and not options.standardize and isinstance(own, np.ndarray):

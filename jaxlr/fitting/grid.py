@@ -44,7 +44,7 @@ def default_l1(design: Design, rows: int, width: int) -> np.ndarray:
     whole, unpenalised = np.array([ALL_ROWS]), np.zeros(1)
     moments = map_arrays(lambda values: values[whole], design.moments)
     problem = Problem.of(design.rows, whole, moments, unpenalised, None, *design.options[:2])
-    slopes = abs(problem.evaluate(problem.base_rate).gradient) * problem.free / problem.scale
+    slopes = abs(problem.base_rate.gradient) * problem.free / problem.scale
     # A little past rounding, so that it does zero them.
     zeroing = (
         slopes[0, :-1].max() * problem.total[0] * (1 + 32 * float(np.finfo(design.rows.dtype).eps))

@@ -42,8 +42,11 @@ def inner(left: Array, right: Array) -> Array:
 def append(values: Array, last: Array | float) -> Array:
     """`values` with one more entry along the last axis."""
     xp = namespace(values)
-    last = xp.full(values.shape[:-1], last, values.dtype)
-    return xp.concatenate([values, last[..., None]], axis=-1)
+    if xp is np:  # in a third of the time
+        longer = np.empty((*values.shape[:-1], values.shape[-1] + 1), values.dtype)
+        longer[..., :-1], longer[..., -1] = values, last
+        return longer
+    return xp.concatenate([values, xp.full(values.shape[:-1], last, values.dtype)[..., None]], -1)
 
 
 def map_arrays(function: Callable[..., Array], tree: Tree, *others: Any) -> Tree:

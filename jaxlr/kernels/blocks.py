@@ -6,8 +6,12 @@ that it does not have. In those terms the labels drop out of every formula.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxlr.kernels.arrays import Array, PerLane, PerRow, Points, append, dot, namespace
 from jaxlr.kernels.units import Units, unpack
+
+_CACHED_BYTES = 2**20  # a temporary as large as a whole block of X would be written to memory
 
 
 class PlainBlock(NamedTuple):
@@ -32,20 +36,22 @@ class PlainBlock(NamedTuple):
 
     def signed_sum(self, per_row: PerRow) -> Points:
         """The weighted sum of the signed rows, each times `per_row`: `wrong_logits` transposed."""
-        per_row = per_row * weighted(self, self.sign)
+        return self._sum(per_row * weighted(self, self.sign))
+
+    def _sum(self, per_row: PerRow) -> Points:
         sums, total = dot(per_row, self.X), _sum_rows(per_row)
         if self.units is not None:
             sums = (sums - total[..., None] * self.units.centre) * self.units.gain
         return append(sums, total)
 
-    def powers(self, weights: PerRow) -> tuple[Points, Points]:
-        """The sums of the conditioned columns, and of their squares, under these weights."""
-        total, sums, squares = _sum_rows(weights), dot(weights, self.X), dot(weights, self.X**2)
+    def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
+        """Under these weights: of the conditioned columns, their squares, and them times y."""
+        sums, squares = self._sum(weights), _squares(weights, self.X)
         if self.units is not None:
             centre, gain = self.units
-            shifted = sums - total[..., None] * centre
-            sums, squares = shifted * gain, (squares - centre * (sums + shifted)) * gain**2
-        return append(sums, total), append(squares, total)
+            offset = centre * gain
+            squares = squares * gain**2 - offset * (2 * sums[..., :-1] + sums[..., -1:] * offset)
+        return sums, append(squares, sums[..., -1]), self._sum(weights * y)
 
     def design(self) -> Array:
         """The conditioned columns and a column of ones. A row may have either sign."""
@@ -73,8 +79,9 @@ class SignedBlock(NamedTuple):
     def signed_sum(self, per_row: PerRow) -> Points:
         return dot(weighted(self, per_row), self.X)
 
-    def powers(self, weights: PerRow) -> tuple[Points, Points]:
-        return dot(weights * self.sign, self.X), dot(weights, self.X**2)
+    def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
+        signed = weights * self.sign
+        return dot(signed, self.X), _squares(weights, self.X), dot(signed * y, self.X)
 
     def design(self) -> Array:
         return self.X
@@ -96,3 +103,11 @@ def weighted_sum(block: Block, per_row: PerRow) -> PerLane:
 def _sum_rows(per_row: PerRow) -> PerLane:
     """As a product with ones, which is several times faster than either library's `sum`."""
     return dot(per_row, namespace(per_row).ones(per_row.shape[-1], per_row.dtype))
+
+
+def _squares(weights: PerRow, X: Array) -> Array:
+    if not isinstance(X, np.ndarray):
+        return dot(weights, X**2)
+    step = max(_CACHED_BYTES // X[0].nbytes, 64)
+    pieces = (slice(start, start + step) for start in range(0, len(X), step))
+    return sum(dot(weights[..., rows], X[rows] ** 2) for rows in pieces)

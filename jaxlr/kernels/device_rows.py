@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlr.kernels.compiling import compiled
+from jaxlr.kernels.host_rows import HostRows
 from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.threads import share_out, thread_count
 from jaxlr.kernels.traced_rows import TracedRows, gather
@@ -18,6 +19,7 @@ from jaxlr.kernels.units import Units
 
 Sums = tuple[np.ndarray, ...]
 _AXIS = "rows"
+_LEAST_WIDTH = 20  # lanes: fewer take nearly as long, and the default grid has this many
 _WORTH_THREADS = 2**20  # rows x (lanes + columns)
 
 
@@ -42,6 +44,12 @@ class _Call(NamedTuple):
     function: Callable[..., Any]
     static: Any
     mesh: Mesh | None
+    has_many_lanes: bool
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Wide vectors halve the time of many lanes, but slow down one lane on few columns."""
+        return {"xla_cpu_prefer_vector_width": 512} if self.has_many_lanes else {}
 
 
 @compiled
@@ -78,7 +86,7 @@ def _gather(_: None, X: jax.Array, index: jax.Array) -> jax.Array:
 
 def fetch_rows(X: jax.Array, index: np.ndarray) -> np.ndarray:
     """A few rows of X, on the host."""
-    if len(X.devices()) > 1:
+    if len(devices := X.devices()) > 1 or next(iter(devices)).platform == "cpu":
         return np.asarray(X)[index]
     with jax.enable_x64(X.dtype.itemsize == 8), jax.set_mesh(None):
         return jax.device_get(_gather(None, X, index.astype(np.int32)))
@@ -140,10 +148,9 @@ class DeviceRows:
     units: Units
     dtype: np.dtype
     mesh: Mesh | None
+    in_memory: HostRows | None = None  # the same X, where the device is the host's own CPU
     stride: int | None = None
     _widths: set[int] = field(default_factory=set)  # the lane counts that are compiled for
-
-    samples_freely: ClassVar[bool] = False
 
     @classmethod
     def of(
@@ -164,7 +171,9 @@ class DeviceRows:
             layout = _Layout.of(mesh, processes or (0, len(y)))
         else:
             layout = _Layout(None, np.array([0, len(y)]), len(y), devices[0])
-        centre = units.centre
+        centre, in_memory = units.centre, None
+        if mesh is None and isinstance(X, jax.Array) and devices[0].platform == "cpu":
+            in_memory = HostRows.of(np.asarray(X), y, weights, uses, units, dtype, may_copy=False)
         if isinstance(X, np.ndarray) and X.dtype != dtype:
             # Subtracting the centre comes before any rounding, or a timestamp would lose digits.
             with np.errstate(all="ignore"):  # the survey reports these
@@ -183,7 +192,7 @@ class DeviceRows:
                 on_cpu=next(iter(placed.devices())).platform == "cpu",
                 soft_labels=False,
             )
-        return cls(traced, len(y), units, dtype, mesh)
+        return cls(traced, len(y), units, dtype, mesh, in_memory)
 
     @property
     def on_cpu(self) -> bool:
@@ -194,12 +203,19 @@ class DeviceRows:
         kind = next(iter(self.traced.X.devices())).device_kind
         return kind if self.mesh is None else f"{self.mesh.size} x {kind}"
 
-    def call(self, function: Callable[..., Any], static: Any, *args: Any) -> Any:
+    def call(self, function: Callable[..., Any], static: Any, lanes: int, *args: Any) -> Any:
         """Compile and run `function(static, *args)`, where `args` hold `traced` rows."""
         with _scope(self.dtype, self.traced.X, self.mesh):
-            return on_rows(_Call(function, static, self.mesh), *args)
+            return on_rows(_Call(function, static, self.mesh, lanes > 1), *args)
 
-    def sample(self, stride: int) -> "DeviceRows":
+    @property
+    def samples_freely(self) -> bool:
+        return self.in_memory is not None
+
+    def sample(self, stride: int) -> "DeviceRows | HostRows":
+        """A sample is too small to repay a program, if NumPy can read it where it lies."""
+        if self.in_memory is not None:
+            return self.in_memory.sample(stride)
         return replace(self, stride=int(stride))
 
     def _pass(self, function: Any, kernel: Kernel, sets: np.ndarray, per_lane: Any) -> Sums:
@@ -212,7 +228,7 @@ class DeviceRows:
         def run(shares: Iterator[int]) -> Any:
             share = None if threads == 1 else np.array([next(shares), threads], np.int32)
             return jax.device_get(
-                self.call(function, kernel, replace(rows, share=share), *arguments)
+                self.call(function, kernel, len(sets), replace(rows, share=share), *arguments)
             )
 
         combine = getattr(np, kernel.combine).reduce
@@ -224,11 +240,17 @@ class DeviceRows:
     ) -> Sums:
         # As lanes finish, those that are left fill a program that is compiled already.
         count = len(sets)
-        width = min((w for w in self._widths if w >= count > 1), default=count)
+        rounded = count if count == 1 else max(count, _LEAST_WIDTH)
+        width = min((w for w in self._widths if w >= count > 1), default=rounded)
         self._widths.add(width)
         lanes = np.minimum(np.arange(width), count - 1)
         sums = self._pass(_total, kernel, sets[lanes], [values[lanes] for values in per_lane])
         return tuple(part[:count] for part in sums)
 
     def total_by_set(self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray) -> Sums:
-        return self._pass(_total_by_set, kernel, sets, per_lane)
+        if not per_lane:
+            return self._pass(_total_by_set, kernel, sets, per_lane)
+        # As plain lanes, whose program the next pass needs anyway.
+        chosen, lanes = np.indices((len(sets), len(per_lane[0]))).reshape(2, -1)
+        sums = self.total(kernel, sets[chosen], *(values[lanes] for values in per_lane))
+        return tuple(part.reshape(len(sets), -1, *part.shape[1:]) for part in sums)

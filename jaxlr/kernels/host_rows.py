@@ -1,6 +1,8 @@
-"""Rows in a NumPy array. A pass runs the kernel as it is, on blocks that stay in cache."""
+"""Rows in a NumPy array. A pass runs the kernel as it is, block by block."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,11 +15,13 @@ from jaxlr.kernels.units import Units
 
 Sums = tuple[np.ndarray, ...]
 
-# A block's rows x lanes, and its rows x columns. Smaller blocks wait more for the GIL, and larger
-# ones leave the cache between one operation and the next.
-_RESULT_BYTES, _BLOCK_BYTES = 2**18, 2**20
+# A block's rows x lanes, and its rows x columns. A thread that wants the GIL back after an
+# operation sleeps for tens of microseconds, so blocks are larger than a core's own cache.
+_RESULT_BYTES, _BLOCK_BYTES = 2**20, 2**23
+_MOST_ROWS = 2**15  # in a block, whose sums are rounded in the precision of the pass
+_LEAST_ROWS = 128  # a product on fewer spends its time packing its other side
 _LEAST_SEGMENT = 256  # rows: a shorter one costs more in calls than it saves in arithmetic
-_WORK_PER_THREAD = 2**21  # in multiply-adds: about what waking a thread costs, three times over
+_WORK_PER_THREAD = 2**24  # multiply-adds: half a millisecond, below which a thread gains nothing
 _ROW_WORK = 64  # one row's exponential and logarithm, in the same measure
 
 
@@ -70,86 +74,121 @@ def _can_read_in_place(X: np.ndarray, units: Units, dtype: np.dtype) -> bool:
     return bool(is_ordinary.all())
 
 
-class HostRows:
-    """`uses` is (sets, rows), or None if the only set is all rows. `weights` may be None for ones.
+@dataclass(frozen=True)
+class _Conditioning:
+    """The rows of X, in some order, and how to make signed blocks of them."""
 
-    X is read in place where that is accurate and no `copy` is asked for. `chosen` lists the rows
-    to hold, if not all.
-    """
+    X: np.ndarray
+    order: np.ndarray | None
+    sign: np.ndarray
+    units: Units  # in X's own precision: a timestamp must lose its centre before it is rounded
+
+    def signed(self, rows: Any, out: np.ndarray | None = None) -> np.ndarray:
+        sign, (centre, gain) = self.sign[rows], self.units
+        out = np.empty((len(sign), len(centre) + 1), sign.dtype) if out is None else out
+        cells = np.subtract(_take(self.X, rows if self.order is None else self.order[rows]), centre)
+        cells *= gain
+        np.multiply(cells, sign[:, None], out=out[:, :-1], casting="unsafe")
+        out[:, -1] = sign
+        return out
+
+    def copy(self) -> np.ndarray:
+        signed = np.empty((len(self.X), self.X.shape[1] + 1), self.sign.dtype)
+        size = max(_RESULT_BYTES // 2 // signed[0].nbytes, 16)
+
+        def write(starts: Iterator[int]) -> None:
+            for start in starts:
+                self.signed(slice(start, start + size), signed[start : start + size])
+
+        share_out(write, range(0, len(signed), size), signed.size * 64 // _WORK_PER_THREAD)
+        return signed
+
+
+def _take(values: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+    """`take` is twice as fast as indexing, but would first copy all of a scattered array."""
+    is_quick = isinstance(rows, np.ndarray) and values.flags.c_contiguous
+    return values.take(rows, axis=0) if is_quick else values[rows]
+
+
+@dataclass(frozen=True)
+class HostRows:
+    units: Units
+    _source: _Conditioning
+    _in_place: bool
+    _signed: np.ndarray | None  # a copy, if X is neither read in place nor made block by block
+    _weights: np.ndarray | None
+    _segments: list[_Segment]
+    _picks: np.ndarray | None = None  # the rows of a sample
+    _samples: dict[int, "HostRows"] = field(default_factory=dict)
 
     samples_freely: ClassVar[bool] = True
-    on_cpu, device = True, "cpu"
+    on_cpu: ClassVar[bool] = True
+    device: ClassVar[str] = "cpu"
 
-    def __init__(
-        self,
+    @classmethod
+    def of(
+        cls,
         X: np.ndarray,
         y: np.ndarray,
         weights: np.ndarray | None,
         uses: np.ndarray | None,
         units: Units,
         dtype: np.dtype,
-        copy: bool = False,
-        chosen: np.ndarray | None = None,
-    ) -> None:
-        self._given, self.units, self.dtype = (X, y, weights, uses), units, dtype
-        self.count = len(X) if chosen is None else len(chosen)
-        self._samples: dict[int, HostRows] = {}
-        self._order, self._segments = chosen, [_Segment(0, self.count, np.ones(1, np.uint8))]
+        may_copy: bool = True,
+    ) -> "HostRows":
+        """`uses` is (sets, rows), or None if all rows are the only set. `weights` may be None."""
+        order, segments = None, [_Segment(0, len(X), np.ones(1, np.uint8))]
         if uses is not None:
-            order, self._segments = _segments(uses if chosen is None else uses.take(chosen, axis=1))
-            if order is not None:
-                self._order = order if chosen is None else chosen[order]
-        held: Any = slice(None) if self._order is None else self._order
-        self._sign = (1 - 2 * y[held].view(np.int8)).astype(dtype)
-        self._weights = None if weights is None else weights[held].astype(dtype, copy=False)
+            order, segments = _segments(uses)
+        held: Any = slice(None) if order is None else order
+        sign = (1 - 2 * _take(y, held).view(np.int8)).astype(dtype)
+        weights = None if weights is None else _take(weights, held).astype(dtype, copy=False)
+        exact = Units(*(part.astype(np.result_type(X, dtype)) for part in units))
+        source = _Conditioning(X, order, sign, exact)
+        # Many lanes repay a copy. One in a wider type would be several times X, though.
+        in_place = uses is None and _can_read_in_place(X, units, dtype)
+        is_copied = may_copy and not in_place and X.size * dtype.itemsize <= max(X.nbytes, 2**26)
+        return cls(units, source, in_place, source.copy() if is_copied else None, weights, segments)
 
-        self._X, self._signed = X, None
-        self._in_place = self._order is None and not copy and _can_read_in_place(X, units, dtype)
-        # Subtracting the centre comes before any rounding, or a timestamp would lose its digits.
-        self._exact_units = Units(*(part.astype(np.result_type(X, dtype)) for part in units))
-        # A copy in a wider type would be several times X, so that one is made block by block.
-        is_affordable = self.count * X.shape[1] * dtype.itemsize <= max(X.nbytes, 2**26)
-        if is_affordable and not self._in_place:
-            self._signed = self._copy()
+    @property
+    def count(self) -> int:
+        return self._segments[-1].stop
 
-    def _write_signed(self, span: slice, out: np.ndarray) -> np.ndarray:
-        X = self._X[span] if self._order is None else self._X[self._order[span]]
-        centre, gain = self._exact_units
-        cells = np.subtract(X, centre, dtype=centre.dtype)
-        cells *= gain
-        np.multiply(cells, self._sign[span, None], out=out[:, :-1], casting="unsafe")
-        out[:, -1] = self._sign[span]
-        return out
+    @property
+    def dtype(self) -> np.dtype:
+        return self._source.sign.dtype
 
-    def _copy(self) -> np.ndarray:
-        signed = np.empty((self.count, self._X.shape[1] + 1), self.dtype)
-        size = max(_RESULT_BYTES // signed[0].nbytes, 16)
-
-        def write(starts: Iterator[int]) -> None:
-            for start in starts:
-                self._write_signed(slice(start, start + size), signed[start : start + size])
-
-        share_out(write, range(0, self.count, size), signed.size * 16 // _WORK_PER_THREAD)
-        return signed
+    def sample(self, stride: int) -> "HostRows":
+        if (stride := int(stride)) == 1:
+            return self
+        if stride in self._samples:
+            return self._samples[stride]
+        places = spread_index(np.arange(max(self.count // stride, 1)), min(stride, self.count))
+        segments = []
+        for start, stop, uses in self._segments:
+            first, last = places.searchsorted([start, stop]).tolist()
+            own = uses if uses.ndim == 1 else uses.take(places[first:last] - start, axis=1)
+            segments += [_Segment(first, last, own)] * (last > first)
+        picks = places if self._picks is None else self._picks[places]
+        self._samples[stride] = replace(self, _segments=segments, _picks=picks, _samples={})
+        return self._samples[stride]
 
     def _block(self, span: slice, uses: np.ndarray | None) -> Block:
-        weight = None if self._weights is None else self._weights[span]
+        rows, source = span if self._picks is None else self._picks[span], self._source
+        weight = None if self._weights is None else self._weights[rows]
         if uses is not None:
             weight = uses.astype(self.dtype) if weight is None else uses * weight
         if self._in_place:
-            return PlainBlock(self._X[span], self._sign[span], weight, self._exact_units)
-        if self._signed is not None:
-            return SignedBlock(self._signed[span], weight)
-        out = np.empty((span.stop - span.start, self._X.shape[1] + 1), self.dtype)
-        return SignedBlock(self._write_signed(span, out), weight)
+            return PlainBlock(_take(source.X, rows), source.sign[rows], weight, source.units)
+        return SignedBlock(
+            source.signed(rows) if self._signed is None else _take(self._signed, rows), weight
+        )
 
-    def _by_segment(
-        self, kernel: Kernel, lanes: list[int], summand: Callable[[int, slice], Sums]
-    ) -> dict[int, Sums]:
-        """Combine `summand(segment, span)` over the blocks of each segment that has `lanes`."""
-        width, combine = self._X.shape[1] + 1, getattr(np, kernel.combine)
+    def _blocks(self, kernel: Kernel, lanes: list[int]) -> tuple[list[tuple[int, slice]], int]:
+        """The segment and the span of each block, and how many threads they can keep busy."""
+        width = len(self.units.gain) + 1
+        lane_work = (width**2 // 2 + 8 * width if kernel.copies_rows else width) + _ROW_WORK
         sizes = [segment.stop - segment.start for segment in self._segments]
-        lane_work = (width**2 // 4 if kernel.copies_rows else width) + _ROW_WORK
         work = sum(size * (n * lane_work + 4 * width) for size, n in zip(sizes, lanes, strict=True))
         threads = max(min(work // _WORK_PER_THREAD, thread_count()), 1)
         blocks = []
@@ -157,13 +196,20 @@ class HostRows:
             zip(self._segments, sizes, lanes, strict=True)
         ):
             if count:
-                cells = count * width if kernel.copies_rows else width
+                cells = width * (4 * count if kernel.copies_rows else 1)
                 most = min(_RESULT_BYTES // count, _BLOCK_BYTES // cells) // self.dtype.itemsize
-                # A matrix product on fewer rows than this spends its time packing the other side.
-                pieces = -(-size // max(most, 512 if kernel.copies_rows and count == 1 else 128))
-                pieces = min(pieces + -pieces % threads, size)
+                pieces = -(-size // min(max(most, _LEAST_ROWS), _MOST_ROWS))
+                if size * (count * lane_work + 4 * width) > _WORK_PER_THREAD // 4:
+                    pieces = min(pieces + -pieces % threads, size)
                 edges = [segment.start + size * piece // pieces for piece in range(pieces + 1)]
-                blocks += [(index, slice(*edges[i : i + 2])) for i in range(pieces)]
+                blocks += [(index, slice(*span)) for span in pairwise(edges)]
+        return blocks, threads
+
+    def _by_segment(
+        self, kernel: Kernel, lanes: list[int], summand: Callable[[int, slice], Sums]
+    ) -> dict[int, Sums]:
+        """Combine `summand(segment, span)` over the blocks of each segment that has `lanes`."""
+        combine = getattr(np, kernel.combine)
 
         def add(totals: dict[int, Sums], index: int, parts: Sums) -> None:
             if index not in totals:
@@ -178,7 +224,7 @@ class HostRows:
                 add(totals, index, summand(index, span))
             return totals
 
-        totals, *others = share_out(add_up, blocks, threads)
+        totals, *others = share_out(add_up, *self._blocks(kernel, lanes))
         for other in others:
             for index, parts in other.items():
                 add(totals, index, parts)
@@ -231,12 +277,3 @@ class HostRows:
             for uses in [self._segments[index].uses]
         ]
         return tuple(sum(each[1:], each[0]) for each in zip(*parts, strict=True))
-
-    def sample(self, stride: int) -> "HostRows":
-        if (stride := int(stride)) == 1:
-            return self
-        if stride not in self._samples:
-            chosen = spread_index(np.arange(len(self._X) // stride), stride)
-            sample = HostRows(*self._given, self.units, self.dtype, chosen=chosen)
-            self._samples = {stride: sample}  # only the latest, to bound the memory
-        return self._samples[stride]

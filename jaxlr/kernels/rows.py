@@ -1,6 +1,6 @@
 """`Rows`: all that a solver knows of the data."""
 
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import Array, PerLane, Points, append, namespace
@@ -16,7 +16,9 @@ class Rows(Protocol):
     A fold's training rows are a row set, and so are its held-out rows, and a bootstrap resample.
     """
 
-    samples_freely: ClassVar[bool]  # whether a pass over a sample needs no program of its own
+    @property
+    def samples_freely(self) -> bool:
+        """Whether a pass over a sample needs no program of its own."""
 
     @property
     def count(self) -> int:
@@ -49,6 +51,7 @@ class Moments(NamedTuple):
     negatives: PerLane
     mean: Points
     variance: Points  # exactly zero for a constant column
+    mean_times_y: Points
     blurred: PerLane  # whether rounding may hide a column's spread, as it lies far from its centre
 
     @property
@@ -62,7 +65,7 @@ class Moments(NamedTuple):
 
 def survey(rows: Rows, sets: Array, input_eps: float) -> Moments:
     """One pass. A spread within `input_eps` of a column's size is the rounding of a constant."""
-    positives, negatives, first, second = (
+    positives, negatives, first, second, with_y = (
         part[:, 0] for part in rows.total_by_set(sums.survey, sets)
     )
     xp = namespace(first)
@@ -73,4 +76,6 @@ def survey(rows: Rows, sets: Array, input_eps: float) -> Moments:
     blurred = (variance < 4000 * eps * mean_square)[:, :-1].any(axis=-1)
     offset = append(rows.units.centre * rows.units.gain, 0)
     is_constant = variance <= 64 * eps * mean_square + (input_eps * (offset + mean)) ** 2
-    return Moments(positives, negatives, mean, xp.where(is_constant, 0, variance), blurred)
+    return Moments(
+        positives, negatives, mean, xp.where(is_constant, 0, variance), with_y / total, blurred
+    )

@@ -11,7 +11,10 @@ Penalties, and the division by the total weight, are the solver's business.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
+
+import numpy as np
 
 from jaxlr.kernels import units
 from jaxlr.kernels.arrays import Array, Matrices, PerLane, PerRow, Points, dot, namespace
@@ -34,16 +37,33 @@ class Kernel:
         return self.function(block, *per_lane)
 
 
-def _odds(wrong: PerRow) -> PerRow:
-    """The one exponential from which a row's loss, residual and curvature all follow."""
+def _odds(wrong: PerRow) -> tuple[PerRow, bool]:
+    """The one exponential behind a row's loss and residual, and whether any may be capped."""
     xp = namespace(wrong)
-    # NumPy compares with an array twice as fast as with a number.
-    return xp.exp(xp.minimum(wrong, xp.full(wrong.shape[-1], _SATURATED, wrong.dtype)))
+    if isinstance(wrong, np.ndarray) and wrong.max() < _SATURATED:  # looking is cheaper
+        return xp.exp(wrong), False
+    return xp.exp(xp.minimum(wrong, _SATURATED)), True
 
 
-def _losses(block: Block, wrong: PerRow, odds: PerRow) -> PerRow:
+@cache
+def _log_polynomial(bits: int) -> list[float]:
+    """Coefficients in 4q - 1, highest first, of -log(1 - q) / q on [0, 1/2], to rounding."""
+    series = np.polynomial.Chebyshev.interpolate(
+        lambda q: -np.log1p(-q) / q, deg=9 if bits <= 32 else 19, domain=[0, 0.5]
+    )
+    return np.polynomial.chebyshev.cheb2poly(series.coef)[::-1].tolist()
+
+
+def _losses(block: Block, wrong: PerRow, odds: PerRow, is_capped: bool) -> PerRow:
     xp = namespace(wrong)
-    losses = xp.maximum(xp.log1p(odds), wrong)
+    if xp is np:
+        losses = np.maximum(np.log1p(odds), wrong) if is_capped else np.log1p(odds)
+    else:  # XLA's log1p would double the time of a pass on few columns
+        lesser = xp.minimum(odds, 1) / (1 + odds)
+        centred, (series, *rest) = 4 * lesser - 1, _log_polynomial(8 * wrong.dtype.itemsize)
+        for coefficient in rest:
+            series = series * centred + coefficient
+        losses = xp.maximum(wrong, 0) + lesser * series
     return losses if block.softness is None else losses - block.softness * wrong
 
 
@@ -61,27 +81,35 @@ def curvatures(wrong: PerRow) -> PerRow:
 
 def gram(design: Array, roots: PerRow) -> Matrices:
     """design.T @ diag(roots**2) @ design, in the symmetric form that BLAS does in half the time."""
-    rooted = design * roots[..., None]
-    return rooted.mT @ rooted
+    by_column = design.T
+    if isinstance(design, np.ndarray) and roots.size > len(design):  # long runs, for many lanes
+        by_column = by_column.copy()
+    rooted = by_column * roots[..., None, :]
+    return rooted @ rooted.mT
 
 
 def _unit_weights(block: Block) -> PerRow:
     return weighted(block, namespace(block.X).ones((1, len(block.X)), block.X.dtype))
 
 
+def _weight(block: Block, like: PerLane) -> PerLane:
+    xp = namespace(like)
+    return xp.zeros_like(like) + weighted_sum(block, xp.ones_like(block.sign))
+
+
 @Kernel
 def loss(block: Block, points: Points) -> tuple[PerLane, PerLane]:
     """With the rows' weight, by which to divide it."""
     wrong = block.wrong_logits(points)
-    losses = weighted_sum(block, _losses(block, wrong, _odds(wrong)))
-    return losses, 0 * losses + weighted_sum(block, namespace(wrong).ones_like(block.sign))
+    losses = weighted_sum(block, _losses(block, wrong, *_odds(wrong)))
+    return losses, _weight(block, losses)
 
 
 @Kernel
 def loss_and_gradient(block: Block, points: Points) -> tuple[PerLane, Points]:
     wrong = block.wrong_logits(points)
-    odds = _odds(wrong)
-    losses = weighted_sum(block, _losses(block, wrong, odds))
+    odds, is_capped = _odds(wrong)
+    losses = weighted_sum(block, _losses(block, wrong, odds, is_capped))
     return losses, block.signed_sum(_residuals(block, odds))
 
 
@@ -94,12 +122,12 @@ def right_answers(block: Block, points: Points) -> tuple[PerLane]:
 
 
 @Kernel
-def survey(block: Block) -> tuple[PerLane, PerLane, Points, Points]:
-    """The weight of each class, and the weighted sums of the columns and of their squares."""
+def survey(block: Block) -> tuple[PerLane, PerLane, Points, Points, Points]:
+    """The weight of each class; and the sums of the columns, their squares, and them times y."""
     weights, y = _unit_weights(block), (1 - block.sign) / 2
     if block.softness is not None:
         y = y + block.sign * block.softness
-    return dot(weights, y), dot(weights, 1 - y), *block.powers(weights)
+    return dot(weights, y), dot(weights, 1 - y), *block.column_sums(weights, y)
 
 
 @Kernel
@@ -124,17 +152,16 @@ def hessian_diagonal(block: Block, points: Points) -> tuple[Points]:
     return (dot(weighted(block, curvatures(block.wrong_logits(points))), squares),)
 
 
-def _hessian(block: Block, points: Points) -> tuple[Matrices, Points]:
-    """The Hessian, and the columns' weighted squares, which show what a sample has missed."""
-    xp, design = namespace(points), block.design()
+def _hessian(block: Block, points: Points) -> tuple[Matrices, PerLane]:
+    """With the rows' weight, by which to divide it."""
     row_curvatures = weighted(block, curvatures(block.wrong_logits(points)))
-    squares = dot(weighted(block, xp.ones_like(row_curvatures)), design**2)
-    return gram(design, xp.sqrt(row_curvatures)), squares
+    hessians = gram(block.design(), namespace(points).sqrt(row_curvatures))
+    return hessians, _weight(block, hessians[..., 0, 0])
 
 
 def _gradient_gram(block: Block, points: Points) -> tuple[Matrices]:
     """The sum of each row's gradient times its own transpose."""
-    residuals = _residuals(block, _odds(block.wrong_logits(points)))
+    residuals = _residuals(block, _odds(block.wrong_logits(points))[0])
     return (gram(block.design(), weighted(block, residuals)),)
 
 
@@ -144,12 +171,12 @@ def _firth(block: Block, points: Points, roots: Matrices) -> tuple[PerLane, Poin
     `roots @ roots.T` is the inverse of the Hessian.
     """
     wrong, design = block.wrong_logits(points), block.design()
-    odds, row_curvatures = _odds(wrong), curvatures(wrong)
+    (odds, is_capped), row_curvatures = _odds(wrong), curvatures(wrong)
     residuals = _residuals(block, odds)
     leverages = row_curvatures * ((design @ roots) ** 2).sum(axis=-1)
     heavier = weighted(block, row_curvatures * (1 + leverages))
     return (
-        weighted_sum(block, _losses(block, wrong, odds)),
+        weighted_sum(block, _losses(block, wrong, odds, is_capped)),
         block.signed_sum(residuals + leverages * (residuals - 0.5)),
         gram(design, heavier**0.5),
     )

@@ -79,10 +79,12 @@ def share_out(
 ) -> list[Result]:
     """`work` of each thread's share of `items`. Shares are fixed, so that sums are repeatable."""
     threads, stopped = min(threads, len(items), thread_count()), False
+    if threads <= 1:
+        return [work(iter(items))]
 
     def share(index: int) -> Result:
         with np.errstate(all="ignore"):  # solvers look for what is not finite
-            return work(item for item in items[index :: max(threads, 1)] if not stopped)
+            return work(item for item in items[index::threads] if not stopped)
 
     try:
         others = [_local.pool.submit(share, index) for index in range(1, threads)]

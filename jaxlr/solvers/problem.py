@@ -40,7 +40,10 @@ class Problem(NamedTuple):
     ridge: Points  # the L2 penalty's curvature along each entry
     lasso: Points | None  # the L1 penalty's slope along each entry; None if no lane has one
     free: Points  # whether each entry may move
+    mean: Points  # what the intercept takes off each column; its own entry is zero
+    spread: Points  # each column's mean square about that
     unpenalised: PerLane
+    has_one_class: PerLane  # so that the intercept, which no penalty holds, has no optimum
     fit_intercept: bool
 
     @classmethod
@@ -62,38 +65,36 @@ class Problem(NamedTuple):
         # Capped, so that its products with a point stay finite.
         ridge = append(xp.minimum(root**2, xp.finfo(root.dtype).max ** 0.75), 0)
         lasso = None if l1 is None else append((l1 / total)[..., None] * scale, 0)
-        # The intercept does a constant column's work.
         spread = variance if fit_intercept else moments.mean_square[..., :-1]
-        free = append(spread != 0, fit_intercept)
-        unpenalised = l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0)
-        scale = append(scale, 1)
         return cls(
-            rows, sets, moments, total, scale, ridge, lasso, free, unpenalised, fit_intercept
+            rows=rows,
+            sets=sets,
+            moments=moments,
+            total=total,
+            scale=append(scale, 1),
+            ridge=ridge,
+            lasso=lasso,
+            free=append(spread != 0, fit_intercept),  # the intercept does a constant's work
+            mean=append(moments.mean[..., :-1] * float(fit_intercept), 0),
+            spread=append(spread, 1),
+            unpenalised=l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0),
+            has_one_class=((moments.positives == 0) | (moments.negatives == 0)) & fit_intercept,
+            fit_intercept=fit_intercept,
         )
 
     @property
-    def mean(self) -> Points:
-        """What the intercept takes off each column. Its own entry is zero."""
-        return append(self.moments.mean[..., :-1] * float(self.fit_intercept), 0)
+    def base_rate(self) -> Evaluated:
+        """At the best points whose coefficients are all zero.
 
-    @property
-    def spread(self) -> Points:
-        """Each column's mean square about `mean`."""
-        if not self.fit_intercept:
-            return self.moments.mean_square
-        return append(self.moments.variance[..., :-1], 1)
-
-    @property
-    def has_one_class(self) -> PerLane:
-        """Then the intercept, which no penalty holds, has no finite optimum."""
-        return ((self.moments.positives == 0) | (self.moments.negatives == 0)) & self.fit_intercept
-
-    @property
-    def base_rate(self) -> Points:
-        """The best points whose coefficients are all zero."""
-        xp = namespace(self.total)
-        log_odds = xp.log(self.moments.positives / self.moments.negatives)
-        return append(xp.zeros_like(self.ridge[..., :-1]), log_odds if self.fit_intercept else 0)
+        All rows share one probability there, so the survey's sums take the place of a pass.
+        """
+        xp, moments = namespace(self.total), self.moments
+        shares = xp.stack([moments.positives, moments.negatives]) / moments.total
+        predicted = xp.where(self.has_one_class | (not self.fit_intercept), 0.5, shares)
+        logs = xp.log(predicted)
+        gradient = predicted[0][..., None] * moments.mean - moments.mean_times_y
+        point = append(xp.zeros_like(self.ridge[..., :-1]), logs[0] - logs[1])
+        return Evaluated(point, -(shares * logs).sum(axis=0), gradient)
 
     def sampled(self, stride: Any) -> "Problem":
         """The same objective, estimated from one row in every `stride`."""

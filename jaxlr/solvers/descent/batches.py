@@ -131,9 +131,10 @@ def descend(batch: Batch, solver: "Descent", timetable: "Timetable") -> Fits:
         if batch.start is None
         else batch.start[0, 0]
     )
-    run = rows.call(_begin, plan, job, start.astype(rows.dtype))
+    lanes = int(np.prod(batch.shape))
+    run = rows.call(_begin, plan, lanes, job, start.astype(rows.dtype))
 
-    work = (timetable.batch + 100) * (width + 10) * int(np.prod(batch.shape))
+    work = (timetable.batch + 100) * (width + 10) * lanes
     stretch = max(int(_STRETCH_WORK / work), 1)
     # Processes must all choose the same stretches, which their clocks would not.
     is_timed = rows.mesh is None or not rows.mesh.is_multi_process
@@ -141,7 +142,7 @@ def descend(batch: Batch, solver: "Descent", timetable: "Timetable") -> Fits:
     clock, running = 0, True
     while running:
         started, until = time.perf_counter(), min(clock + stretch, next_log, timetable.limit)
-        run, ending = rows.call(_advance, plan, job, run, np.int32(until))
+        run, ending = rows.call(_advance, plan, lanes, job, run, np.int32(until))
         running = bool((np.asarray(ending.status) == Status.RUNNING).any())
         done, took = int(np.asarray(run.clock).max()), time.perf_counter() - started
         if is_timed and clock:  # the first stretch includes compiling

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlr.kernels import sums
-from jaxlr.kernels.arrays import Array, Matrices, PerLane, Points, map_arrays
+from jaxlr.kernels.arrays import Array, Matrices, PerLane, Points, append, map_arrays
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.problem import Evaluated, Problem
@@ -50,42 +50,37 @@ def _size(problem: Problem) -> tuple[int, int]:
 def _rough(problem: Problem, share: float) -> Goal:
     """Sampling alone puts a fit about columns / rows from the optimum of other such rows."""
     rows, size = _size(problem)
-    return Goal(min(share * size / rows, 0.01), _SHARED_STEPS, is_rough=True)
+    return Goal(min(share * size / rows, 0.03), _SHARED_STEPS, is_rough=True)
 
 
 def _sketch(problem: Problem) -> Array:
     """The common factors of one lane's rows. Strong ones show in a sample."""
-    stride = sample_stride(problem.rows.count, 0) if problem.rows.count > 10_000 else 1
+    rows, size = _size(problem)
+    stride = sample_stride(rows, 10 * size)
     return common_factors(problem.sampled(stride), _LANES)
 
 
 def _pilot_stride(problem: Problem) -> int:
     """For ten rows a column, and three of the rarer class; 1 if that would save little."""
-    rows, size = _size(problem)
-    rarer = float(
-        np.minimum(problem.moments.positives, problem.moments.negatives)[0] / problem.total[0]
-    )
+    (rows, size), moments = _size(problem), problem.moments
+    rarer = float(min(moments.positives[0], moments.negatives[0]) / problem.total[0])
     stride = sample_stride(rows, int(size * max(10, 3 / max(rarer, 1e-9))))
-    return (
-        stride
-        if stride >= 4 and rows * size >= _WORTH_A_PILOT and problem.rows.samples_freely
-        else 1
-    )
+    return stride if stride >= 3 and problem.rows.samples_freely else 1
 
 
-def _anchor(batch: Batch, problem: Problem, factors: Array | None) -> Points:
-    """A rough fit of one lane, to a sample if that is much quicker."""
-    some = problem.sampled(_pilot_stride(problem))
-    # The sample might be separated, so it gets the penalty that one more row's worth would.
-    some = some._replace(
-        ridge=np.maximum(some.ridge, problem.spread * problem.free / some.rows.count / 4)
-    )
-    some.ridge[:, -1] = 0
+def _anchor(batch: Batch, problem: Problem, factors: Array | None) -> Evaluated:
+    """A rough fit of one lane, to a sample if that is much quicker; and its plain log loss."""
+    stride = _pilot_stride(problem)
+    some = problem.sampled(stride)
+    # The sample might be separated, so its penalty is worth at least one row.
+    least = append(problem.spread[:, :-1] / some.rows.count / 4, 0)
+    some, base_rate = some._replace(ridge=np.maximum(some.ridge, least)), problem.base_rate
     curvature: Curvature = Own.of(some, sample_stride(some.rows.count, 10 * some.free.shape[-1]))
     if factors is not None:
         curvature = Sketched.of(some, factors)
-    state = init(some, problem.base_rate, curvature)
-    return np.nan_to_num(minimise(some, state, _rough(some, 0.2), batch.progress).point)
+    state, first = init(some, base_rate.point, curvature), base_rate if stride == 1 else None
+    point, loss, *_ = minimise(some, state, _rough(some, 0.1), batch.progress, first)
+    return Evaluated(np.nan_to_num(point), loss - some.penalty(point), None)
 
 
 def _hessian_rows(problem: Problem, lanes: int) -> int:
@@ -94,14 +89,18 @@ def _hessian_rows(problem: Problem, lanes: int) -> int:
     return max(min(15 * rows * lanes // size, 400 * size), 10 * size)
 
 
-def _with_own_hessians(batch: Batch, problem: Problem, start: Points, goal: Goal) -> Reached:
-    rows, size = _size(problem)
+def _with_own_hessians(batch: Batch, problem: Problem, start: Points | None, goal: Goal) -> Reached:
+    """From `start`, or else from the base rate."""
+    (rows, size), count = _size(problem), len(problem.sets)
     stride, most = sample_stride(rows, _hessian_rows(problem, 1)), _MATRIX_BYTES // (8 * size**2)
     parts = []
-    for lanes in np.array_split(np.arange(len(start)), -(-len(start) // max(most, 1))):
-        some = take_lanes(problem, lanes)
+    for lanes in np.array_split(np.arange(count), -(-count // max(most, 1))):
+        some = take_lanes(problem, lanes) if count > 1 else problem
+        first = some.base_rate if start is None else some.evaluate(start[lanes] * some.free)
         parts.append(
-            minimise(some, init(some, start[lanes], Own.of(some, stride)), goal, batch.progress)
+            minimise(
+                some, init(some, first.point, Own.of(some, stride)), goal, batch.progress, first
+            )
         )
     longest = max(part.losses.shape[1] for part in parts)
     parts = [part._replace(losses=lengthened(part.losses, longest)) for part in parts]
@@ -116,7 +115,7 @@ def _finish(
     some, taken = take_lanes(problem, lanes), reached.steps[lanes]
     # Far out, where a lane without a penalty may have gone, separation is hard to see.
     afresh = some.unpenalised | ~np.isfinite(reached.loss[lanes])
-    start = select(afresh, some.base_rate, reached.point[lanes])
+    start = select(afresh, some.base_rate.point, reached.point[lanes])
     more = _with_own_hessians(
         batch, some, start, goal._replace(max_steps=goal.max_steps - taken.max())
     )
@@ -137,18 +136,16 @@ def _alone(batch: Batch, goal: Goal) -> Reached:
     # Only an L2 penalty can prove that a sketch has missed nothing.
     tries_sketch = size > _SKETCH_FROM and bool(batch.candidates.l2[0] > 0)
     factors = _sketch(problem) if wide or tries_sketch else None
-    if batch.start is not None:
-        start = batch.start[0]
-    elif factors is None and _pilot_stride(problem) > 1:
-        start = _anchor(batch, problem, None)
-    else:
-        start = problem.base_rate
+    start = None if batch.start is None else batch.start[0]
+    if start is None and rows * size >= _WORTH_A_PILOT and _pilot_stride(problem) > 1:
+        start = _anchor(batch, problem, factors).point
     if factors is None:
         return _with_own_hessians(batch, problem, start, goal)
-    state = init(problem, start, Sketched.of(problem, factors))
+    first = problem.base_rate if start is None else problem.evaluate(start * problem.free)
+    state = init(problem, first.point, Sketched.of(problem, factors))
     steps = goal.max_steps if wide else min(goal.max_steps, 15 + size // 50)
     reached = minimise(
-        problem, state, goal._replace(max_steps=steps, needs_proof=not wide), batch.progress
+        problem, state, goal._replace(max_steps=steps, needs_proof=not wide), batch.progress, first
     )
     unfinished = reached.status != Status.CONVERGED
     return (
@@ -159,7 +156,7 @@ def _alone(batch: Batch, goal: Goal) -> Reached:
 class _Common(NamedTuple):
     """What all lanes on some rows can share: a Hessian in some form, or else common factors."""
 
-    anchor: Points
+    anchor: Points | None
     log_loss: PerLane
     factors: Array | None
     hessian: Matrices | None
@@ -191,12 +188,10 @@ def _common(batch: Batch) -> _Common:
     (rows, size), has_hessian = _size(problem), _shares_a_hessian(batch)
     factors = _sketch(problem) if size > _SKETCH_FROM or not has_hessian else None
     if not has_hessian:
-        return _Common(problem.base_rate, np.ones(1), factors, None, None)
-    anchor = _anchor(batch, problem, factors)
+        return _Common(None, np.ones(1), factors, None, None)
+    anchor, log_loss, _ = _anchor(batch, problem, factors)
     stride = sample_stride(rows, _hessian_rows(problem, int(np.prod(batch.shape)) // 5 + 1))
     hessian = sampled_hessians(problem, anchor, stride, None)
-    some = problem.sampled(stride if problem.rows.samples_freely else 1)
-    log_loss = some.evaluate(anchor).loss - problem.penalty(anchor)
     spectrum = Spectrum.of(problem, hessian) if problem.lasso is None else None
     return _Common(anchor, log_loss, None, hessian, spectrum)
 
@@ -208,18 +203,15 @@ def _on_all_rows(batch: Batch, common: _Common) -> Reached:
     candidates = map_arrays(lambda penalty: penalty * growth, Candidates(*batch.candidates[:2]))
     problem = batch.problem_of(np.full(count, ALL_ROWS), candidates)
 
-    def evaluate(point: Points) -> Evaluated:
-        summed = problem.rows.total(sums.loss_and_gradient, problem.sets[:1], point)
-        return problem.penalised(point.repeat(count, axis=0), *summed)
-
     # Weak penalties end near the anchor, and strong ones near the fit without columns.
-    first, pairs = evaluate(problem.base_rate[:1]), ()
-    if common.anchor[:, :-1].any():
-        anchor = evaluate(common.anchor)
+    first, pairs = problem.base_rate, ()
+    if common.anchor is not None:
+        summed = problem.rows.total(sums.loss_and_gradient, problem.sets[:1], common.anchor)
+        anchor = problem.penalised(common.anchor.repeat(count, axis=0), *summed)
         pairs = (Pair.of(anchor.point - first.point, anchor.gradient - first.gradient),)
         first = select(anchor.loss < first.loss, anchor, first)
     state = init(problem, first.point, common.curvature(problem, first), pairs)
-    return minimise(problem, state, _rough(problem, 0.1), batch.progress, first)
+    return minimise(problem, state, _rough(problem, 2), batch.progress, first)
 
 
 def _together(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:

@@ -85,17 +85,19 @@ class Own(NamedTuple):
         renewed = lanes.when(self.due, sample, self.preconditioner)
         return self._replace(preconditioner=renewed, age=xp.where(self.due, 0, self.age + 1))
 
-    def planned(self, problem: Problem, clock: Array, slow: PerLane, urgent: PerLane) -> "Own":
-        """Decide whether the next step samples. An `urgent` one takes every row."""
+    def planned(
+        self, problem: Problem, clock: Array, steps_left: PerLane, urgent: PerLane
+    ) -> "Own":
+        """Sample again if that costs less than the steps it saves. `urgent` takes every row."""
         xp, rows, size = namespace(self.age), problem.rows.count, problem.free.shape[-1]
         stride = xp.where(self.due, -(-self.stride // 3), self.stride)
-        # Take as many steps as a new Hessian would cost. Its matrix products do some thirty
-        # operations while a pass reads one cell, and even the shortest step takes a while.
-        work = rows / stride.astype("float32") * (size**2 / 30) + size**3 / 10
-        cost = (work / (rows * size + 2e5)).astype("int32")
+        # In steps. A Hessian reads each cell some three times, and its products do forty
+        # operations while a pass reads one. Even the shortest step takes a while.
+        work = rows / stride.astype(steps_left.dtype) * size * (3 + size / 40) + size**3 / 20
+        cost = work / (rows * size + 5e5)
         # Late in a run the Hessian has done what it can, and BFGS needs its memory kept.
-        wait = xp.minimum(xp.maximum(cost, min(size // 40, 2)), 10) + clock // 12
-        due = urgent | (slow & (self.age >= wait))
+        is_old = self.age >= xp.minimum(cost, 10).astype("int32") + clock // 12
+        due = urgent | (is_old & (steps_left > 4 + 2 * cost))
         return self._replace(due=due, stride=xp.where(urgent, 1, stride))
 
 

@@ -15,7 +15,7 @@ _WORTH_SAMPLING = 2**17  # cells of X
 def strides(problem: Problem) -> tuple[int, ...]:
     """A check is tried on a sample of the rows, and only the lanes that fail it need them all."""
     count, width = problem.rows.count, problem.free.shape[-1]
-    is_large = count * width >= _WORTH_SAMPLING and count >= 8 * SAMPLE_STRIDE * width
+    is_large = count * width >= _WORTH_SAMPLING and count >= 500 * SAMPLE_STRIDE
     return (SAMPLE_STRIDE, 1) if is_large else (1,)
 
 

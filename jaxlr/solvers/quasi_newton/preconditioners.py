@@ -211,13 +211,15 @@ Preconditioner = Factored | Dense | LowRank
 def sampled_hessians(problem: Problem, points: Points, stride: Array, where: Array) -> Matrices:
     """Of the mean log loss, from one row in every `stride`."""
     xp, rows = namespace(points), problem.rows.sample(stride)
-    hessians, squares = rows.total(sums.hessian, problem.sets, points, where=where)
-    weight = xp.where(squares[:, -1:] > 0, squares[:, -1:], 1)
-    # Rare values that the sample missed count as if their rows had the mean curvature.
-    missed = (
-        xp.maximum(problem.moments.mean_square - 2 * squares / weight, 0) * hessians[:, -1, -1:]
+    hessians, weight = rows.total(sums.hessian, problem.sets, points, where=where)
+    hessians = hessians / xp.where(weight > 0, weight, 1)[:, None, None]
+    # A column with far too little curvature has rare values that the sample missed. They count
+    # as if their rows had the mean curvature.
+    usual = problem.moments.mean_square * hessians[:, -1, -1:]
+    missed = xp.where(
+        stride > 1, xp.maximum(usual - 8 * hessians.diagonal(axis1=-2, axis2=-1), 0), 0
     )
-    return (hessians + missed[..., None] * _identity(hessians)) / weight[..., None]
+    return hessians + missed[..., None] * _identity(hessians)
 
 
 def common_factors(problem: Problem, lanes: Lanes) -> Array:

@@ -290,7 +290,9 @@ def step(
     lost = (here.loss > 0.7) & (clock == 0)
     direction = select(lost, -here.point, plan.direction)
     if isinstance(curvature, Own):
-        curvature = curvature.planned(problem, clock, signs.is_slow, verdict.wants_exact_hessian)
+        pace = xp.maximum(xp.log(old.gap / gap), 0.01)
+        steps_left = xp.where(moved, xp.log(gap / signs.allowed) / pace, 0)
+        curvature = curvature.planned(problem, clock, steps_left, verdict.wants_exact_hessian)
         curvature = curvature._replace(
             due=(curvature.due | lost) & (status == Status.RUNNING.value)
         )
