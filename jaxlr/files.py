@@ -3,16 +3,16 @@
 import json
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from jaxlr.errors import InputError
 
-_SCRATCH = ".jaxlr-"
+_SCRATCH, _LOCK = ".jaxlr-", ".jaxlr.lock"
+_LOCK_SECONDS = 2  # A holder only renames a few files, so one that takes longer is stuck.
 
 
 def write_json(path: Path, record: Any) -> None:
@@ -39,18 +39,28 @@ def check_destination(path: Path, *inputs: Path | None) -> None:
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    """Keep two runs from interleaving their files."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+    """Keep two runs from interleaving their files, if the folder can be locked soon."""
+    with ExitStack() as held:
+        with suppress(OSError, NotImplementedError, ImportError):
+            from filelock import FileLock  # Slow to import, and saving one file needs no lock.
 
-    handle = os.open(folder, os.O_RDONLY)
+            held.enter_context(FileLock(folder / _LOCK).acquire(_LOCK_SECONDS, 0.005))
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                (folder / _LOCK).unlink()
+
+
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    scratch = folder / f"{_SCRATCH}{os.urandom(8).hex()}"
+    # On Windows, a file made in a private folder would stay private after its move.
+    scratch.mkdir(0o777 if os.name == "nt" else 0o700)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
+        yield scratch
     finally:
-        os.close(handle)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _move_all_or_none(files: list[Path], folder: Path, spare: Path) -> None:
@@ -79,16 +89,16 @@ def replacing_in(folder: str | os.PathLike[str]) -> Iterator[Path]:
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(dir=folder, prefix=_SCRATCH) as name:
-            scratch = Path(name)
+        with _scratch_in(folder) as scratch:
             yield scratch
             files = sorted(scratch.iterdir())
             for file in files:
                 _check_ordinary(folder / file.name)
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
-            with _alone_in(folder):
-                _move_all_or_none(files, folder, Path(tempfile.mkdtemp(dir=scratch)))
+            alone = _alone_in(folder) if len(files) > 1 else nullcontext()
+            with _scratch_in(folder) as spare, alone:
+                _move_all_or_none(files, folder, spare)
     except OSError as error:
         if error.errno:  # the scratch folder's name would mean nothing to the user
             raise OSError(error.errno, error.strerror, str(folder)) from error

@@ -6,9 +6,10 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import filelock
 import pytest
 
-from jaxlr import InputError
+from jaxlr import InputError, files
 from jaxlr.files import check_destination, replacing, replacing_in
 
 NAMES = ("metrics.json", "model.json", "report.html")
@@ -72,6 +73,29 @@ def test_runs_that_share_a_folder_do_not_interleave(tmp_path, monkeypatch):
         list(pool.map(save, [tmp_path] * 40, map(str, range(40))))
     assert order[0::3] == order[1::3] == order[2::3]
     assert contents(tmp_path) == dict.fromkeys(NAMES, order[-1])
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOLCK, "No locks"), NotImplementedError()])
+def test_a_folder_that_cannot_be_locked_still_gets_the_files(tmp_path, monkeypatch, error):
+    def refuse(*_, **__):
+        raise error
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    save(tmp_path, "done")
+    assert contents(tmp_path) == dict.fromkeys(NAMES, "done")
+
+
+def test_a_lock_that_is_never_released_does_not_hold_up_the_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_LOCK_SECONDS", 0.05)
+    with filelock.FileLock(tmp_path / files._LOCK):
+        save(tmp_path, "done")
+    assert contents(tmp_path) == dict.fromkeys(NAMES, "done")
+
+
+def test_a_new_file_gets_the_usual_permissions(tmp_path):
+    (tmp_path / "usual").touch()
+    save(tmp_path, "done")
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
 
 def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):

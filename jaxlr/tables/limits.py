@@ -1,14 +1,12 @@
 """Sizes past which a table is refused before memory is spent on it."""
 
-import os
-
 from jaxlr.errors import InputError
+from jaxlr.machine import memory_bytes
 
 MAX_COLUMNS = 100_000
 MAX_LEVELS = 1_000_000
 MAX_LINE_CHARACTERS = 2**24
-_RAM = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 2**35
-MAX_BYTES = _RAM // 2
+MAX_BYTES = memory_bytes() // 2
 
 
 def check_columns(count: int) -> None:
@@ -22,6 +20,6 @@ def check_columns(count: int) -> None:
 def check_bytes(size: int, what: str) -> None:
     if size > MAX_BYTES:
         raise InputError(
-            f"{what} needs at least {size / 2**30:,.1f} GiB and the limit, half of this machine's "
-            f"memory, is {MAX_BYTES / 2**30:,.1f} GiB. Use a sample of the rows or fewer columns."
+            f"{what} needs at least {size / 2**30:,.2f} GiB and the limit, half of the memory "
+            f"here, is {MAX_BYTES / 2**30:,.2f} GiB. Use a sample of the rows or fewer columns."
         )
