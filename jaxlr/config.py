@@ -13,11 +13,12 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from jaxlr.errors import InputError
 from jaxlr.settings import Experiment, TableSettings, ThresholdOptions, TrainSettings
+from jaxlr.tables.options import COLUMN_LISTS
 from jaxlr.tables.text import listing
 
 Settings = TypeVar("Settings")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
-_COLUMNS = ("target", "weight", "group", "time", "categorical", "drop", "features")
+_COLUMNS = ("target", "weight", "group", "time", *COLUMN_LISTS)
 
 
 def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:

@@ -102,20 +102,33 @@ class Model:
             raise InputError("X holds values so large that their logits overflow.")
         return logits, notes
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Each row's logit."""
+    def check_shifts(self, notes: "Notes", allow_shift: bool) -> None:
+        """Refuse, or only warn of, columns that plainly differ from those of training."""
+        if shifts := ". ".join(self.encoding.shifts(notes) if self.encoding else ()):
+            if not allow_shift:
+                raise InputError(
+                    f"{shifts}. Give the units and codes of training, or train again. To score "
+                    "regardless, give --allow-shift (allow_shift=True in Python)."
+                )
+            warnings.warn(f"{shifts}.", JaxlrWarning, stacklevel=3)
+
+    def decision_function(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
+        """Each row's logit. A table's column on another scale is an error, unless `allow_shift`."""
         logits, notes = self.logits_and_notes(X)
+        if notes is not None:
+            self.check_shifts(notes, allow_shift)
         if notes:
             warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=2)
         return logits
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's probability of the positive class."""
-        return probabilities(self.decision_function(X))
+        return probabilities(self.decision_function(X, allow_shift=allow_shift))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's label: the positive one where its probability reaches `threshold`."""
-        return self.labels.decode(decide(self.decision_function(X), self.threshold))
+        logits = self.decision_function(X, allow_shift=allow_shift)
+        return self.labels.decode(decide(logits, self.threshold))
 
     def summary(self) -> Summary:
         """Features ranked by standardised effect, with inference where it is valid."""

@@ -16,7 +16,7 @@ from jaxlr.tables.labels import Labels
 from jaxlr.version import __version__
 
 FORMAT = "jaxlr-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL_NAME = "model.json"
 _VECTORS = ("coef", "mean", "scale")
 _PLAIN = ("feature_names", "intercept", "threshold", "target", "settings", "training", "bootstrap")
@@ -51,6 +51,10 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
     if record.pop("checksum") != _checksum(record):
         raise ValueError("its contents do not match its checksum")
+    if record["format_version"] < FORMAT_VERSION and record["encoding"] is not None:
+        from jaxlr.migration import migrate  # It needs pandas, which arrays do without.
+
+        migrate(record)
     fields = {name: record[name] for name in _PLAIN}
     fields |= {name: np.array(record[name], np.float64) for name in _VECTORS}
     fields["labels"] = Labels(tuple(record["classes"]), record["positive"])

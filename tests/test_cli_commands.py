@@ -8,9 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from jaxlr.tables.read import chunks
 from tests.test_cli_support import CONFIGS, customers, predict, read_json, run, train
 
 PNG = b"\x89PNG"
@@ -122,6 +125,78 @@ def test_predictions_hold_no_formula():
     ids = ["=1+1", "@SUM(A1)", "+cmd", "-2+3"]
     customers()[:4].assign(customer_id=ids).to_csv("new.csv", index=False)
     assert predict("new.csv").customer_id.tolist() == [f"'{text}" for text in ids]
+
+
+def test_altered_ids_are_counted_and_parquet_alters_none():
+    ids = ["=1+1", "-7", "007", "@home"]
+    customers()[:4].assign(customer_id=ids).to_csv("new.csv", index=False)
+    assert "'customer_id': 2 cells altered" in run("predict", "run", "new.csv").err
+    assert run("predict", "run", "new.csv", "--out", "scores.parquet").err == ""
+    scores = pd.read_parquet("scores.parquet")
+    assert scores.customer_id.tolist() == ids
+    pd.testing.assert_frame_equal(scores.iloc[:, 1:], predict("new.csv").iloc[:, 1:])
+
+
+@pytest.mark.parametrize("ids", [[2**62 + 1, 7, None, 8], [None, None, b"\xff\0", b"a"]])
+def test_parquet_ids_keep_their_type_in_every_chunk(monkeypatch, ids):
+    monkeypatch.setattr(chunks, "_PARQUET_CHUNK_CELLS", 10)
+    table = pa.table(customers()[:4]).set_column(0, "customer_id", pa.array(ids))
+    pq.write_table(table, "new.parquet")
+    assert run("predict", "run", "new.parquet", "--out", "scores.parquet").status == 0
+    assert pq.read_table("scores.parquet")["customer_id"].to_pylist() == ids
+
+
+def test_a_blank_row_keeps_its_place_unless_ids_tell_the_rows_apart():
+    Path("new.csv").write_text("usage,age,noise\n70,30,0\n\n,,\n30,50,0\n,,\n \n")
+    first, blank, last = predict("new.csv").probability
+    assert first > blank > last
+    Path("new.csv").write_text("customer_id,usage,age,noise\nA,70,30,0\n,,,\nB,,,\nC,30,50,0\n")
+    assert predict("new.csv").probability.tolist() == [first, blank, last]
+
+
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_other_units_stop_scoring_unless_allowed(command):
+    customers().eval("usage = usage * 1000").to_csv("new.csv", index=False)
+    for out in ([], ["--out", "result"]):
+        refused = run(command, "run", "new.csv", *out)
+        assert (refused.status, refused.out, Path("result").exists()) == (2, "", False)
+        assert re.search("'usage' is on another scale.*--allow-shift", refused.err)
+    allowed = run(command, "run", "new.csv", "--allow-shift")
+    assert allowed.status == 0
+    assert allowed.err.startswith("warning: Column 'usage'")
+
+
+def test_labels_that_end_in_a_full_stop_match():
+    customers().assign(churn=customers().churn + ".").to_csv("new.csv", index=False)
+    assert run("evaluate", "run", "new.csv") == run("evaluate", "run", "table.csv")
+
+
+def test_an_encoding_that_is_not_unicode_is_named():
+    customers().assign(town="Genève").to_csv("new.csv", index=False, encoding="cp1252")
+    assert "cp1252" in run("predict", "run", "new.csv").err
+    assert "cp1252" in run("describe", "new.csv", "--target", "churn").out
+
+
+@pytest.mark.parametrize(
+    ("text", "refusals"),
+    [
+        ("a,b,y\n1,2,0\n2,x,1\nn,4,0\n3,5,1\n", ["'a', line 4: 'n'", "'b', line 3: 'x'"]),
+        ("a;y\n1,234;0\n2,345;1\n", ["--decimal"]),
+        ("a,a,y\n1,2,0\n3,4,1\n", ["repeats the column name 'a'"]),
+        ("a,y\n1,0\n2,1\n4,2\n", ["exactly two values"]),
+        ("a,b\n1,0\n2,1\n", ["no column 'y'"]),
+        ("a,y\n1,0\n1,1\n", ["No column is left"]),
+        ("V1,T\nx,y\n1,0\n2,1\n3,1\n", ["'y' stands on line 2"]),
+    ],
+)
+def test_describe_describes_what_train_would_refuse(text, refusals):
+    Path("odd.csv").write_text(text)
+    result = run("describe", "odd.csv", "--target", "y")
+    table, refused = result.out.split("train would refuse this table:")
+    assert result.status == 0
+    assert " rows, " in table
+    assert all(refusal in refused for refusal in refusals)
+    assert refusals[0] in run("train", "odd.csv", "--target", "y").err
 
 
 def test_a_column_name_cannot_control_the_terminal():

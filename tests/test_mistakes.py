@@ -18,8 +18,9 @@ def test_plot_sweep_points_other_results_to_plot_history():
 
 def test_a_complex_column_is_refused_unless_it_is_left_out():
     frame = FRAME.assign(z=FRAME.x * 1j)
+    assert "'z' holds complex" in jaxlr.describe(frame, "y").refusals[0]
     with pytest.raises(jaxlr.InputError, match="'z' holds complex"):
-        jaxlr.describe(frame, "y")
+        jaxlr.fit(frame.drop(columns="y"), frame.y)
     assert jaxlr.describe(frame, "y", options=jaxlr.ColumnOptions(drop=("z",))).rows == 4
 
 

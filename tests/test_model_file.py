@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jaxlr
 from jaxlr import InputError, JaxlrWarning
-from jaxlr.model_file import _checksum
+from jaxlr.model_file import FORMAT_VERSION, _checksum
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "model-format-1.json"
 TABLE = pd.DataFrame(
@@ -43,13 +43,6 @@ def test_a_model_in_format_1_opens():
     assert "月费" in str(model.summary())
 
 
-def test_format_2_opens_and_knows_its_percentages():
-    model = jaxlr.load(FORMAT_1.with_name("model-format-2.json"))
-    assert model.encoding.schema.origin.percent_signs == ["rate"]
-    logits = model.decision_function(pd.DataFrame({"rate": ["0.5%", "1%"]}))
-    np.testing.assert_allclose(logits, model.intercept + model.coef * [0.5, 1])
-
-
 def test_the_fingerprint_tells_tables_apart():
     changed = TABLE.replace({91: 91.01})
     first, again, other = (
@@ -67,7 +60,7 @@ def test_reformatting_does_no_harm(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "newer jaxlr"),
+        ({"format_version": FORMAT_VERSION + 1}, "newer jaxlr"),
         ({"format": "other"}, "not a jaxlr model"),
         ({"intercept": 0.25}, "checksum"),
     ],

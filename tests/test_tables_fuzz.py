@@ -13,10 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxlr.errors import InputError
-from jaxlr.tables import clean, delimited
 from jaxlr.tables.describe import describe
 from jaxlr.tables.encoding import Encoding
-from jaxlr.tables.read import read_chunks, read_table
+from jaxlr.tables.read import delimited, read_chunks, read_table
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.write import write_csv
 
@@ -98,15 +97,14 @@ def test_damaged_files(save, encoding, files, kind, share, removed, added):
     separator=st.sampled_from(";\t,"),
     above=st.sampled_from([3, 300]),
 )
-def test_the_fast_way_equals_the_careful_way(save, encoding, rows, usual, separator, above):
+def test_blocks_do_not_change_the_table(save, encoding, rows, usual, separator, above):
     lines = [("plan", "spend"), *[("a", usual)] * above, *rows]
     path = save("\n".join(map(separator.join, lines)))
     use(path, encoding)
-    careful = outcome(path)
+    whole = outcome(path)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(clean, "MIN_BYTES", 0)
-        patch.setattr(delimited, "BLOCK_CHARACTERS", 2**13)
-        assert outcome(path) == careful
+        patch.setattr(delimited, "BLOCK_CHARACTERS", 2**8)
+        assert outcome(path) == whole
 
 
 @fuzz
@@ -122,7 +120,7 @@ def test_numbers_are_read_exactly_or_not_at_all(save, values, decimal, thousands
     marks = str.maketrans({".": decimal, ",": thousands})
     cells = [form.format(f"{number:,f}".translate(marks)) for number in numbers]
     path = save("x;y\n" + "".join(f"{cell};a\n" for cell in cells))
-    expected = list(map(float, numbers))
+    expected = [float(number / 100 if "%" in form else number) for number in numbers]
     assert read_table(path, decimal=decimal)["x"].tolist() == expected
     try:
         assert read_table(path)["x"].tolist() == expected

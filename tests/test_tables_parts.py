@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from jaxlr.errors import InputError
-from jaxlr.tables import clean
 from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.read import read_parts
 from jaxlr.tables.schema import Schema
@@ -22,10 +21,8 @@ SPLITS = {
 }
 
 
-@pytest.fixture(params=[0, clean.MIN_BYTES], ids=["fast", "careful"])
-def save(tmp_path, monkeypatch, request):
-    monkeypatch.setattr(clean, "MIN_BYTES", request.param)
-
+@pytest.fixture
+def save(tmp_path):
     def write(*parts):
         paths = [tmp_path / f"{index}.csv" for index in range(len(parts))]
         for path, cells in zip(paths, parts, strict=True):

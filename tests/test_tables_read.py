@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.tables import clean, delimited, limits
+from jaxlr.tables import limits
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.options import ColumnOptions, ReadOptions
-from jaxlr.tables.read import read_chunks, read_table
+from jaxlr.tables.read import delimited, read_chunks, read_table
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.write import write_csv
 
@@ -38,10 +38,9 @@ def save(tmp_path):
     return write
 
 
-@pytest.fixture(params=["careful", "fast"])
+@pytest.fixture(params=["one block", "many blocks"])
 def both_ways(request, monkeypatch):
-    if request.param == "fast":
-        monkeypatch.setattr(clean, "MIN_BYTES", 0)
+    if request.param == "many blocks":
         monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 700)
 
 
@@ -74,7 +73,7 @@ def random_table_and_file(rng):
     marks = str.maketrans(
         pick({",": ""}, {}, {",": " "}, {",": "", ".": ","}, {",": ".", ".": ","})
     )
-    style = pick("{:,.2f}", "{:.9e}", "${:,.2f}", "{:,.2f} %")
+    style = pick("{:,.2f}", "{:.9e}", "${:,.2f}", "{:,.2f} EUR")
     gap, whole = pick("", " ", "?", "NA", "n/a", "null", "#N/A"), pick("{:,}", "{:.1f}")
     lines = [
         [
@@ -174,11 +173,11 @@ def test_a_totals_row_is_left_out_and_reported_wherever_blocks_end(save, monkeyp
         'b; "1"; 2;3',
     ],
 )
-def test_the_fast_way_equals_the_careful_way_whatever_comes_late(save, monkeypatch, tail):
+def test_blocks_do_not_change_the_table_whatever_comes_late(save, monkeypatch, tail):
     path = save("Title\n\n\nc;n;x;zip\n" + "a;1;0.5;10001\n" * 5000 + tail)
-    careful = read_table(path)
-    monkeypatch.setattr(clean, "MIN_BYTES", 0)
-    pd.testing.assert_frame_equal(read_table(path), careful, check_exact=True)
+    whole = read_table(path)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 5000)
+    pd.testing.assert_frame_equal(read_table(path), whole, check_exact=True)
 
 
 def test_options_override_what_is_detected(save):
@@ -212,7 +211,7 @@ def test_an_accent_far_into_a_file_is_decoded(save):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", "São Åse niño °C l’an µg größe ações AÇÃO €"),
+        ("cp1252", "São Åse niño l’an µg größe ações Köln €"),
         ("gbk", "是 男 北京 A级 客户ID 张喆"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Percentages and date-like numbers mean the same in every file, and to models of format 1."""
+"""Percentages and date-like numbers mean the same in every file, and a change of units stops."""
 
 from dataclasses import replace
 
@@ -15,6 +15,14 @@ from jaxlr.tables.schema import Column, Schema
 
 POINTS, SHARES = [12, 7, 0.5, 33.125], [0.12, 0.07, 0.005, 0.33125]
 Y = np.array([0, 1, 0, 1])
+RNG = np.random.default_rng(0)
+SHAPES = {
+    "centred": RNG.normal(size=4000),
+    "ages": RNG.uniform(18, 80, 4000),
+    "skewed": RNG.lognormal(3, 1.2, 4000),
+    "mostly zero": RNG.exponential(50, 4000) * (RNG.random(4000) < 0.1),
+    "flag": (RNG.random(4000) < 0.3) * 1.0,
+}
 
 
 def sheet(path, values=SHARES, form="0%"):
@@ -33,60 +41,82 @@ def text(path, values=POINTS, sign="%"):
     return path
 
 
-def trained(frame, format_1=False):
-    saved = Encoding.fit(Schema.infer(frame).parse(frame), Y).to_dict()
-    if format_1:
-        del saved["origin"]["percent_signs"]
-    return Encoding.from_dict(saved)
+def trained(frame):
+    y = np.arange(len(frame)) % 2
+    return Encoding.from_dict(Encoding.fit(Schema.infer(frame).parse(frame), y).to_dict())
 
 
 def rates(encoding, path):
     return [v for chunk in read_chunks(path, encoding) for v in encoding.transform(chunk)[0][:, 0]]
 
 
-@pytest.mark.parametrize(
-    ("form", "expected"),
-    [("0%", POINTS), ("0.0%;[Red]-0.0%", POINTS), ('0.00"%"', SHARES), (r"0\%", SHARES)],
-)
-def test_a_cell_reads_as_the_sheet_shows_it(tmp_path, form, expected):
-    assert read_table(sheet(tmp_path / "t.xlsx", form=form)).rate.tolist() == expected
+def shifts(old, new):
+    encoding = trained(pd.DataFrame({"x": old}))
+    return encoding.shifts(encoding.transform(pd.DataFrame({"x": new}))[1])
 
 
-@pytest.mark.parametrize("scale", [1, 1 / 64])
-def test_a_sheet_and_its_csv_score_alike_whichever_trained(tmp_path, scale):
-    points = np.multiply(POINTS, scale)
-    paths = sheet(tmp_path / "t.xlsx", points / 100), text(tmp_path / "t.csv", points)
+@pytest.mark.parametrize("form", ["0%", "0.0%;[Red]-0.0%", '0.00"%"', "General"])
+def test_a_cell_is_its_value_whatever_its_format(tmp_path, form):
+    assert read_table(sheet(tmp_path / "t.xlsx", form=form)).rate.tolist() == SHARES
+
+
+def test_a_percentage_is_the_same_number_in_every_file_whichever_trained(tmp_path):
+    pd.DataFrame({"rate": SHARES, "x": Y}).to_parquet(parquet := tmp_path / "t.parquet")
+    mixed = text(tmp_path / "mixed.csv", ["12%", "7 %", 0.005, "3.3125e1%"], "")
+    bare = text(tmp_path / "bare.csv", SHARES, "")
+    paths = sheet(tmp_path / "t.xlsx"), text(tmp_path / "t.csv"), parquet, mixed, bare
     for encoding in (trained(read_table(path)) for path in paths):
-        for path in paths:
-            assert rates(encoding, path) == pytest.approx(points)
-            assert encoding.transform(read_table(path))[0][:, 0] == pytest.approx(points)
-    assert read_parts(paths, None).rate.tolist() == pytest.approx([*points, *points])
+        assert [rates(encoding, path) for path in paths] == [SHARES] * 5
+    assert read_parts(paths, None).rate.tolist() == SHARES * 5
 
 
-def test_format_1_goes_on_reading_what_it_was_trained_on(tmp_path):
-    xlsx, csv = sheet(tmp_path / "t.xlsx"), text(tmp_path / "t.csv")
-    from_csv = trained(read_table(csv), format_1=True)
-    assert rates(from_csv, csv) == rates(from_csv, xlsx) == POINTS
-    small = text(tmp_path / "small.csv", SHARES)
-    assert rates(trained(read_table(small), format_1=True), small) == SHARES
-    from_sheet = trained(read_table(sheet(tmp_path / "bare.xlsx", form="General")), format_1=True)
-    assert rates(from_sheet, xlsx) == SHARES
-    with pytest.raises(InputError, match=r"'rate'.*12 or for 0\.12"):
-        rates(from_sheet, csv)
+def test_a_sheet_formatted_only_in_part_has_one_scale(tmp_path):
+    book = openpyxl.load_workbook(path := sheet(tmp_path / "t.xlsx"))
+    book["data"]["AB4"].number_format = book["data"]["AB7"].number_format = "General"
+    book.save(path)
+    assert read_table(path).rate.tolist() == SHARES
 
 
-@pytest.mark.parametrize("format_1", [False, True])
-def test_percentages_are_refused_by_a_model_of_fractions(tmp_path, format_1):
-    encoding = trained(pd.DataFrame({"rate": SHARES}), format_1)
-    with pytest.raises(InputError, match=r"12 or for 0\.12"):
-        rates(encoding, sheet(tmp_path / "t.xlsx"))
+def test_points_that_lost_their_sign_among_percentages_are_refused(tmp_path):
+    with pytest.raises(InputError, match="line 3: '7' has no percent sign"):
+        read_table(text(tmp_path / "t.csv", ["12%", "7", "9%"], ""))
 
 
-def test_fractions_in_a_sheet_are_refused_by_a_model_of_percentages(tmp_path):
-    encoding = trained(read_table(text(tmp_path / "t.csv")))
-    assert rates(encoding, sheet(tmp_path / "t.xlsx", POINTS, "General")) == POINTS
-    with pytest.raises(InputError, match="seems to hold fractions"):
-        rates(encoding, sheet(tmp_path / "t.xlsx", SHARES, "General"))
+@pytest.mark.parametrize("factor", [1000, 100, 0.01, 0.001])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_other_units_are_noticed(shape, factor):
+    old, new = np.split(SHAPES[shape], 2)
+    old = np.append(old, [1e9, np.nan])
+    (line,) = shifts(old, new * factor)
+    assert "'x' is on another scale" in line
+    assert ("larger" if factor > 1 else "smaller") in line
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_ordinary_shifts_an_outlier_and_a_single_row_are_not(shape):
+    old, new = np.split(SHAPES[shape], 2)
+    ordered = np.sort(new)
+    ordinary = new * 2, new / 2, new + np.std(new), ordered[:200], ordered[-200:], new * 0
+    for values in (*ordinary, np.append(new[:4], 1e9), [1e9], [np.nan] * 20):
+        assert shifts(old, values) == []
+
+
+def test_new_codes_are_noticed_unless_levels_seldom_recur():
+    plans = ["basic", "plus"] * 50
+    assert "20 of 20 cells are levels" in shifts(plans, ["B", "P", None] * 10)[0]
+    assert "no numbers" in shifts([1.5, 2.5], ["12 kg"] * 20)[0]
+    assert shifts(plans, ["basic", "gold"] * 50) == shifts(plans, ["gold"]) == []
+    shops = [f"s{shop}" for shop in range(100)]
+    assert shifts(shops * 5, [f"t{shop}" for shop in shops])
+    assert not shifts(shops + shops[:15], ["s1"] * 4 + [f"t{shop}" for shop in shops])
+
+
+def test_a_sorted_file_is_judged_whole_and_not_by_its_first_chunk():
+    frame = pd.DataFrame({"x": np.sort(SHAPES["skewed"])})
+    encoding = trained(frame)
+    first, rest = (encoding.transform(part)[1] for part in (frame[:20], frame[20:]))
+    assert encoding.shifts(first)
+    assert not encoding.shifts(first + rest)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,11 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("model", type=Path, help="a model.json, or the folder that holds it")
         sub.add_argument("data", type=Path, help=_TABLE)
         sub.add_argument("--threshold", type=float, metavar="P", help="in place of the model's")
+        sub.add_argument(
+            "--allow-shift",
+            action="store_true",
+            help="go on although a column's scale or levels differ from those of training",
+        )
         return sub
 
     table = groups_of(TableSettings)
@@ -61,8 +66,10 @@ def build_parser() -> argparse.ArgumentParser:
     spread("--process-index", type=int, metavar="I", help="which of them this is, from 0")
     spread("--slurm", action="store_true", help="let JAX find the processes of a Slurm job")
 
-    sub = scoring("predict", "Score each row of a table, as CSV.")
-    sub.add_argument("--out", type=Path, metavar="FILE", help="where to write (default: stdout)")
+    sub = scoring("predict", "Score each row of a table.")
+    sub.add_argument(
+        "--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: CSV on stdout)"
+    )
 
     sub = scoring("evaluate", "Measure a model on labelled rows.")
     sub.add_argument("--target", metavar="COLUMN", help="the labels (default: as in training)")

@@ -23,7 +23,7 @@ def open_scorer(flags: Namespace) -> Iterator[FileScorer]:
     if flags.threshold is not None:
         model = replace(model, threshold=flags.threshold)
     given = {f.name: getattr(flags, f.name) for f in fields(ReadOptions) if hasattr(flags, f.name)}
-    scorer = FileScorer(model, flags.data, ReadOptions(**given))
+    scorer = FileScorer(model, flags.data, ReadOptions(**given), flags.allow_shift)
     yield scorer
-    for line in scorer.notes.lines():
+    for line in scorer.origin.notes() + scorer.notes.lines():
         warnings.warn(line, JaxlrWarning, stacklevel=1)

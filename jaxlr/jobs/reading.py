@@ -10,9 +10,10 @@ import pandas as pd
 from jaxlr.errors import InputError
 from jaxlr.settings import TableSettings
 from jaxlr.tables import read as files
+from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.hosts import Hosts
-from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.options import COLUMN_LISTS, ColumnOptions
 from jaxlr.tables.text import listing
 
 
@@ -22,8 +23,10 @@ def _columns(settings: TableSettings, as_text: Sequence[str | None]) -> ColumnOp
     return replace(settings.columns, drop=settings.columns.drop + lenient)
 
 
-def read(path: Path, settings: TableSettings, *as_text: str | None) -> pd.DataFrame:
-    return files.read_table(path, _columns(settings, as_text), **asdict(settings.read))
+def read(
+    path: Path, settings: TableSettings, *as_text: str | None, faults: Faults = RAISING
+) -> pd.DataFrame:
+    return files.read_table(path, _columns(settings, as_text), faults, **asdict(settings.read))
 
 
 def read_parts(
@@ -58,7 +61,7 @@ def roles(
     # Positions count in the file, so they become names before the label is taken out.
     named: dict[str, Any] = {
         option: tuple(find_column(frame, name) for name in getattr(settings.columns, option))
-        for option in ("categorical", "drop", "features")
+        for option in COLUMN_LISTS
     }
     named["drop"] += tuple(find_column(frame, name) for name in (label.weight, *others) if name)
     if any(target in names for names in named.values()):

@@ -15,7 +15,7 @@ from jaxlr.tables.encoding import Notes
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.numbers import Numbers
 from jaxlr.tables.options import ReadOptions
-from jaxlr.tables.origin import GIVEN_DECIMAL
+from jaxlr.tables.origin import GIVEN_DECIMAL, Origin
 from jaxlr.tables.read import read_chunks
 
 _NO_LABELS = "Name the labels with --target; a file without labels is for `jaxlr predict`."
@@ -30,30 +30,36 @@ def _column(chunk: pd.DataFrame, name: str, remedy: str) -> pd.Series:
 
 
 class FileScorer:
-    """`notes`, `rows` and `flagged` grow as the file is read."""
+    """`notes`, `rows` and `flagged` grow as the file is read.
 
-    def __init__(self, model: Model, path: Path, options: ReadOptions) -> None:
+    A column on another scale is an error once the last row is read, unless `allow_shift`.
+    """
+
+    def __init__(self, model: Model, path: Path, options: ReadOptions, allow_shift: bool) -> None:
         if model.encoding is None:
             raise InputError(
                 "This model was fitted on an array, so it cannot match a file's columns by name. "
                 "Use it from Python, or fit it on a data frame."
             )
         self.model, self.schema = model, model.encoding.schema
-        self._chunks = read_chunks(path, model.encoding, options)
+        self._path, self._options, self._allow_shift = path, options, allow_shift
+        self.origin = Origin()
         self._job = model.settings.get("job", {})
         self.notes, self.rows, self.flagged = Notes(), 0, 0
 
-    def _scored(self) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-        for chunk in self._chunks:
+    def _scored(self, keep_blank: bool) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        for chunk in read_chunks(self._path, self.schema, self._options, keep_blank):
             logits, notes = self.model.logits_and_notes(chunk)
             assert notes is not None
             self.notes, self.rows = self.notes + notes, self.rows + len(chunk)
+            self.origin = Origin.of(chunk)
             yield chunk, logits
+        self.model.check_shifts(self.notes, self._allow_shift)
 
     def predictions(self) -> Iterator[pd.DataFrame]:
         """For each row, in order: its id columns, the probability and the predicted label."""
         group = self._job.get("group")
-        for chunk, logits in self._scored():
+        for chunk, logits in self._scored(keep_blank=True):
             ids = chunk[[name for name in chunk if name in self.schema.id_columns or name == group]]
             flags = decide(logits, self.model.threshold)
             self.flagged += int(flags.sum())
@@ -67,7 +73,7 @@ class FileScorer:
         if target is None:
             raise InputError("The model does not know its label column. Name it with --target.")
         weight, parts = self._job.get("weight") if weight is None else weight, []
-        for chunk, logits in self._scored():
+        for chunk, logits in self._scored(keep_blank=False):
             y, labelled = self.model.labels.encode(_column(chunk, target, _NO_LABELS))
             weights = self._weights(chunk, weight) if weight else np.ones(len(y))
             if len(bad := np.flatnonzero(labelled & ~((weights >= 0) & (weights < np.inf)))):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlr.tables.encoders import Target
+from jaxlr.tables.faults import Faults
 from jaxlr.tables.frames import as_frame, find_column
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.levels import MISSING_LEVEL, Levels
@@ -39,51 +40,76 @@ class ColumnSummary:
 @dataclass(frozen=True)
 class Description:
     rows: int
-    target: str
-    labels: Labels
+    target: str | None
+    labels: Labels | None  # None without a target, or if it does not hold two classes.
     positives: int
     unlabelled: int
     duplicate_rows: int  # Repeats of an earlier row, id columns aside.
     columns: list[ColumnSummary]
+    notes: list[str]  # How the file and its columns were read.
+    refusals: list[str]  # What would stop training.
 
     def __str__(self) -> str:
         labelled = self.rows - self.unlabelled
         width = min(40, max(len("column"), *(len(column.name) for column in self.columns), 0))
         lines = [
-            f"{self.rows:,} rows, {len(self.columns) + 1:,} columns, "
-            f"{self.duplicate_rows:,} duplicate rows",
-            f"{self.target}: {self.positives:,} {self.labels.positive!r} (positive, "
-            f"{self.positives / labelled:.1%}), {labelled - self.positives:,} "
-            f"{self.labels.negative!r}, {self.unlabelled:,} without a label",
-            "",
-            f"{'column':{width}}  {'kind':9}  missing    AUC  values",
+            f"{self.rows:,} rows, {len(self.columns) + (self.target is not None):,} columns, "
+            f"{self.duplicate_rows:,} duplicate rows"
         ]
+        if self.labels:
+            lines.append(
+                f"{self.target}: {self.positives:,} {self.labels.positive!r} (positive, "
+                f"{self.positives / labelled:.1%}), {labelled - self.positives:,} "
+                f"{self.labels.negative!r}, {self.unlabelled:,} without a label"
+            )
+        lines += [*self.notes, "", f"{'column':{width}}  {'kind':9}  missing    AUC  values"]
         for column in self.columns:
             auc = "" if column.auc is None else f"{column.auc:.3f}"
             lines.append(
                 f"{column.name:{width}}  {column.kind:9}  {column.missing_rate:7.1%}  {auc:>5}  "
                 f"{column.detail}"
             )
+        if self.refusals:
+            lines += ["", "train would refuse this table:", *(f"  {r}" for r in self.refusals)]
         return "\n".join(map(printable, lines))
 
 
 def describe(
-    table: Any, target: str | int, positive: Any = None, options: ColumnOptions | None = None
+    table: Any,
+    target: str | int | None = None,
+    positive: Any = None,
+    options: ColumnOptions | None = None,
+    faults: Faults | None = None,
 ) -> Description:
-    """Summarise a pandas, Polars or Arrow table whose labels are in the column `target`."""
-    frame = as_frame(table)
-    target = find_column(frame, target)
-    labels, y, labelled = Labels.infer_and_encode(frame[target], positive)
-    features = frame.drop(columns=target)
-    schema = Schema.infer(features, options)
-    parsed = schema.parse(features).columns if schema.used else {}
+    """Summarise a pandas, Polars or Arrow table whose labels are in the column `target`.
+
+    What would stop training is listed under `refusals`, after any `faults` found in reading.
+    """
+    frame, faults = as_frame(table), faults or Faults({})
+    features, labels = frame, None
+    y = labelled = np.zeros(len(frame), bool)
+    if target is not None:
+        features = frame.drop(columns=(target := find_column(frame, target)))
+        with faults.noting(target):
+            labels, y, labelled = Labels.infer_and_encode(frame[target], positive)
+    schema, parsed = Schema.infer(features, options, faults=faults), {}
+    with faults.noting(""):
+        parsed = schema.parse(features).columns if schema.used or not faults.found else {}
     summaries = [
         _summarise(column, features[column.name], parsed.get(column.name), y, labelled)
         for column in schema.columns
     ]
-    duplicates = _count_duplicates(frame.drop(columns=schema.id_columns))
-    positives, unlabelled = int(y.sum()), int((~labelled).sum())
-    return Description(len(frame), target, labels, positives, unlabelled, duplicates, summaries)
+    return Description(
+        len(frame),
+        target,
+        labels,
+        int(y.sum()),
+        int((~labelled).sum()),
+        _count_duplicates(frame.drop(columns=schema.id_columns)),
+        summaries,
+        schema.origin.notes() if labels else schema.notes(),
+        list((faults.found or {}).values()),
+    )
 
 
 def _count_duplicates(frame: pd.DataFrame) -> int:
@@ -112,7 +138,7 @@ def _summarise(
             summary,
             missing_rate=float(1 - counts[codes].sum() / len(y)),
             levels={values.names[code]: int(counts[code]) for code in codes},
-            auc=max(0.5, _auc(effects, y[labelled])),
+            auc=max(0.5, _auc(effects, y[labelled])) if labelled.any() else None,
         )
     if values is None or not (filled := ~np.isnan(values)).any():
         return summary
@@ -122,7 +148,7 @@ def _summarise(
         missing_rate=float(1 - filled.mean()),
         mean=float(values[filled].mean()),
         deviation=float(values[filled].std()),
-        auc=max(auc, 1 - auc),
+        auc=max(auc, 1 - auc) if labelled.any() else None,
     )
 
 

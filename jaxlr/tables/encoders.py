@@ -4,11 +4,12 @@
 into a (features, rows) array.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from jaxlr.tables.frames import spread_rows
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.levels import MISSING_LEVEL, Levels
 from jaxlr.tables.options import ColumnOptions
@@ -18,6 +19,7 @@ SMOOTHING_ROWS = 20
 CROSS_FIT_FOLDS = 5
 RARE_SHARE = 0.01
 _REFERENCE, _UNSEEN = -1, -2
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,13 @@ class Filled:
 
     fill: float
     indicator: bool
+    # The training range of the nonzero values' sizes: percentiles 1, 50 and 99, if there are any.
+    sizes: list[float] = field(default_factory=list)
+    nonzero_share: float = 1.0
+
+    def __post_init__(self) -> None:
+        if len(self.sizes) not in (0, 3):
+            raise ValueError("a range needs three sizes")
 
     @property
     def suffixes(self) -> list[str]:
@@ -84,6 +93,7 @@ class Target(_Category):
     """One feature: how far a level's smoothed log odds lie from those of all rows."""
 
     effects: list[float]
+    recurring_share: float = 1.0  # of the training rows, whose level another row has too
 
     def __post_init__(self) -> None:
         if len(self.effects) != len(self.levels):
@@ -123,7 +133,13 @@ def fit_number(values: np.ndarray, weights: np.ndarray, hosts: Hosts) -> Filled:
         return Filled(0.0, has_gaps)
     # Averaging offsets fills a constant column with exactly its value.
     offsets, total = hosts.sum([((values - firsts[0]) * weights).sum(), weights.sum()])
-    return Filled(float(firsts[0] + offsets / total), has_gaps)
+    nonzero = np.flatnonzero(values != 0)
+    sample = values[nonzero[spread_rows(len(nonzero), _SAMPLE_ROWS, hosts)]]
+    sizes = np.sort(np.abs(hosts.concatenate(sample)))
+    tail = len(sizes) // 100
+    sizes = sizes[[tail, len(sizes) // 2, -1 - tail]] if len(sizes) else sizes
+    share = np.divide(*hosts.sum([len(nonzero), len(values)]))
+    return Filled(float(firsts[0] + offsets / total), has_gaps, sizes.tolist(), float(share))
 
 
 def fit_category(
@@ -139,7 +155,8 @@ def fit_category(
     levels, totals = [column.keys[code] for code in seen], totals[seen]
     if len(seen) > options.max_one_hot_levels:
         effects = _effects(_class_totals(column.codes, len(column.keys), y, weights, hosts))
-        return Target(levels, effects[seen].tolist())
+        rows = hosts.sum(np.bincount(column.codes, minlength=len(column.keys)))
+        return Target(levels, effects[seen].tolist(), float(rows[rows > 1].sum() / rows.sum()))
     rare = totals < min(options.min_level_rows, RARE_SHARE * totals.sum())
     if rare.sum() < 2:  # A pool of one level would only hide its name.
         rare[:] = False

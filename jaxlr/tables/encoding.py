@@ -15,9 +15,9 @@ from jaxlr.tables.levels import Levels
 from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.origin import Origin
-from jaxlr.tables.percent_units import check_unit
 from jaxlr.tables.records import from_record
 from jaxlr.tables.schema import Column, Parsed, Schema
+from jaxlr.tables.shifts import Tally
 from jaxlr.tables.text import printable
 
 _ENCODERS: dict[str, type[Encoder]] = {"Filled": Filled, "OneHot": OneHot, "Target": Target}
@@ -31,10 +31,15 @@ class Notes:
     unseen: Counter[str] = field(default_factory=Counter)
     unreadable: Counter[str] = field(default_factory=Counter)
     blank: Counter[str] = field(default_factory=Counter)  # in columns that training saw complete
+    tallies: dict[str, Tally] = field(default_factory=dict)
 
     def __add__(self, other: "Notes") -> "Notes":
+        tallies = {name: self.tallies.get(name, Tally()) + t for name, t in other.tallies.items()}
         return Notes(
-            self.unseen + other.unseen, self.unreadable + other.unreadable, self.blank + other.blank
+            self.unseen + other.unseen,
+            self.unreadable + other.unreadable,
+            self.blank + other.blank,
+            self.tallies | tallies,
         )
 
     def __bool__(self) -> bool:
@@ -112,7 +117,7 @@ class Encoding:
 
     def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
         """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
-        parsed = frame if isinstance(frame, Parsed) else self._parse_new(frame)
+        parsed = frame if isinstance(frame, Parsed) else self.schema.parse(frame)
         unseen = {
             name: encoder.count_unseen(levels)
             for name, encoder in self.encoders.items()
@@ -127,15 +132,18 @@ class Encoding:
             and isinstance(values := parsed.columns[name], np.ndarray)
         }
         unreadable = Counter(parsed.unreadable)
-        notes = Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable)
+        tallies = {
+            name: Tally.of(parsed.columns[name], encoder, unreadable[name])
+            for name, encoder in self.encoders.items()
+            if parsed is not frame  # Rows parsed beforehand are from the training table.
+        }
+        notes = Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable, tallies)
         return self._matrix(self._inputs(parsed), parsed, np.float64), notes
 
-    def _parse_new(self, frame: Any) -> Parsed:
-        parsed = self.schema.parse(frame)
-        for name, values in parsed.columns.items():
-            if isinstance(rule := self.encoders[name], Filled) and isinstance(values, np.ndarray):
-                check_unit(name, values, rule.fill, self.schema.origin, parsed.origin)
-        return parsed
+    def shifts(self, notes: Notes) -> list[str]:
+        """A line for each column that plainly holds something else than it did in training."""
+        found = (tally.shift(name, self.encoders[name]) for name, tally in notes.tallies.items())
+        return list(filter(None, found))
 
     def _inputs(self, parsed: Parsed) -> dict[str, np.ndarray]:
         return {
@@ -172,7 +180,7 @@ class Encoding:
             schema = Schema(
                 tuple(from_record(Column, column) for column in saved["columns"]),
                 ColumnOptions((), (), (), saved["min_level_rows"], saved["max_one_hot_levels"]),
-                from_record(Origin, {"percent_signs": None, **saved["origin"]}),
+                from_record(Origin, saved["origin"]),
             )
             encoders = {}
             for column, record in zip(schema.used, saved["encoders"], strict=True):

@@ -2,10 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
+from jaxlr.machine import cores
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.limits import check_columns
 from jaxlr.tables.text import canonical, listing
 
+Result = TypeVar("Result")
 _PADDING = " \t\r\n\0"
+_ROWS_FOR_THREADS = 50_000
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -33,6 +37,15 @@ def as_frame(table: Any) -> pd.DataFrame:
         repeated = listing(list(names[names.duplicated()]))
         raise InputError(f"The column name {repeated} is repeated. Rename or remove the repeat.")
     return table if names.equals(table.columns) else table.set_axis(names, axis=1)
+
+
+def each_column(
+    job: Callable[[Any], Result], columns: Mapping[str, Any], rows: int
+) -> dict[str, Result]:
+    """On all cores, if the columns are long enough to repay that."""
+    with ThreadPoolExecutor(cores()) as pool:
+        results = (pool.map if rows >= _ROWS_FOR_THREADS else map)(job, columns.values())
+        return dict(zip(columns, results, strict=True))
 
 
 def name_key(name: str) -> str:
@@ -73,7 +86,7 @@ def cell_text(value: Any) -> str:
     """A value as text. A true number is written so that it can be read in only one way."""
     value = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(value, float | Decimal):
-        return str(value)
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = str(value).removesuffix(".0")
     return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text
 
@@ -84,7 +97,7 @@ def as_cells(column: pd.Series) -> pa.Array:
         return trimmed(pa.chunked_array(pa.array(column, pa.large_string())).combine_chunks())
     try:
         codes, values = pd.factorize(column)
-    except TypeError:  # Lists and dicts cannot be hashed.
+    except (TypeError, NotImplementedError):  # Lists and dicts cannot be hashed.
         codes, values = pd.factorize(column.map(str, na_action="ignore"))
     texts = pa.array([cell_text(value) for value in values.tolist()], pa.large_string())
     return trimmed(texts).take(pa.array(codes, mask=codes < 0))
@@ -93,15 +106,17 @@ def as_cells(column: pd.Series) -> pa.Array:
 def trimmed(cells: pa.Array) -> pa.Array:
     """Large strings without padding, and with null for a blank."""
     _, offsets, data = cells.buffers()
-    lowest = 127
+    lowest = 0
     if data and len(cells):
         # Trimming copies the column, so look first at each cell's end bytes. Past ASCII is < 0.
         bounds = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
         text = np.frombuffer(data, np.int8)
         lowest = min(text.take(at, mode="clip").min() for at in (bounds[:-1], bounds[1:] - 1))
+        if lowest > ord(" ") and np.count_nonzero(bounds[1:] == bounds[:-1]) == cells.null_count:
+            return cells
     if lowest < 0:
         cells = pc.utf8_trim(cells, _PADDING + "\xa0\u3000\ufeff")
-    elif lowest <= ord(" "):
+    else:
         cells = pc.ascii_trim(cells, _PADDING)
     blank = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(blank, None, cells) if blank.true_count else cells
@@ -109,7 +124,13 @@ def trimmed(cells: pa.Array) -> pa.Array:
 
 def spread_sample(cells: pa.Array, size: int = 500, hosts: Hosts = ALONE) -> list[str]:
     """Filled cells from all along a column."""
-    cells = cells.drop_null()
-    count = hosts.sum(len(cells))
-    here, _ = hosts.holding(len(cells)).take(np.arange(0, count, max(1, count // size)))
-    return [text for part in hosts.gather(cells.take(here).to_pylist()) for text in part]
+    filled = np.flatnonzero(cells.is_valid()) if cells.null_count else range(len(cells))
+    rows = spread_rows(len(filled), size, hosts)
+    own = cells.take(filled[rows] if isinstance(filled, np.ndarray) else rows).to_pylist()
+    return [text for part in hosts.gather(own) for text in part]
+
+
+def spread_rows(rows: int, size: int, hosts: Hosts) -> np.ndarray:
+    """Those of this process's `rows` that are among about `size` evenly spread over all."""
+    count = hosts.sum(rows)
+    return hosts.holding(rows).take(np.arange(0, count, max(1, count // size)))[0]

@@ -9,9 +9,10 @@ import pyarrow as pa
 from jaxlr.tables.dates import are_dates, are_days
 from jaxlr.tables.frames import name_key, spread_sample
 from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.tables.numbers import unread_quantity
 
-NUMBER, CATEGORY, DATE, ID, TEXT, CONSTANT = KINDS = (
-    "number", "category", "date", "id", "free text", "constant"
+NUMBER, CATEGORY, DATE, ID, TEXT, CONSTANT, NESTED, FAULTY = (
+    "number", "category", "date", "id", "free text", "constant", "nested", "faulty"
 )  # fmt: skip
 
 _ENTITY = (
@@ -23,7 +24,6 @@ _ENTITY_ID = re.compile(
     r"|unnamed:0|indexlevel0|(客户|用户)(id|号)|.*编号|序号"
 )
 _ANY_ID = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[^A-Z]I[dD]$")
-_WITH_UNIT = re.compile(r"-?\d[\d.,]* [^\d\s]{1,8}")
 _DATE_NAME = re.compile(
     r"( date| birthdate|datum|日期)$|^ (date|fecha|dob)( |$)| (created|updated|modified|deleted"
     r"|opened|closed|started|ended|joined|registered|signed up|cancell?ed|churned) (at|on)$"
@@ -35,6 +35,7 @@ _QUANTITY_NAME = re.compile(
     r"| (at|on) .*date$"
 )
 _A_DATE = DATE, "dates do not recur; name it under --features to use it as a number"
+SENTENCES = "few of its sentences repeat"
 _FEW_LEVELS = 50
 # In a shorter table, distinct whole numbers in a narrow range are as likely a measurement.
 _ROWS_TO_TELL = 30
@@ -107,11 +108,15 @@ def kind_of_text(name: str, cells: pa.Array, hosts: Hosts = ALONE) -> tuple[str,
         return _A_DATE
     if levels > _FEW_LEVELS and re.fullmatch(_ENTITY, name_key(name)):
         return ID, "its name says so"
-    if levels > _FEW_LEVELS and all(map(_WITH_UNIT.fullmatch, sample)):
-        return TEXT, "its numbers carry units; remove these to use it"
+    is_distinct = filled >= 10 and levels > 0.9 * filled
+    if (levels > _FEW_LEVELS or is_distinct) and (example := unread_quantity(sample)):
+        return (
+            TEXT,
+            f"numbers written like {example!r} cannot be read; write them plainly to use it",
+        )
     if filled >= 10 and levels > filled / 2 and len(" ".join(sample).split()) >= 4 * len(sample):
-        return TEXT, "few of its sentences repeat"
-    if filled >= 10 and levels > 0.9 * filled:
+        return TEXT, SENTENCES
+    if is_distinct:
         return ID, "nearly every value is different"
     return CATEGORY, ""
 

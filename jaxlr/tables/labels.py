@@ -53,7 +53,8 @@ def identity(value: Any) -> float | int | str:
     """What all spellings of one label share: 1, 1.0, "1", "'1'" and True are alike."""
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    text = canonical(str(value)).strip("'\"")
+    text = canonical(str(_plain(value))).strip("'\"")
+    text = text if text in MISSING_WORDS else text.rstrip(".") or text
     try:
         number = float(text.replace(",", "."))
     except ValueError:
@@ -63,6 +64,7 @@ def identity(value: Any) -> float | int | str:
 
 def _plain(value: Any) -> Label:
     value = value.item() if isinstance(value, np.generic) else value
+    value = value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
     return value if isinstance(value, bool | int | float) else str(value).strip()
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from jaxlr.errors import InputError
 
 DESIGNS = ("kfold", "holdout", "time", "grouped", "repeated")
+# The fields of `ColumnOptions` that name columns.
+COLUMN_LISTS = ("categorical", "drop", "features", "exact_levels", "merge_levels")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class ColumnOptions:
     )
     max_one_hot_levels: int = field(
         default=50, metadata={"help": "a category with more levels is target encoded"}
+    )
+    exact_levels: tuple[str, ...] = field(
+        default=(), metadata={"help": "categories in which a and A, or 3.1 and 3.10, differ"}
+    )
+    merge_levels: tuple[str, ...] = field(
+        default=(), metadata={"help": "categories in which a and A are surely one level"}
     )
 
     def __post_init__(self) -> None:

@@ -5,8 +5,11 @@ from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
+from jaxlr.tables.text import printable
+
 # Keys of `frame.attrs`: the file's layout, and a decimal mark that the user gave for scoring.
 ORIGIN, GIVEN_DECIMAL = "jaxlr.origin", "decimal"
+UNICODE = ["utf_8", "utf_16"]
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,16 @@ class Origin:
     separator: str | None = None
     encoding: str | None = None
     decimal_commas: list[str] = field(default_factory=list)
-    # The columns that show any. None where that is not known, as in a model of format 1.
-    percent_signs: list[str] | None = None
+    sheet: str | None = None  # if it was chosen among several
 
-    @property
-    def is_sheet(self) -> bool:
-        return bool(self.columns) and self.separator is None
+    def notes(self) -> list[str]:
+        """The guesses that the user may have to overrule."""
+        notes = []
+        if self.encoding and not self.encoding.lower().startswith("utf"):
+            notes.append(f"Read as {self.encoding} text; if it looks garbled, give --encoding")
+        if self.sheet:
+            notes.append(f"Read sheet {self.sheet!r}, the tallest; for another, give --sheet")
+        return list(map(printable, notes))
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Origin":

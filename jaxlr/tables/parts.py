@@ -44,8 +44,7 @@ def join_parts(parts: Sequence[tuple[str, pd.DataFrame]], hosts: Hosts) -> pd.Da
     if not (origins := [Origin(**origin) for origin in chain(*hosts.gather(own))]):
         return frame
     commas = merged_commas([origin.decimal_commas for origin in origins])
-    signs = sorted({name for origin in origins for name in origin.percent_signs or ()})
-    return replace(origins[0], decimal_commas=commas, percent_signs=signs).stamp(frame)
+    return replace(origins[0], decimal_commas=commas).stamp(frame)
 
 
 def merged_commas(by_part: list[list[str]]) -> list[str]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,19 @@ import pyarrow as pa
 from jaxlr.errors import InputError
 from jaxlr.tables import kinds
 from jaxlr.tables.dates import date_format, to_days
+from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, as_frame, find_column, match_names
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, ID, NUMBER
-from jaxlr.tables.levels import MISSING_LEVEL, Levels, Place, read_levels
+from jaxlr.tables.levels import MISSING_LEVEL, Levels, Place, places, read_levels, spellings_differ
 from jaxlr.tables.numbers import Numbers, read_number_columns
-from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.options import COLUMN_LISTS, ColumnOptions
 from jaxlr.tables.origin import GIVEN_DECIMAL, Origin
 from jaxlr.tables.parts import merged_commas, whole_column
 from jaxlr.tables.text import listing, printable
 
 _NUMERIC = "biufm"  # NumPy kinds: flags, whole numbers, floats and durations.
+_NO_CELLS = pa.array([], pa.large_string())
 
 
 @dataclass(frozen=True)
@@ -33,26 +34,32 @@ class Column:
     left_out: str = ""  # Why it is not a feature.
     decimal: str = "."
     date_format: str = ""
+    exact: bool = False  # Levels that differ in letter case, or as 3.1 and 3.10 do, stay apart.
+    percent_points: bool = False  # 12% is 12 to the model.
 
 
 @dataclass(frozen=True)
 class Roles:
     """What the options say about a table's columns, by their names in it."""
 
-    categorical: set[str]
-    unused: set[str]
-    wanted: set[str]
-    lenient: set[str]  # may mix numbers with words
+    categorical: set[str] = field(default_factory=set)
+    unused: set[str] = field(default_factory=set)
+    wanted: set[str] = field(default_factory=set)
+    exact: set[str] = field(default_factory=set)
+    merged: set[str] = field(default_factory=set)
+    lenient: set[str] = field(default_factory=set)  # may mix numbers with words
 
     @classmethod
     def of(cls, frame: pd.DataFrame, options: ColumnOptions) -> "Roles":
-        categorical, unused, wanted = (
+        named = (getattr(options, option) for option in COLUMN_LISTS)
+        categorical, unused, wanted, exact, merged = (
             {find_column(frame, name) for name in ([names] if isinstance(names, str) else names)}
-            for names in (options.categorical, options.drop, options.features)
+            for names in named
         )
+        categorical |= exact | merged
         unused |= set(frame.columns) - wanted if wanted else set()
         ids = set(filter(kinds.is_named_as_id, frame.columns))
-        return cls(categorical, unused, wanted, categorical | unused | ids)
+        return cls(categorical, unused, wanted, exact, merged, categorical | unused | ids)
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,6 @@ class Parsed:
     columns: dict[str, np.ndarray | Levels]
     unreadable: dict[str, int]
     hosts: Hosts = ALONE
-    origin: Origin = field(default_factory=Origin)
 
     def __len__(self) -> int:
         return self.rows
@@ -101,30 +107,51 @@ class Schema:
 
     @classmethod
     def infer(
-        cls, frame: Any, options: ColumnOptions | None = None, hosts: Hosts = ALONE
+        cls,
+        frame: Any,
+        options: ColumnOptions | None = None,
+        hosts: Hosts = ALONE,
+        faults: Faults = RAISING,
     ) -> "Schema":
         """Judge every column of `frame`, which must not include the labels."""
         frame, options = as_frame(frame), options or ColumnOptions()
         origin, roles = Origin.of(frame), Roles.of(frame, options)
         series = dict(frame.items())
-        texts = {n: as_cells(c) for n, c in series.items() if c.dtype.kind not in _NUMERIC + "M"}
+        nested = set().union(*hosts.gather([n for n, c in series.items() if _is_nested(c)]))
+        texts = {
+            name: as_cells(column)
+            for name, column in series.items()
+            if column.dtype.kind not in _NUMERIC + "M" and name not in nested
+        }
+        declared = {name for name in texts if series[name].dtype == "category"} | roles.exact
         numbers = read_number_columns(
-            {name: cells for name, cells in texts.items() if series[name].dtype != "category"},
+            {name: cells for name, cells in texts.items() if name not in declared},
             lenient=roles.lenient,
             place=_row,
             hosts=hosts,
+            faults=faults,
         )
         commas = [name for name in origin.decimal_commas if name not in numbers]
         commas += [name for name, column in numbers.items() if column.decimal == ","]
         with_comma = set(merged_commas(hosts.gather(commas)))
-        signs = [*(origin.percent_signs or ()), *(n for n, c in numbers.items() if c.has_percent)]
-        origin = replace(origin, percent_signs=sorted(set(chain(*hosts.gather(signs)))))
         columns = []
         for name, column in series.items():
             if name in numbers:
                 column = pd.Series(numbers[name].values, name=name, copy=False)
-            leads = not origin.has_header and name == "1"
-            rule = _judge(column, texts.get(name), roles, leads, hosts)
+            rule = Column(name, kinds.NESTED, "its cells are lists or records; give each a column")
+            with faults.noting(name):
+                leads = not origin.has_header and name == "1"
+                rule = (
+                    rule if name in nested else _judge(column, texts.get(name), roles, leads, hosts)
+                )
+            if name in (faults.found or ()):
+                rule = Column(name, kinds.FAULTY, "train would refuse it")
+            elif rule.kind == CATEGORY and not rule.left_out and name not in roles.merged:
+                cells = texts.get(name, _NO_CELLS)
+                exact = name in roles.exact or spellings_differ(
+                    name, cells, name in declared, hosts
+                )
+                rule = replace(rule, exact=exact)
             columns.append(replace(rule, decimal=",") if name in with_comma else rule)
         return cls(tuple(columns), options, origin)
 
@@ -150,8 +177,22 @@ class Schema:
                 title = f"Left out, {column.kind} ({column.left_out})"
             elif column.kind == NUMBER and column.decimal == ",":
                 title += " with a decimal comma"
+            elif column.exact:
+                title += " with each spelling a level"
             groups.setdefault(title, []).append(column.name)
-        return [printable(f"{title}: {listing(names, 20)}") for title, names in groups.items()]
+        lines = [printable(f"{title}: {listing(names, 20)}") for title, names in groups.items()]
+        return self.origin.notes() + lines
+
+    def check_features(self) -> None:
+        if self.used:
+            return
+        remedy = "Name the columns to use under --features."
+        if any(column.left_out == kinds.SENTENCES for column in self.columns):
+            remedy = (
+                "jaxlr does not learn from sentences. Turn them into word counts, as "
+                "scikit-learn's CountVectorizer does, and pass that matrix to jaxlr.fit."
+            )
+        raise InputError(f"No column is left to learn from. {'. '.join(self.notes())}. {remedy}")
 
     def match(self, names: Sequence[str]) -> dict[str, str]:
         """Each known column's spelling among `names`. A missing feature is an error."""
@@ -166,24 +207,20 @@ class Schema:
     def parse(self, frame: Any, hosts: Hosts = ALONE) -> Parsed:
         """Read the feature columns by these rules alone, counting the cells that fit none."""
         frame = as_frame(frame)
-        if not self.used:
-            raise InputError(
-                f"No column is left to learn from. {'. '.join(self.notes())}. "
-                "Name the columns to use under --features."
-            )
+        self.check_features()
         found, series = self.match(list(frame.columns)), dict(frame.items())
         columns: dict[str, np.ndarray | Levels] = {}
         unreadable, disproved, given = {}, set(), frame.attrs.get(GIVEN_DECIMAL)
-        origin, signs = Origin.of(frame), []
         for rule in self.used:
             column, decimal = series[found[rule.name]], given or rule.decimal
             if rule.kind == CATEGORY:
                 known = self._spellings.setdefault((rule.name, decimal), {})
-                columns[rule.name] = read_levels(rule.name, as_cells(column), decimal, hosts, known)
+                place = partial(
+                    places, decimal=decimal, exact=rule.exact, percent_points=rule.percent_points
+                )
+                columns[rule.name] = read_levels(rule.name, as_cells(column), place, hosts, known)
                 continue
-            columns[rule.name], failed, proven, has_percent = _numbers(rule, column, decimal)
-            if has_percent or column.name in (origin.percent_signs or ()):
-                signs.append(rule.name)
+            columns[rule.name], failed, proven = _numbers(rule, column, decimal)
             if failed.any():
                 unreadable[rule.name] = int(failed.sum())
             if proven and decimal not in proven and not given:
@@ -191,8 +228,14 @@ class Schema:
         for rule in self.used:
             if rule.kind == NUMBER and rule.decimal in disproved:
                 _refuse_open_mark(rule, series[found[rule.name]])
-        origin = replace(origin, percent_signs=signs)
-        return Parsed(self, len(frame), columns, unreadable, hosts, origin)
+        return Parsed(self, len(frame), columns, unreadable, hosts)
+
+
+def _is_nested(column: pd.Series) -> bool:
+    first = (
+        column.dropna()[:1].tolist() if column.dtype.kind == "O" and column.dtype != "str" else []
+    )
+    return any(isinstance(cell, list | dict | np.ndarray) for cell in first)
 
 
 def _judge(
@@ -251,18 +294,18 @@ def _floats(column: pd.Series) -> np.ndarray:
 
 def _numbers(
     rule: Column, column: pd.Series, decimal: str
-) -> tuple[np.ndarray, np.ndarray, set[str], bool]:
-    """The values, a mask of the unreadable cells, the decimal marks shown, and whether % is."""
+) -> tuple[np.ndarray, np.ndarray, set[str]]:
+    """The values, a mask of the unreadable cells, and the decimal marks shown."""
     if rule.kind == DATE:
         days = to_days(column, rule.date_format)
-        return days, np.isnan(days) & column.notna().to_numpy(), set(), False
+        return days, np.isnan(days) & column.notna().to_numpy(), set()
     if column.dtype.kind in _NUMERIC:
         infinite = np.isinf(values := _floats(column))
-        return np.where(infinite, np.nan, values), infinite, set(), False
-    numbers = Numbers(as_cells(column), decimal)
+        return np.where(infinite, np.nan, values), infinite, set()
+    numbers = Numbers(as_cells(column), decimal, rule.percent_points)
     if numbers.contradicts(decimal):
         raise numbers.ambiguity(rule.name, lambda row: "where other cells use another decimal mark")
-    return numbers.values(decimal), numbers.unreadable, numbers.proven, numbers.has_percent
+    return numbers.values(decimal), numbers.unreadable, numbers.proven
 
 
 def _refuse_open_mark(rule: Column, column: pd.Series) -> None:

@@ -14,6 +14,11 @@ def canonical(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def spelling(text: str) -> str:
+    """As `canonical`, but letter case counts."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
 def printable(text: str) -> str:
     """Escape the characters that would move a terminal's cursor or reorder its line."""
     return "".join(

@@ -7,18 +7,20 @@ from jaxlr.cli import printing
 from jaxlr.jobs.reading import ask_for_target, read, roles
 from jaxlr.settings import TableSettings
 from jaxlr.tables.describe import describe
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.faults import Faults
+from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.schema import Roles
 
 
 def run(flags: Namespace) -> None:
-    settings = config.from_flags(TableSettings, flags, {})
-    frame = read(flags.data, settings)
-    if settings.label.target is None:
-        printing.show(
-            f"{len(frame):,} rows, {frame.shape[1]:,} columns",
-            *map(printing.wrapped, Schema.infer(frame, settings.columns).notes()),
-            ask_for_target(frame),
-        )
-    else:
-        target, columns = roles(frame, settings)
-        printing.show(str(describe(frame, target, settings.label.positive, columns)))
+    settings, faults = config.from_flags(TableSettings, flags, {}), Faults({})
+    frame = read(flags.data, settings, faults=faults)
+    target, columns = None, ColumnOptions()
+    with faults.noting(""):
+        Roles.of(frame, settings.columns)  # Its names must exist before it is taken up.
+        columns = settings.columns
+        if settings.label.target is not None:
+            target, columns = roles(frame, settings)
+    printing.show(str(describe(frame, target, settings.label.positive, columns, faults)))
+    if target is None:
+        printing.show("", ask_for_target(frame))

@@ -1,16 +1,21 @@
 """`jaxlr predict`: a probability and a label for each row of a file."""
 
+import shutil
 import sys
+import warnings
 from argparse import Namespace
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from jaxlr.cli import printing
 from jaxlr.cli.scorer import open_scorer
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.files import replacing
-from jaxlr.tables.write import write_csv
+from jaxlr.jobs.scoring import FileScorer
+from jaxlr.tables.write import write_csv, write_parquet
 
-_NOT_CSV = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json", ".tsv", ".gz", ".zip")
+_NOT_WRITTEN = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".json", ".tsv", ".gz", ".zip")
+_HELD_BYTES = 2**25
 
 
 def _standard_output() -> IO[str]:
@@ -22,19 +27,37 @@ def _standard_output() -> IO[str]:
     return stream
 
 
+def _write_csv(scorer: FileScorer, stream: IO[str]) -> None:
+    for name, count in write_csv(scorer.predictions(), stream).items():
+        warnings.warn(
+            f"Column {name!r}: {count:,} cell{'s' * (count > 1)} altered, so that no spreadsheet "
+            "runs a formula. --out scores.parquet alters none",
+            JaxlrWarning,
+            stacklevel=1,
+        )
+
+
 def run(flags: Namespace) -> None:
     out = flags.out
     with open_scorer(flags) as scorer:
         if out is None:
-            write_csv(scorer.predictions(), _standard_output())
+            # Scores are held back until the whole file has passed its checks.
+            with SpooledTemporaryFile(_HELD_BYTES, "w+", encoding="utf-8", newline="") as held:
+                _write_csv(scorer, held)
+                held.seek(0)
+                shutil.copyfileobj(held, _standard_output())
             return
-        if out.suffix.lower() in _NOT_CSV:
+        if out.suffix.lower() in _NOT_WRITTEN:
             raise InputError(
-                f"Scores are written as CSV, which Excel opens, so {out.name} would not be what "
-                f"its name says. Give --out {out.with_suffix('.csv')}."
+                f"Scores are written as CSV, which Excel opens, or as Parquet, so {out.name} would "
+                f"not be what its name says. Give --out {out.with_suffix('.csv')}."
             )
-        with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            write_csv(scorer.predictions(), file)
+        with replacing(out) as scratch:
+            if out.suffix.lower() in (".parquet", ".pq"):
+                write_parquet(scorer.predictions(), scratch)
+            else:
+                with scratch.open("w", encoding="utf-8", newline="") as file:
+                    _write_csv(scorer, file)
     printing.show(
         f"Wrote {out}: {scorer.flagged:,} of {scorer.rows:,} rows are predicted "
         f"{scorer.model.positive!r} at threshold {scorer.model.threshold:.3g}"

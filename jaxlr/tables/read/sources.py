@@ -1,39 +1,40 @@
-"""Opening a file as the format that its first bytes show."""
+"""Opening a file in its format, and saying why it cannot be opened."""
 
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import pandas as pd
 import pyarrow as pa
 
 from jaxlr.errors import InputError
-from jaxlr.tables.blocks import Block, without_totals
-from jaxlr.tables.delimited import read_text
+from jaxlr.tables.faults import RAISING, Faults
+from jaxlr.tables.frames import as_frame
 from jaxlr.tables.limits import check_columns
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
-
-_PARQUET, _EXCEL = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+from jaxlr.tables.read.blocks import Block
+from jaxlr.tables.read.delimited import read_text
+from jaxlr.tables.read.formats import PARQUET, WORKBOOK, format_of
 
 
 def open_blocks(
-    path: Path, options: ReadOptions, saved: Origin | None = None
+    path: Path, options: ReadOptions, saved: Origin, faults: Faults = RAISING
 ) -> tuple[Origin, Iterator[Block]]:
     """A text or Excel file's layout and rows. `saved` is that of a model's training file."""
-    if _signature(path) in _EXCEL:
-        from jaxlr.tables.excel import read_sheet  # Most runs need not load it.
+    if format_of(path) != WORKBOOK:
+        return read_text(path, options, saved, faults)
+    from jaxlr.tables.read.excel import read_sheet  # Most runs need not load it.
 
-        origin, block = read_sheet(path, options, saved or Origin())
-        return origin, without_totals([block])
-    origin, blocks = read_text(path, options, saved or Origin())
-    return origin, without_totals(blocks)
+    return read_sheet(path, options, saved, faults)
 
 
 def is_parquet(path: Path) -> bool:
     with naming(path):
-        return _signature(path) == _PARQUET
+        return format_of(path) == PARQUET
 
 
 def open_parquet(path: Path) -> Any:
@@ -46,6 +47,11 @@ def open_parquet(path: Path) -> Any:
     return file
 
 
+def from_arrow(table: pa.Table | pa.RecordBatch, **options: Any) -> pd.DataFrame:
+    table.validate(full=True)
+    return as_frame(table.replace_schema_metadata().to_pandas(**options))
+
+
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     """Turn every way in which a file can be unreadable into an InputError that names it."""
@@ -55,13 +61,8 @@ def naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path.name}: {error}") from None
     except UnicodeError as error:
         raise InputError(f"{path.name}: {error}. Name its encoding with --encoding.") from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+    except MemoryError:  # Arrow's is an ArrowException too, but no fault of the file.
+        raise
+    except (OSError, EOFError, zlib.error, BadZipFile, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or not a table ({error})"
         raise InputError(f"Cannot read {path}: {cause}.") from None
-
-
-def _signature(path: Path) -> bytes:
-    if path.exists() and not path.is_file():
-        raise InputError("This is a folder or a pipe. Give the path of a table saved as a file.")
-    with path.open("rb") as file:
-        return file.read(4)

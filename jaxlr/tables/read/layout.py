@@ -1,16 +1,17 @@
 """Finding the separator and the header in the first rows of a file."""
 
-import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from jaxlr.errors import InputError
+from jaxlr.tables.faults import Faults
 from jaxlr.tables.frames import name_key
-from jaxlr.tables.limits import MAX_LINE_CHARACTERS, check_columns
+from jaxlr.tables.limits import check_columns
 from jaxlr.tables.numbers import is_number
+from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
+from jaxlr.tables.read.blocks import Block
 from jaxlr.tables.text import MISSING_WORDS, canonical
 
 Row = tuple[int, list[str]]  # The line on which a row ends, and its cells.
@@ -20,42 +21,20 @@ HEAD_ROWS = 200
 _JUDGED_COLUMNS = 200
 
 
-def split_rows(
-    lines: Iterable[str], separator: str, first_line: int = 1, strict: bool = False
-) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = first_line - 1
-    try:
-        for cells in reader:
-            line = first_line - 1 + reader.line_num
-            yield line, cells
-    except csv.Error as error:
-        raise InputError(
-            f"Line {line + 1:,} has a quote that is not closed at the end of its field. "
-            'Close it, and write a quote inside a quoted field as "".'
-        ) from error
+def filled_rows(blocks: Iterable[Block]) -> list[Row]:
+    rows = []
+    for block in blocks:
+        cells = zip(*(column.to_pylist() for column in block.columns), strict=True)
+        for line, row in zip(block.lines.tolist(), cells, strict=True):
+            rows += [(line, [cell or "" for cell in row])] if any(row) else []
+    return sorted(rows)
 
 
-def filled_rows(rows: Iterable[Row]) -> list[Row]:
-    """Without blank rows and code fences."""
-    return [
-        (line, cells)
-        for line, cells in rows
-        if "".join(cells).strip(" \t\xa0\x1a") and not (len(cells) == 1 and cells[0][:3] == "```")
-    ]
-
-
-def find_separator(lines: list[str], saved: Origin) -> str:
+def find_separator(splits: Mapping[str, list[Row]], saved: Origin) -> str:
     """The separator that shows the most `saved` names, and then the evenest, most numeric rows."""
 
     def merit(separator: str) -> tuple[int, float]:
-        rows = []
-        with suppress(InputError):
-            rows = filled_rows(split_rows(lines, separator))
-        if not rows:
+        if not (rows := splits[separator]):
             return 0, 0
         known, (_, header) = _best_known_row(rows, saved)
         width = len(header) if known else _usual_width(rows)
@@ -67,17 +46,18 @@ def find_separator(lines: list[str], saved: Origin) -> str:
         handicap = 0.1 * (separator == " ")
         return known, evenness + 0.5 * sum(map(is_number, cells)) / len(cells) - handicap
 
-    return max(sorted(SEPARATORS, key=lambda separator: separator != saved.separator), key=merit)
+    return max(sorted(splits, key=lambda separator: separator != saved.separator), key=merit)
 
 
 def find_header(
-    head: Iterable[Row], header_row: int | None, saved: Origin
+    rows: list[Row], options: ReadOptions, saved: Origin, faults: Faults
 ) -> tuple[list[str], bool, int]:
-    """The column names, whether the file gave them, and the number of lines above the data.
+    """The column names, whether the file gave them, and the line on which the data start.
 
     `saved` has the columns that a model knows, and says whether its file had a header.
     """
-    if not (rows := filled_rows(head)):
+    header_row = options.header_row
+    if not rows:
         raise InputError("The file is empty: it has no header and no rows.")
     check_columns(max(len(cells) for _, cells in rows))
     known, row = _best_known_row(rows, saved)
@@ -90,23 +70,26 @@ def find_header(
         row = rows[index]
         if not is_header:
             positions = range(1, _usual_width(rows[index:]) + 1)
-            return list(map(str, positions)), False, rows[index - 1][0] if index else 0
+            return list(map(str, positions)), False, rows[index - 1][0] + 1 if index else 1
     below = next((other for other in rows if other[0] > row[0]), (0, []))
     is_rule = len(below[1]) > 1 and not "".join(below[1]).strip("-=: ")
-    return _names(row, _usual_width(rows)), True, below[0] if is_rule else row[0]
+    return _names(row, _usual_width(rows), faults), True, below[0] + 1 if is_rule else row[0] + 1
 
 
-def _names(header: Row, width: int) -> list[str]:
-    line, cells = header[0], [cell.strip() for cell in header[1]]
+def _names(header: Row, width: int, faults: Faults) -> list[str]:
+    line, cells = header[0], list(header[1])
     while len(cells) > width and not cells[-1]:
         cells.pop()
     names: dict[str, None] = {}
     for position, cell in enumerate(cells):
-        if (name := cell or f"Unnamed: {position}") in names:
-            raise InputError(
-                f"Line {line}, column {position + 1} repeats the column name {name!r}. Rename it "
-                "or, if this is not the header, give --header-row."
-            )
+        name = cell or f"Unnamed: {position}"
+        while name in names:
+            with faults.noting(f"{name}'"):
+                raise InputError(
+                    f"Line {line}, column {position + 1} repeats the column name {name!r}. Rename "
+                    "it or, if this is not the header, give --header-row."
+                )
+            name += "'"
         names[name] = None
     return list(names)
 

@@ -1,0 +1,6 @@
+"""Files to frames: whole and typed for training, or in chunks of raw cells for scoring."""
+
+from jaxlr.tables.read.chunks import read_chunks
+from jaxlr.tables.read.whole import read_parts, read_table
+
+__all__ = ["read_chunks", "read_parts", "read_table"]

@@ -1,0 +1,136 @@
+"""A text file, plain or gzip, as blocks of text cells."""
+
+import io
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+import charset_normalizer
+import numpy as np
+
+from jaxlr.errors import InputError
+from jaxlr.machine import cores
+from jaxlr.tables import limits
+from jaxlr.tables.faults import Faults
+from jaxlr.tables.options import ReadOptions
+from jaxlr.tables.origin import UNICODE, Origin
+from jaxlr.tables.read import layout
+from jaxlr.tables.read.blocks import Block
+from jaxlr.tables.read.formats import open_bytes
+from jaxlr.tables.read.splitting import split_by_width, split_table
+
+BLOCK_CHARACTERS = 2**21
+_HEAD_CHARACTERS = 2**21
+_MOST_THREADS = 8  # One thread decodes for all, and each holds a block in memory.
+_STRETCH_BYTES, _MOST_STRETCHES = 2**18, 2**10
+_LEGACY = ["cp1252", "gb18030"]
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def read_text(
+    path: Path, options: ReadOptions, saved: Origin, faults: Faults
+) -> tuple[Origin, Iterator[Block]]:
+    encoding = options.encoding or _encoding(path, saved.encoding)
+    head = _head(path, encoding, layout.HEAD_ROWS + (options.header_row or 0))
+
+    @cache
+    def rows(separator: str) -> list[layout.Row]:
+        return layout.filled_rows(split_by_width(head, separator, 1, strict=False))
+
+    separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
+    if separator is None:
+        # One that never occurs leaves the lines whole, so a single such trial stands for all.
+        present = [each for each in layout.SEPARATORS if each in head]
+        absent = [each for each in (saved.separator, *layout.SEPARATORS) if each not in present]
+        trials = [*filter(None, absent)][:1] + present
+        separator = layout.find_separator({each: rows(each) for each in trials}, saved)
+    if len(separator) != 1 or separator in '"\r\n\0':
+        raise InputError(f"The separator must be one character, 'tab' or 'space': {separator!r}.")
+    names, has_header, start = layout.find_header(rows(separator), options, saved, faults)
+    blocks = _blocks(path, encoding, separator, start, len(names))
+    return Origin(names, has_header, separator, encoding), blocks
+
+
+def _encoding(path: Path, trained: str | None) -> str:
+    legacy = [trained] if trained and trained not in UNICODE else _LEGACY
+    # Digits and punctuation look like noise to the detector, so no sample is refused as such.
+    ranked = charset_normalizer.from_bytes(
+        _sample(path), cp_isolation=UNICODE + legacy, threshold=9
+    )
+    if not ranked:
+        raise InputError("The file is not text in a common encoding. Name one with --encoding.")
+    return min((match.encoding for match in ranked), key=lambda name: name not in UNICODE)
+
+
+def _sample(path: Path) -> bytes:
+    """Enough of the first words that are not ASCII, as only they tell encodings apart."""
+    with open_bytes(path) as file:
+        for _ in range(_MOST_STRETCHES):
+            if not (stretch := file.read(_STRETCH_BYTES)) or b"\0" in stretch:
+                return stretch  # UTF-16 has no ASCII words.
+            if not stretch.isascii():
+                stretch += file.readline(_STRETCH_BYTES)
+                words = re.findall(rb"[@-~]{0,20}+[\x80-\xff][0-9@-\xff]*", stretch)
+                return b" ".join(words * (1 + 200 // len(words)))
+    return b""
+
+
+def _open_text(path: Path, encoding: str) -> IO[str]:
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or gbk.") from None
+    return io.TextIOWrapper(open_bytes(path), encoding)
+
+
+def _whole_lines(stream: IO[str], size: int) -> str:
+    """About `size` characters, up to a line end."""
+    text, rest = stream.read(size), stream.readline(limits.MAX_LINE_CHARACTERS)
+    if len(rest) == limits.MAX_LINE_CHARACTERS:
+        raise InputError(f"A line is over {len(rest):,} characters long. Is this file a table?")
+    text = (text + rest).lstrip("\ufeff")
+    return text + "\n" if text and not text.endswith("\n") else text
+
+
+def _head(path: Path, encoding: str, count: int) -> str:
+    lines: list[str] = []
+    size = 0
+    with _open_text(path, encoding) as stream:
+        while size < _HEAD_CHARACTERS and len(lines) < count and (line := _whole_lines(stream, 0)):
+            lines.append(line)
+            size += len(line)
+    return "".join(lines)
+
+
+def _whole_rows(stream: IO[str]) -> bytes:
+    """A block of lines in UTF-8, carried on past any line breaks inside a quoted field."""
+    data = _whole_lines(stream, BLOCK_CHARACTERS).encode()
+    is_open, more, size = _count(data, '"') % 2, [], 0
+    while is_open and size < _HEAD_CHARACTERS and (line := _whole_lines(stream, 0)):
+        more.append(line.encode())
+        is_open, size = (is_open + line.count('"')) % 2, size + len(line)
+    return b"".join([data, *more])
+
+
+def _count(data: bytes, character: str) -> int:
+    """Several times as fast as `bytes.count`, and other threads may run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _blocks(path: Path, encoding: str, separator: str, line: int, width: int) -> Iterator[Block]:
+    """From that line on."""
+    threads = min(cores(), _MOST_THREADS)
+    ahead: deque[Future[Block]] = deque()
+    with _open_text(path, encoding) as stream, ThreadPoolExecutor(threads) as pool:
+        for _ in range(1, line):
+            stream.readline()
+        while data := _whole_rows(stream):
+            lines = range(line, line := line + _count(data, "\n"))
+            ahead.append(pool.submit(split_table, data, separator, lines, width))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (block.result() for block in ahead)

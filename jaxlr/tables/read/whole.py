@@ -1,0 +1,153 @@
+"""A table read whole, from one file or from parts, with each column typed."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from jaxlr.errors import InputError
+from jaxlr.tables.faults import RAISING, Faults
+from jaxlr.tables.frames import each_column, match_names
+from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.tables.limits import check_bytes
+from jaxlr.tables.numbers import read_number_columns
+from jaxlr.tables.options import ColumnOptions, ReadOptions
+from jaxlr.tables.origin import Origin
+from jaxlr.tables.parts import check_same_columns, join_parts
+from jaxlr.tables.read.blocks import table_rows
+from jaxlr.tables.read.sources import from_arrow, is_parquet, naming, open_blocks, open_parquet
+from jaxlr.tables.schema import Roles
+
+_ROWS_UNDER_A_HEADER = 3  # that may be further rows of it
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """A file's columns as text, each in several pieces, and the line of each row."""
+
+    name: str
+    origin: Origin
+    lines: np.ndarray
+    columns: dict[str, list[pa.Array]]
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    columns: ColumnOptions | None = None,
+    faults: Faults = RAISING,
+    **options: Any,
+) -> pd.DataFrame:
+    """Read a text, gzip, Parquet or Excel table. `options` are the fields of `ReadOptions`.
+
+    Number columns come back as numbers, and all others as trimmed text. A stray word among
+    numbers is an error, unless `columns` makes that column categorical or leaves it out.
+    """
+    path, settings = Path(path), ReadOptions(**options)
+    if is_parquet(path):
+        with naming(path), open_parquet(path) as file:
+            check_bytes(8 * file.metadata.num_rows * file.metadata.num_columns, "The table")
+            return from_arrow(file.read())
+    parts = [_read_cells(path, settings, faults)]
+    with naming(path):
+        return _typed(parts, columns or ColumnOptions(), settings, ALONE, faults)
+
+
+def read_parts(
+    paths: Sequence[Path], columns: ColumnOptions | None, hosts: Hosts = ALONE, **options: Any
+) -> pd.DataFrame:
+    """This process's parts of a table, end to end.
+
+    Parts of one format decide together how a column is read, as the rows of one file do. Others
+    were written by different programs, so the marks in one say nothing about the next.
+    """
+    settings, parts = ReadOptions(**options), []
+    if hosts.sum(len(paths)) > 1 and not hosts.sum(any(map(is_parquet, paths))):
+        parts = [_read_cells(path, settings, RAISING) for path in paths]
+    if len(set(chain(*hosts.gather([part.origin.separator for part in parts])))) != 1:
+        return join_parts([(p.name, read_table(p, columns, **options)) for p in paths], hosts)
+    check_same_columns([(part.name, [*part.columns]) for part in parts], hosts)
+    frame = _typed(parts, columns or ColumnOptions(), settings, hosts, RAISING)
+    return join_parts([(paths[0].name, frame)], hosts)
+
+
+def _read_cells(path: Path, options: ReadOptions, faults: Faults) -> _Cells:
+    with naming(path):
+        check_bytes(path.stat().st_size, "The file")
+        origin, rows = open_blocks(path, options, Origin(), faults)
+        blocks, size = [], 0
+        for block in table_rows(rows, keep_blank=False):
+            size += sum(column.get_total_buffer_size() for column in block.columns)
+            check_bytes(2 * size, "The table")  # Its text, and the columns made from that.
+            blocks.append(block)
+    columns = {name: [b.columns[i] for b in blocks] for i, name in enumerate(origin.columns)}
+    # A separator at the end of each row leaves an empty column without a name.
+    for name in origin.columns if origin.has_header else origin.columns[-1:]:
+        is_nameless = name.startswith("Unnamed: ") or not origin.has_header
+        if is_nameless and all(cells.null_count == len(cells) for cells in columns[name]):
+            del columns[name]
+    return _Cells(path.name, origin, np.concatenate([block.lines for block in blocks]), columns)
+
+
+def _typed(
+    parts: list[_Cells], columns: ColumnOptions, options: ReadOptions, hosts: Hosts, faults: Faults
+) -> pd.DataFrame:
+    def place(row: int) -> str:
+        for part in parts:
+            if row < len(part.lines):
+                break
+            row -= len(part.lines)
+        return f"line {part.lines[row]:,}" + f" of {part.name}" * (len(parts) > 1 or hosts.many)
+
+    first, roles = parts[0], Roles()
+    with faults.noting(""):
+        _check_header(first, columns)
+        roles = Roles.of(pd.DataFrame(columns=list(first.columns)), columns)
+    pieces = {name: [c for part in parts for c in part.columns[name]] for name in first.columns}
+    texts = each_column(pa.concat_arrays, pieces, len(first.lines))
+    numbers = read_number_columns(
+        {name: cells for name, cells in texts.items() if name not in roles.exact},
+        lenient=roles.lenient,
+        place=place,
+        decimal=options.decimal,
+        separator=first.origin.separator,
+        hosts=hosts,
+        faults=faults,
+    )
+    table = {
+        name: _narrowed(numbers[name].values, cells) if name in numbers else cells.to_pandas()
+        for name, cells in texts.items()
+    }
+    commas = [name for name, column in numbers.items() if column.decimal == ","]
+    origin = replace(first.origin, columns=list(table), decimal_commas=commas)
+    return origin.stamp(pd.DataFrame(table, copy=False))
+
+
+def _check_header(cells: _Cells, columns: ColumnOptions) -> None:
+    """Point out a column that the user names, and that stands in a row below the header."""
+    named = {*columns.categorical, *columns.drop, *columns.features}
+    absent = {name for name in map(str, named) if not name.isdecimal()}
+    absent -= match_names(absent, cells.columns).keys()
+    for row, line in enumerate(cells.lines[:_ROWS_UNDER_A_HEADER] if absent else ()):
+        texts = (pa.chunked_array(pieces)[row].as_py() for pieces in cells.columns.values())
+        for name in match_names(absent, filter(None, texts)):
+            raise InputError(
+                f"The column name {name!r} stands on line {line:,}, which was read as a row. If "
+                f"that line is the header, give --header-row {line}."
+            )
+
+
+def _narrowed(values: np.ndarray, cells: pa.Array) -> np.ndarray:
+    """Whole numbers as integers. Those too long for a float stay exact, or two keys could merge."""
+    if not (values[:1000] % 1).any() and (values == np.rint(values)).all():
+        if np.abs(values).max() < 2**53:
+            return values.astype(np.int64)
+        with suppress(pa.ArrowInvalid):
+            values = cells.cast(pa.int64()).to_numpy()
+    return np.require(values, requirements="W")
