@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from jaxlr.errors import InputError
 from jaxlr.tables.describe import describe
 from jaxlr.tables.encoding import Encoding
-from jaxlr.tables.read import delimited, read_chunks, read_table
+from jaxlr.tables.read import delimited, read_chunks, read_table, whole
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.write import write_csv
 
@@ -97,14 +97,15 @@ def test_damaged_files(save, encoding, files, kind, share, removed, added):
     separator=st.sampled_from(";\t,"),
     above=st.sampled_from([3, 300]),
 )
-def test_blocks_do_not_change_the_table(save, encoding, rows, usual, separator, above):
+def test_the_fast_way_equals_the_careful_way(save, encoding, rows, usual, separator, above):
     lines = [("plan", "spend"), *[("a", usual)] * above, *rows]
     path = save("\n".join(map(separator.join, lines)))
     use(path, encoding)
-    whole = outcome(path)
+    careful = outcome(path)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK_CHARACTERS", 2**8)
-        assert outcome(path) == whole
+        patch.setattr(delimited, "BLOCK_CHARACTERS", 2**13)
+        patch.setattr(whole, "BYTES_TO_TYPE_EARLY", 0)
+        assert outcome(path) == careful
 
 
 @fuzz

@@ -15,7 +15,7 @@ from jaxlr.tables import limits
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.options import ColumnOptions, ReadOptions
-from jaxlr.tables.read import delimited, read_chunks, read_table
+from jaxlr.tables.read import delimited, read_chunks, read_table, whole
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.write import write_csv
 
@@ -38,9 +38,10 @@ def save(tmp_path):
     return write
 
 
-@pytest.fixture(params=["one block", "many blocks"])
+@pytest.fixture(params=["careful", "fast"])
 def both_ways(request, monkeypatch):
-    if request.param == "many blocks":
+    if request.param == "fast":
+        monkeypatch.setattr(whole, "BYTES_TO_TYPE_EARLY", 0)
         monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 700)
 
 
@@ -173,11 +174,12 @@ def test_a_totals_row_is_left_out_and_reported_wherever_blocks_end(save, monkeyp
         'b; "1"; 2;3',
     ],
 )
-def test_blocks_do_not_change_the_table_whatever_comes_late(save, monkeypatch, tail):
+def test_the_fast_way_equals_the_careful_way_whatever_comes_late(save, monkeypatch, tail):
     path = save("Title\n\n\nc;n;x;zip\n" + "a;1;0.5;10001\n" * 5000 + tail)
-    whole = read_table(path)
+    careful = read_table(path)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 5000)
-    pd.testing.assert_frame_equal(read_table(path), whole, check_exact=True)
+    monkeypatch.setattr(whole, "BYTES_TO_TYPE_EARLY", 0)
+    pd.testing.assert_frame_equal(read_table(path), careful, check_exact=True)
 
 
 def test_options_override_what_is_detected(save):

@@ -2,11 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
-from jaxlr.machine import cores
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.limits import check_columns
 from jaxlr.tables.text import canonical, listing
 
-Result = TypeVar("Result")
 _PADDING = " \t\r\n\0"
-_ROWS_FOR_THREADS = 50_000
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -37,15 +33,6 @@ def as_frame(table: Any) -> pd.DataFrame:
         repeated = listing(list(names[names.duplicated()]))
         raise InputError(f"The column name {repeated} is repeated. Rename or remove the repeat.")
     return table if names.equals(table.columns) else table.set_axis(names, axis=1)
-
-
-def each_column(
-    job: Callable[[Any], Result], columns: Mapping[str, Any], rows: int
-) -> dict[str, Result]:
-    """On all cores, if the columns are long enough to repay that."""
-    with ThreadPoolExecutor(cores()) as pool:
-        results = (pool.map if rows >= _ROWS_FOR_THREADS else map)(job, columns.values())
-        return dict(zip(columns, results, strict=True))
 
 
 def name_key(name: str) -> str:
@@ -94,13 +81,20 @@ def cell_text(value: Any) -> str:
 def as_cells(column: pd.Series) -> pa.Array:
     """A column as trimmed Arrow text, with null for a blank."""
     if isinstance(column.dtype, pd.StringDtype):
-        return trimmed(pa.chunked_array(pa.array(column, pa.large_string())).combine_chunks())
+        return trimmed(in_one_piece(pa.array(column, pa.large_string())))
     try:
         codes, values = pd.factorize(column)
     except (TypeError, NotImplementedError):  # Lists and dicts cannot be hashed.
         codes, values = pd.factorize(column.map(str, na_action="ignore"))
     texts = pa.array([cell_text(value) for value in values.tolist()], pa.large_string())
     return trimmed(texts).take(pa.array(codes, mask=codes < 0))
+
+
+def in_one_piece(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Copied only if it is in several."""
+    if isinstance(cells, pa.Array):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -125,8 +119,7 @@ def trimmed(cells: pa.Array) -> pa.Array:
 def spread_sample(cells: pa.Array, size: int = 500, hosts: Hosts = ALONE) -> list[str]:
     """Filled cells from all along a column."""
     filled = np.flatnonzero(cells.is_valid()) if cells.null_count else range(len(cells))
-    rows = spread_rows(len(filled), size, hosts)
-    own = cells.take(filled[rows] if isinstance(filled, np.ndarray) else rows).to_pylist()
+    own = [cells[filled[row]].as_py() for row in spread_rows(len(filled), size, hosts).tolist()]
     return [text for part in hosts.gather(own) for text in part]
 
 

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
 from jaxlr.tables.faults import RAISING, Faults
-from jaxlr.tables.frames import each_column, spread_sample
+from jaxlr.tables.frames import in_one_piece, spread_sample
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.text import MISSING_WORDS, canonical
 
 # Digits that name something: a number would lose the leading zero or the last places.
 CODE = r"^(0\d+|\d{16,})$"
 # The commonest of MISSING_WORDS as they are written, for the ways that do not fold case.
-_GAPS = ["", " ", "?", "NA", "N/A", "n/a", "#N/A", "null", "NULL"]
+GAPS = ["", " ", "?", "NA", "N/A", "n/a", "#N/A", "null", "NULL"]
 _SIGNS = r"\s*(r\$|us\$|usd|eur|gbp|chf|[$€£¥₹₽₩元%])\s*"
 _SURELY_DECIMAL = r"[.,](\d{0,2}|\d{4,}|.*[eE].*)$|^-?0?[.,]"
 _MOST_MIXED_LEVELS = 12
@@ -86,7 +86,7 @@ class Numbers:
         cells = pc.replace_substring(cells, ",", ".") if "," in marks else cells
         values = _plain_floats(cells)
         if values is None:
-            values = _plain_floats(pc.if_else(pc.is_in(cells, pa.array(_GAPS)), None, cells))
+            values = _plain_floats(pc.if_else(pc.is_in(cells, pa.array(GAPS)), None, cells))
         if values is None:
             return False
         self.unreadable, self.proven = np.isinf(values), marks if is_sure else set()
@@ -175,19 +175,19 @@ def read_number_columns(
     place: Callable[[int], str],
     decimal: str | None = None,
     separator: str | None = None,
+    proven: Collection[str] = (),
     hosts: Hosts = ALONE,
     faults: Faults = RAISING,
 ) -> dict[str, NumberColumn]:
     """Each text column that holds numbers.
 
     A stray word or an open mark is an error, except in `lenient` columns, which then stay text.
+    `proven` holds the decimal marks that the table's other columns show.
     """
-    candidates = {name: cells for name, cells in columns.items() if _numeric(cells)}
+    candidates = {name: in_one_piece(cells) for name, cells in columns.items() if _numeric(cells)}
     codes = set().union(*hosts.gather([n for n, cells in candidates.items() if _are_codes(cells)]))
-    candidates = {name: cells for name, cells in candidates.items() if name not in codes}
-    rows = max(map(len, candidates.values()), default=0)
-    numeric = each_column(lambda cells: Numbers(cells, decimal), candidates, rows)
-    shown = set().union(*(n.proven for n in numeric.values() if not n.unreadable.any()))
+    numeric = {name: Numbers(c, decimal) for name, c in candidates.items() if name not in codes}
+    shown = set(proven).union(*(n.proven for n in numeric.values() if not n.unreadable.any()))
     proven = set().union(*hosts.gather(sorted(shown)))
     result = {}
     for name, numbers in numeric.items():
@@ -208,6 +208,17 @@ def read_number_columns(
                 numbers.check_percent_signs(name, mark, place)
             result[name] = NumberColumn(numbers.values(mark), mark)
     return result
+
+
+def plain_type(head: pa.Array, separator: str, decimal: str | None) -> pa.DataType | None:
+    """The type of a column whose first cells are bare numbers that can mean nothing else."""
+    head = head.filter(pc.invert(pc.is_in(head, pa.array(GAPS)))).drop_null()
+    if not len(head) or _plain_floats(head) is None or _are_codes(head) or _has_one_length(head):
+        return None
+    if matches(head, r"^-?\d{1,15}$").all():
+        return pa.int64()
+    has_points = separator == "," or matches(head, _SURELY_DECIMAL).any()
+    return pa.float64() if has_points and decimal != "," else None
 
 
 def _are_codes(cells: pa.Array) -> bool:

@@ -84,5 +84,5 @@ def _without_totals(blocks: Iterator[Block]) -> Iterator[Block]:
 
 def _ends_in_total(block: Block) -> bool:
     first = next(column for column in block.columns if column[-1].is_valid)
-    is_total = _TOTALS.fullmatch(canonical(first[-1].as_py()))
+    is_total = _TOTALS.fullmatch(canonical(str(first[-1].as_py())))
     return bool(is_total) and pc.equal(first, first[-1]).true_count == 1

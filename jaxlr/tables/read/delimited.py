@@ -16,12 +16,13 @@ from jaxlr.errors import InputError
 from jaxlr.machine import cores
 from jaxlr.tables import limits
 from jaxlr.tables.faults import Faults
+from jaxlr.tables.numbers import plain_type
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import UNICODE, Origin
 from jaxlr.tables.read import layout
 from jaxlr.tables.read.blocks import Block
 from jaxlr.tables.read.formats import open_bytes
-from jaxlr.tables.read.splitting import split_by_width, split_table
+from jaxlr.tables.read.splitting import Types, split_by_width, split_table
 
 BLOCK_CHARACTERS = 2**21
 _HEAD_CHARACTERS = 2**21
@@ -32,8 +33,9 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 
 def read_text(
-    path: Path, options: ReadOptions, saved: Origin, faults: Faults
+    path: Path, options: ReadOptions, saved: Origin, faults: Faults, typed: bool
 ) -> tuple[Origin, Iterator[Block]]:
+    """If `typed`, plain numbers come as numbers, which is faster but may end in `NotPlain`."""
     encoding = options.encoding or _encoding(path, saved.encoding)
     head = _head(path, encoding, layout.HEAD_ROWS + (options.header_row or 0))
 
@@ -51,7 +53,7 @@ def read_text(
     if len(separator) != 1 or separator in '"\r\n\0':
         raise InputError(f"The separator must be one character, 'tab' or 'space': {separator!r}.")
     names, has_header, start = layout.find_header(rows(separator), options, saved, faults)
-    blocks = _blocks(path, encoding, separator, start, len(names))
+    blocks = _blocks(path, encoding, separator, start, len(names), typed, options.decimal)
     return Origin(names, has_header, separator, encoding), blocks
 
 
@@ -106,9 +108,9 @@ def _head(path: Path, encoding: str, count: int) -> str:
     return "".join(lines)
 
 
-def _whole_rows(stream: IO[str]) -> bytes:
+def _whole_rows(stream: IO[str], characters: int) -> bytes:
     """A block of lines in UTF-8, carried on past any line breaks inside a quoted field."""
-    data = _whole_lines(stream, BLOCK_CHARACTERS).encode()
+    data = _whole_lines(stream, characters).encode()
     is_open, more, size = _count(data, '"') % 2, [], 0
     while is_open and size < _HEAD_CHARACTERS and (line := _whole_lines(stream, 0)):
         more.append(line.encode())
@@ -121,16 +123,30 @@ def _count(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def _blocks(path: Path, encoding: str, separator: str, line: int, width: int) -> Iterator[Block]:
+def _blocks(
+    path: Path,
+    encoding: str,
+    separator: str,
+    line: int,
+    width: int,
+    typed: bool,
+    decimal: str | None,
+) -> Iterator[Block]:
     """From that line on."""
     threads = min(cores(), _MOST_THREADS)
     ahead: deque[Future[Block]] = deque()
     with _open_text(path, encoding) as stream, ThreadPoolExecutor(threads) as pool:
         for _ in range(1, line):
             stream.readline()
-        while data := _whole_rows(stream):
+        types: Types = {}
+        if typed and (data := _whole_rows(stream, BLOCK_CHARACTERS // 64)):
             lines = range(line, line := line + _count(data, "\n"))
-            ahead.append(pool.submit(split_table, data, separator, lines, width))
-            if len(ahead) > threads:
+            sample = split_table(data, separator, lines, width, {}).columns
+            types = {i: t for i, c in enumerate(sample) if (t := plain_type(c, separator, decimal))}
+            yield split_table(data, separator, lines, width, types)
+        while data := _whole_rows(stream, BLOCK_CHARACTERS):
+            lines = range(line, line := line + _count(data, "\n"))
+            ahead.append(pool.submit(split_table, data, separator, lines, width, types))
+            if len(ahead) > 2 * threads:
                 yield ahead.popleft().result()
         yield from (block.result() for block in ahead)

@@ -22,11 +22,11 @@ from jaxlr.tables.read.formats import PARQUET, WORKBOOK, format_of
 
 
 def open_blocks(
-    path: Path, options: ReadOptions, saved: Origin, faults: Faults = RAISING
+    path: Path, options: ReadOptions, saved: Origin, faults: Faults = RAISING, typed: bool = False
 ) -> tuple[Origin, Iterator[Block]]:
     """A text or Excel file's layout and rows. `saved` is that of a model's training file."""
     if format_of(path) != WORKBOOK:
-        return read_text(path, options, saved, faults)
+        return read_text(path, options, saved, faults, typed)
     from jaxlr.tables.read.excel import read_sheet  # Most runs need not load it.
 
     return read_sheet(path, options, saved, faults)

@@ -1,6 +1,7 @@
 """Lines of text to cells. Arrow splits them, once their quotes and padding are those of CSV."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from jaxlr.errors import InputError
-from jaxlr.tables.frames import trimmed
+from jaxlr.tables.frames import in_one_piece, trimmed
 from jaxlr.tables.limits import check_columns
-from jaxlr.tables.numbers import is_number
+from jaxlr.tables.numbers import GAPS, is_number
 from jaxlr.tables.read.blocks import Block
 
 _QUOTE, _LINE_END = b'"\n'
@@ -19,14 +20,21 @@ _NO_ROW = re.compile(r"[ \xa0\x1a\ufeff]*|```\w* *")
 _WORD = re.compile(r'(?:"[^"]*")+(?![^ \t])|[^ \t]+')
 
 
-def split_table(data: bytes, separator: str, lines: range, width: int) -> Block:
+Types = dict[int, pa.DataType]  # of the columns of plain numbers, by position
+
+
+class NotPlain(Exception):
+    """A file that began with plain numbers and regular rows does not go on so."""
+
+
+def split_table(data: bytes, separator: str, lines: range, width: int, types: Types) -> Block:
     """The rows on these lines, which must have `width` fields, or further blank ones."""
     if separator != " " and separator.isascii() and width > 1 and _quotes_pair(data, separator):
-        try:
-            if len((columns := _parse(data, separator, width))[0]) == len(lines):
+        with suppress(pa.ArrowInvalid):  # Some row has another width, or some cell another type.
+            if len((columns := _parse(data, separator, width, types))[0]) == len(lines):
                 return Block(np.arange(lines.start, lines.stop), columns)
-        except pa.ArrowInvalid:
-            pass  # Some row has another width.
+    if types:
+        raise NotPlain
     blocks, ragged = [Block.blank(np.zeros(0, np.int64), width)], []
     for block in split_by_width(data.decode(), separator, lines.start):
         fields = len(block.columns)
@@ -58,7 +66,7 @@ def split_by_width(text: str, separator: str, first_line: int, strict: bool = Tr
 
     def parse(rows: Any, width: int, **options: Any) -> list[pa.Array]:
         data = "\n".join([*records[rows], ""]).replace("\r", "\n").encode()
-        return _parse(data, mark, width, **options)
+        return _parse(data, mark, width, {}, **options)
 
     def note_width(row: Any) -> str:
         widths[row.number - 1] = row.actual_columns
@@ -70,20 +78,23 @@ def split_by_width(text: str, separator: str, first_line: int, strict: bool = Tr
     return [Block(lines[widths == n], parse(widths == n, n)) for n in set(widths.tolist())]
 
 
-def _parse(data: bytes, separator: str, width: int, **options: Any) -> list[pa.Array]:
+def _parse(data: bytes, separator: str, width: int, types: Types, **options: Any) -> list[pa.Array]:
     names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, **options),
+        pyarrow.csv.ParseOptions(delimiter=separator, **options),
         pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.large_string()),
+            column_types={name: types.get(i, pa.large_string()) for i, name in enumerate(names)},
             check_utf8=False,
-            null_values=[""],
-            strings_can_be_null=True,
+            null_values=GAPS if types else [""],
+            strings_can_be_null=not types,
         ),
     )
-    return [trimmed(c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for c in table.columns]
+    columns = list(map(in_one_piece, table.columns))
+    if any(types[i] == pa.float64() and np.isinf(columns[i].to_numpy(False)).any() for i in types):
+        raise NotPlain
+    return [cells if i in types else trimmed(cells) for i, cells in enumerate(columns)]
 
 
 def _quotes_pair(data: bytes, separator: str) -> bool:
@@ -92,7 +103,9 @@ def _quotes_pair(data: bytes, separator: str) -> bool:
         return True
     text = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(text == _QUOTE)
-    beside = np.append(text[quotes[::2] - 1], text[quotes[1::2] + 1])
+    quotes[::2] -= 1
+    quotes[1::2] += 1
+    beside = text.take(quotes)
     is_edge = (beside == ord(separator)) | (beside == _LINE_END) | (beside == _QUOTE)
     return len(quotes) % 2 == 0 and bool(is_edge.all())
 

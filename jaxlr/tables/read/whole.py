@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from jaxlr.errors import InputError
 from jaxlr.tables.faults import RAISING, Faults
-from jaxlr.tables.frames import each_column, match_names
+from jaxlr.tables.frames import match_names
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.numbers import read_number_columns
@@ -23,14 +23,16 @@ from jaxlr.tables.origin import Origin
 from jaxlr.tables.parts import check_same_columns, join_parts
 from jaxlr.tables.read.blocks import table_rows
 from jaxlr.tables.read.sources import from_arrow, is_parquet, naming, open_blocks, open_parquet
+from jaxlr.tables.read.splitting import NotPlain
 from jaxlr.tables.schema import Roles
 
+BYTES_TO_TYPE_EARLY = 2**20
 _ROWS_UNDER_A_HEADER = 3  # that may be further rows of it
 
 
 @dataclass(frozen=True)
 class _Cells:
-    """A file's columns as text, each in several pieces, and the line of each row."""
+    """A file's columns in pieces, as text or as plain numbers, and the line of each row."""
 
     name: str
     origin: Origin
@@ -54,9 +56,14 @@ def read_table(
         with naming(path), open_parquet(path) as file:
             check_bytes(8 * file.metadata.num_rows * file.metadata.num_columns, "The table")
             return from_arrow(file.read())
-    parts = [_read_cells(path, settings, faults)]
+    columns = columns or ColumnOptions()
+    try:
+        typed = path.stat().st_size >= BYTES_TO_TYPE_EARLY and not columns.exact_levels
+        cells = _read_cells(path, settings, faults, typed)
+    except NotPlain:
+        cells = _read_cells(path, settings, faults)
     with naming(path):
-        return _typed(parts, columns or ColumnOptions(), settings, ALONE, faults)
+        return _typed([cells], columns, settings, ALONE, faults)
 
 
 def read_parts(
@@ -77,10 +84,10 @@ def read_parts(
     return join_parts([(paths[0].name, frame)], hosts)
 
 
-def _read_cells(path: Path, options: ReadOptions, faults: Faults) -> _Cells:
+def _read_cells(path: Path, options: ReadOptions, faults: Faults, typed: bool = False) -> _Cells:
     with naming(path):
         check_bytes(path.stat().st_size, "The file")
-        origin, rows = open_blocks(path, options, Origin(), faults)
+        origin, rows = open_blocks(path, options, Origin(), faults, typed)
         blocks, size = [], 0
         for block in table_rows(rows, keep_blank=False):
             size += sum(column.get_total_buffer_size() for column in block.columns)
@@ -110,20 +117,23 @@ def _typed(
         _check_header(first, columns)
         roles = Roles.of(pd.DataFrame(columns=list(first.columns)), columns)
     pieces = {name: [c for part in parts for c in part.columns[name]] for name in first.columns}
-    texts = each_column(pa.concat_arrays, pieces, len(first.lines))
+    table = {name: pa.chunked_array(cells) for name, cells in pieces.items()}
+    texts = {name: cells for name, cells in table.items() if cells.type == pa.large_string()}
     numbers = read_number_columns(
         {name: cells for name, cells in texts.items() if name not in roles.exact},
         lenient=roles.lenient,
         place=place,
         decimal=options.decimal,
         separator=first.origin.separator,
+        proven={"."} if any(cells.type == pa.float64() for cells in table.values()) else (),
         hosts=hosts,
         faults=faults,
     )
-    table = {
-        name: _narrowed(numbers[name].values, cells) if name in numbers else cells.to_pandas()
-        for name, cells in texts.items()
-    }
+    for name, cells in table.items():
+        if name in numbers:
+            table[name] = _narrowed(numbers[name].values, cells)
+        else:
+            table[name] = cells.to_pandas() if name in texts else _narrowed(cells.to_numpy(), cells)
     commas = [name for name, column in numbers.items() if column.decimal == ","]
     origin = replace(first.origin, columns=list(table), decimal_commas=commas)
     return origin.stamp(pd.DataFrame(table, copy=False))
@@ -136,16 +146,20 @@ def _check_header(cells: _Cells, columns: ColumnOptions) -> None:
     absent -= match_names(absent, cells.columns).keys()
     for row, line in enumerate(cells.lines[:_ROWS_UNDER_A_HEADER] if absent else ()):
         texts = (pa.chunked_array(pieces)[row].as_py() for pieces in cells.columns.values())
-        for name in match_names(absent, filter(None, texts)):
+        for name in match_names(absent, map(str, texts)):
             raise InputError(
                 f"The column name {name!r} stands on line {line:,}, which was read as a row. If "
                 f"that line is the header, give --header-row {line}."
             )
 
 
-def _narrowed(values: np.ndarray, cells: pa.Array) -> np.ndarray:
+def _narrowed(values: np.ndarray, cells: pa.ChunkedArray) -> np.ndarray:
     """Whole numbers as integers. Those too long for a float stay exact, or two keys could merge."""
-    if not (values[:1000] % 1).any() and (values == np.rint(values)).all():
+    if (
+        values.dtype.kind == "f"
+        and not (values[:1000] % 1).any()
+        and (values == np.rint(values)).all()
+    ):
         if np.abs(values).max() < 2**53:
             return values.astype(np.int64)
         with suppress(pa.ArrowInvalid):
