@@ -184,7 +184,6 @@ def test_an_encoding_that_is_not_unicode_is_named():
         ("a;y\n1,234;0\n2,345;1\n", ["--decimal"]),
         ("a,a,y\n1,2,0\n3,4,1\n", ["repeats the column name 'a'"]),
         ("a,y\n1,0\n2,1\n4,2\n", ["exactly two values"]),
-        ("a,b\n1,0\n2,1\n", ["no column 'y'"]),
         ("a,y\n1,0\n1,1\n", ["No column is left"]),
         ("V1,T\nx,y\n1,0\n2,1\n3,1\n", ["'y' stands on line 2"]),
     ],

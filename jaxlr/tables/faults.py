@@ -11,6 +11,9 @@ from jaxlr.errors import InputError
 class Faults:
     found: dict[str, str] | None = None  # The first message for each column; None to raise.
 
+    def __contains__(self, column: str) -> bool:
+        return column in (self.found or ())
+
     @contextmanager
     def noting(self, column: str) -> Iterator[None]:
         """`column` is empty for a fault of the whole table."""

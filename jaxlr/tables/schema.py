@@ -144,7 +144,7 @@ class Schema:
                 rule = (
                     rule if name in nested else _judge(column, texts.get(name), roles, leads, hosts)
                 )
-            if name in (faults.found or ()):
+            if name in faults:
                 rule = Column(name, kinds.FAULTY, "train would refuse it")
             elif rule.kind == CATEGORY and not rule.left_out and name not in roles.merged:
                 cells = texts.get(name, _NO_CELLS)

@@ -9,18 +9,16 @@ from jaxlr.settings import TableSettings
 from jaxlr.tables.describe import describe
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.options import ColumnOptions
-from jaxlr.tables.schema import Roles
 
 
 def run(flags: Namespace) -> None:
     settings, faults = config.from_flags(TableSettings, flags, {}), Faults({})
     frame = read(flags.data, settings, faults=faults)
     target, columns = None, ColumnOptions()
-    with faults.noting(""):
-        Roles.of(frame, settings.columns)  # Its names must exist before it is taken up.
+    if "" not in faults:  # Otherwise the header lacks the names that were given.
         columns = settings.columns
         if settings.label.target is not None:
             target, columns = roles(frame, settings)
     printing.show(str(describe(frame, target, settings.label.positive, columns, faults)))
-    if target is None:
+    if settings.label.target is None:
         printing.show("", ask_for_target(frame))

@@ -112,10 +112,11 @@ def _typed(
             row -= len(part.lines)
         return f"line {part.lines[row]:,}" + f" of {part.name}" * (len(parts) > 1 or hosts.many)
 
-    first, roles = parts[0], Roles()
+    first = parts[0]
     with faults.noting(""):
         _check_header(first, columns)
-        roles = Roles.of(pd.DataFrame(columns=list(first.columns)), columns)
+    columns = ColumnOptions() if "" in faults else columns
+    roles = Roles.of(pd.DataFrame(columns=list(first.columns)), columns)
     pieces = {name: [c for part in parts for c in part.columns[name]] for name in first.columns}
     table = {name: pa.chunked_array(cells) for name, cells in pieces.items()}
     texts = {name: cells for name, cells in table.items() if cells.type == pa.large_string()}
