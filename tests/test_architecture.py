@@ -13,8 +13,8 @@ SOURCES = {
 # A module imports only from its own part, and from those before it.
 LAYERS = [
     *("version", "errors", "machine", "files", "kernels", "solvers", "tables", "assess"),
-    *("settings", "migration"),
-    *("training", "summary", "model_file", "model", "fitting", "selection", "sweeping"),
+    *("settings", "training", "summary", "migration", "model_file", "model", "fitting"),
+    *("selection", "sweeping"),
     *("rate_search", "jobs", "report", "estimators", "config", "__init__", "cli", "__main__"),
 ]
 

@@ -9,7 +9,6 @@ from jaxlr.tables.text import printable
 
 # Keys of `frame.attrs`: the file's layout, and a decimal mark that the user gave for scoring.
 ORIGIN, GIVEN_DECIMAL = "jaxlr.origin", "decimal"
-UNICODE = ["utf_8", "utf_16"]
 
 
 @dataclass(frozen=True)
@@ -21,10 +20,14 @@ class Origin:
     decimal_commas: list[str] = field(default_factory=list)
     sheet: str | None = None  # if it was chosen among several
 
+    @property
+    def legacy_encoding(self) -> str | None:
+        return None if (self.encoding or "").lower().startswith("utf") else self.encoding
+
     def notes(self) -> list[str]:
         """The guesses that the user may have to overrule."""
         notes = []
-        if self.encoding and not self.encoding.lower().startswith("utf"):
+        if self.legacy_encoding:
             notes.append(f"Read as {self.encoding} text; if it looks garbled, give --encoding")
         if self.sheet:
             notes.append(f"Read sheet {self.sheet!r}, the tallest; for another, give --sheet")

@@ -42,12 +42,12 @@ class Column:
 class Roles:
     """What the options say about a table's columns, by their names in it."""
 
-    categorical: set[str] = field(default_factory=set)
-    unused: set[str] = field(default_factory=set)
-    wanted: set[str] = field(default_factory=set)
-    exact: set[str] = field(default_factory=set)
-    merged: set[str] = field(default_factory=set)
-    lenient: set[str] = field(default_factory=set)  # may mix numbers with words
+    categorical: set[str]
+    unused: set[str]
+    wanted: set[str]
+    exact: set[str]
+    merged: set[str]
+    lenient: set[str]  # may mix numbers with words
 
     @classmethod
     def of(cls, frame: pd.DataFrame, options: ColumnOptions) -> "Roles":

@@ -18,7 +18,7 @@ from jaxlr.tables import limits
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.numbers import plain_type
 from jaxlr.tables.options import ReadOptions
-from jaxlr.tables.origin import UNICODE, Origin
+from jaxlr.tables.origin import Origin
 from jaxlr.tables.read import layout
 from jaxlr.tables.read.blocks import Block
 from jaxlr.tables.read.formats import open_bytes
@@ -28,7 +28,7 @@ BLOCK_CHARACTERS = 2**21
 _HEAD_CHARACTERS = 2**21
 _MOST_THREADS = 8  # One thread decodes for all, and each holds a block in memory.
 _STRETCH_BYTES, _MOST_STRETCHES = 2**18, 2**10
-_LEGACY = ["cp1252", "gb18030"]
+_UNICODE, _LEGACY = ["utf_8", "utf_16"], ["cp1252", "gb18030"]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -36,7 +36,7 @@ def read_text(
     path: Path, options: ReadOptions, saved: Origin, faults: Faults, typed: bool
 ) -> tuple[Origin, Iterator[Block]]:
     """If `typed`, plain numbers come as numbers, which is faster but may end in `NotPlain`."""
-    encoding = options.encoding or _encoding(path, saved.encoding)
+    encoding = options.encoding or _encoding(path, saved.legacy_encoding)
     head = _head(path, encoding, layout.HEAD_ROWS + (options.header_row or 0))
 
     @cache
@@ -58,14 +58,12 @@ def read_text(
 
 
 def _encoding(path: Path, trained: str | None) -> str:
-    legacy = [trained] if trained and trained not in UNICODE else _LEGACY
+    names = _UNICODE + ([trained] if trained else _LEGACY)
     # Digits and punctuation look like noise to the detector, so no sample is refused as such.
-    ranked = charset_normalizer.from_bytes(
-        _sample(path), cp_isolation=UNICODE + legacy, threshold=9
-    )
+    ranked = charset_normalizer.from_bytes(_sample(path), cp_isolation=names, threshold=10)
     if not ranked:
         raise InputError("The file is not text in a common encoding. Name one with --encoding.")
-    return min((match.encoding for match in ranked), key=lambda name: name not in UNICODE)
+    return min((match.encoding for match in ranked), key=lambda name: name not in _UNICODE)
 
 
 def _sample(path: Path) -> bytes:
@@ -139,13 +137,12 @@ def _blocks(
         for _ in range(1, line):
             stream.readline()
         types: Types = {}
-        if typed and (data := _whole_rows(stream, BLOCK_CHARACTERS // 64)):
+        while data := _whole_rows(stream, BLOCK_CHARACTERS // 64 if typed else BLOCK_CHARACTERS):
             lines = range(line, line := line + _count(data, "\n"))
-            sample = split_table(data, separator, lines, width, {}).columns
-            types = {i: t for i, c in enumerate(sample) if (t := plain_type(c, separator, decimal))}
-            yield split_table(data, separator, lines, width, types)
-        while data := _whole_rows(stream, BLOCK_CHARACTERS):
-            lines = range(line, line := line + _count(data, "\n"))
+            if typed:  # A small first block shows the types.
+                sample = enumerate(split_table(data, separator, lines, width, {}).columns)
+                types = {i: kind for i, c in sample if (kind := plain_type(c, separator, decimal))}
+                typed = False
             ahead.append(pool.submit(split_table, data, separator, lines, width, types))
             if len(ahead) > 2 * threads:
                 yield ahead.popleft().result()

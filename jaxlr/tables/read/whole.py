@@ -49,7 +49,8 @@ def read_table(
     """Read a text, gzip, Parquet or Excel table. `options` are the fields of `ReadOptions`.
 
     Number columns come back as numbers, and all others as trimmed text. A stray word among
-    numbers is an error, unless `columns` makes that column categorical or leaves it out.
+    numbers is an error, unless `columns` makes that column categorical or leaves it out, or
+    `faults` is there to note it.
     """
     path, settings = Path(path), ReadOptions(**options)
     if is_parquet(path):
