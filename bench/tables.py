@@ -101,7 +101,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         mixed_table(rows).to_csv(path := folder / "table.csv", index=False)
-        results = {f"{rows:,} rows": milliseconds(path, "churn", folder, 1 if args.quick else 3)}
+        results = {f"{rows:,} rows": milliseconds(path, "churn", folder, 1 if args.quick else 7)}
         if args.table:
             path, target = Path(args.table[0]), args.table[1]
             results[path.name] = milliseconds(path, target, folder, 1 if args.quick else 20)

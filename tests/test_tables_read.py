@@ -168,6 +168,7 @@ def test_a_totals_row_is_left_out_and_reported_wherever_blocks_end(save, monkeyp
         "b;3;2,5;10001",
         "b;3;4;01234",
         ";;;",
+        ";NA;?;",
         "b;99999999999999999;1;10001",
         " NA ;NA;?;",
         '"b\nc";1;2;10001',

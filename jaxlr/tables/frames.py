@@ -118,8 +118,12 @@ def trimmed(cells: pa.Array) -> pa.Array:
 
 def spread_sample(cells: pa.Array, size: int = 500, hosts: Hosts = ALONE) -> list[str]:
     """Filled cells from all along a column."""
-    filled = np.flatnonzero(cells.is_valid()) if cells.null_count else range(len(cells))
-    own = [cells[filled[row]].as_py() for row in spread_rows(len(filled), size, hosts).tolist()]
+    rows = spread_rows(len(cells) - cells.null_count, size, hosts)
+    rows = np.flatnonzero(cells.is_valid())[rows] if cells.null_count else rows
+    if isinstance(cells, pa.Array):
+        own = cells.take(rows).to_pylist()
+    else:  # Taking from pieces would join them first.
+        own = [cells[row].as_py() for row in rows.tolist()]
     return [text for part in hosts.gather(own) for text in part]
 
 

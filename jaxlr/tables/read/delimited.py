@@ -118,7 +118,8 @@ def _whole_rows(stream: IO[str], characters: int) -> bytes:
 
 def _count(data: bytes, character: str) -> int:
     """Several times as fast as `bytes.count`, and other threads may run meanwhile."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+    code = ord(character)
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == code)) if code in data else 0
 
 
 def _blocks(

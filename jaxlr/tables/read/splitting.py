@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from jaxlr.errors import InputError
@@ -31,8 +32,10 @@ def split_table(data: bytes, separator: str, lines: range, width: int, types: Ty
     """The rows on these lines, which must have `width` fields, or further blank ones."""
     if separator != " " and separator.isascii() and width > 1 and _quotes_pair(data, separator):
         with suppress(pa.ArrowInvalid):  # Some row has another width, or some cell another type.
-            if len((columns := _parse(data, separator, width, types))[0]) == len(lines):
-                return Block(np.arange(lines.start, lines.stop), columns)
+            block = Block(np.arange(lines.start, lines.stop), _parse(data, separator, width, types))
+            # Among plain numbers "NA" is null too, so a row may only seem blank.
+            if len(block.columns[0]) == len(lines) and (not types or block.filled().all()):
+                return block
     if types:
         raise NotPlain
     blocks, ragged = [Block.blank(np.zeros(0, np.int64), width)], []
@@ -92,7 +95,7 @@ def _parse(data: bytes, separator: str, width: int, types: Types, **options: Any
         ),
     )
     columns = list(map(in_one_piece, table.columns))
-    if any(types[i] == pa.float64() and np.isinf(columns[i].to_numpy(False)).any() for i in types):
+    if any(types[i] == pa.float64() and pc.is_inf(columns[i]).true_count for i in types):
         raise NotPlain
     return [cells if i in types else trimmed(cells) for i, cells in enumerate(columns)]
 
