@@ -13,7 +13,17 @@ SOURCES = {
 # A module imports only from its own part, and from those before it.
 LAYERS = [
     *("version", "errors", "machine", "progress", "files", "kernels", "solvers", "tables"),
-    *("matrices", "assess", "settings", "summary", "model_file", "model", "fitting", "jobs"),
+    *(
+        "matrices",
+        "assess",
+        "settings",
+        "summary",
+        "migration",
+        "model_file",
+        "model",
+        "fitting",
+        "jobs",
+    ),
     *("report", "estimators", "config", "__init__", "cli", "__main__"),
 ]
 

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.tables import clean, delimited, limits
+from jaxlr.tables import limits
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.options import ColumnOptions, ReadOptions
-from jaxlr.tables.read import read_chunks, read_table
+from jaxlr.tables.read import delimited, read_chunks, read_table, whole
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.write import write_csv
 
@@ -41,7 +41,7 @@ def save(tmp_path):
 @pytest.fixture(params=["careful", "fast"])
 def both_ways(request, monkeypatch):
     if request.param == "fast":
-        monkeypatch.setattr(clean, "MIN_BYTES", 0)
+        monkeypatch.setattr(whole, "BYTES_TO_TYPE_EARLY", 0)
         monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 700)
 
 
@@ -74,7 +74,7 @@ def random_table_and_file(rng):
     marks = str.maketrans(
         pick({",": ""}, {}, {",": " "}, {",": "", ".": ","}, {",": ".", ".": ","})
     )
-    style = pick("{:,.2f}", "{:.9e}", "${:,.2f}", "{:,.2f} %")
+    style = pick("{:,.2f}", "{:.9e}", "${:,.2f}", "{:,.2f} EUR")
     gap, whole = pick("", " ", "?", "NA", "n/a", "null", "#N/A"), pick("{:,}", "{:.1f}")
     lines = [
         [
@@ -168,6 +168,7 @@ def test_a_totals_row_is_left_out_and_reported_wherever_blocks_end(save, monkeyp
         "b;3;2,5;10001",
         "b;3;4;01234",
         ";;;",
+        ";NA;?;",
         "b;99999999999999999;1;10001",
         " NA ;NA;?;",
         '"b\nc";1;2;10001',
@@ -177,7 +178,8 @@ def test_a_totals_row_is_left_out_and_reported_wherever_blocks_end(save, monkeyp
 def test_the_fast_way_equals_the_careful_way_whatever_comes_late(save, monkeypatch, tail):
     path = save("Title\n\n\nc;n;x;zip\n" + "a;1;0.5;10001\n" * 5000 + tail)
     careful = read_table(path)
-    monkeypatch.setattr(clean, "MIN_BYTES", 0)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 5000)
+    monkeypatch.setattr(whole, "BYTES_TO_TYPE_EARLY", 0)
     pd.testing.assert_frame_equal(read_table(path), careful, check_exact=True)
 
 
@@ -212,7 +214,7 @@ def test_an_accent_far_into_a_file_is_decoded(save):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", "São Åse niño °C l’an µg größe ações AÇÃO €"),
+        ("cp1252", "São Åse niño l’an µg größe ações Köln €"),
         ("gbk", "是 男 北京 A级 客户ID 张喆"),
     ],
 )

@@ -73,7 +73,7 @@ def cell_text(value: Any) -> str:
     """A value as text. A true number is written so that it can be read in only one way."""
     value = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(value, float | Decimal):
-        return str(value)
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = str(value).removesuffix(".0")
     return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text
 
@@ -81,27 +81,36 @@ def cell_text(value: Any) -> str:
 def as_cells(column: pd.Series) -> pa.Array:
     """A column as trimmed Arrow text, with null for a blank."""
     if isinstance(column.dtype, pd.StringDtype):
-        return trimmed(pa.chunked_array(pa.array(column, pa.large_string())).combine_chunks())
+        return trimmed(in_one_piece(pa.array(column, pa.large_string())))
     try:
         codes, values = pd.factorize(column)
-    except TypeError:  # Lists and dicts cannot be hashed.
+    except (TypeError, NotImplementedError):  # Lists and dicts cannot be hashed.
         codes, values = pd.factorize(column.map(str, na_action="ignore"))
     texts = pa.array([cell_text(value) for value in values.tolist()], pa.large_string())
     return trimmed(texts).take(pa.array(codes, mask=codes < 0))
 
 
+def in_one_piece(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Copied only if it is in several."""
+    if isinstance(cells, pa.Array):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
 def trimmed(cells: pa.Array) -> pa.Array:
     """Large strings without padding, and with null for a blank."""
     _, offsets, data = cells.buffers()
-    lowest = 127
+    lowest = 0
     if data and len(cells):
         # Trimming copies the column, so look first at each cell's end bytes. Past ASCII is < 0.
         bounds = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
         text = np.frombuffer(data, np.int8)
         lowest = min(text.take(at, mode="clip").min() for at in (bounds[:-1], bounds[1:] - 1))
+        if lowest > ord(" ") and np.count_nonzero(bounds[1:] == bounds[:-1]) == cells.null_count:
+            return cells
     if lowest < 0:
         cells = pc.utf8_trim(cells, _PADDING + "\xa0\u3000\ufeff")
-    elif lowest <= ord(" "):
+    else:
         cells = pc.ascii_trim(cells, _PADDING)
     blank = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(blank, None, cells) if blank.true_count else cells
@@ -109,7 +118,16 @@ def trimmed(cells: pa.Array) -> pa.Array:
 
 def spread_sample(cells: pa.Array, size: int = 500, hosts: Hosts = ALONE) -> list[str]:
     """Filled cells from all along a column."""
-    cells = cells.drop_null()
-    count = hosts.sum(len(cells))
-    here, _ = hosts.holding(len(cells)).take(np.arange(0, count, max(1, count // size)))
-    return [text for part in hosts.gather(cells.take(here).to_pylist()) for text in part]
+    rows = spread_rows(len(cells) - cells.null_count, size, hosts)
+    rows = np.flatnonzero(cells.is_valid())[rows] if cells.null_count else rows
+    if isinstance(cells, pa.Array):
+        own = cells.take(rows).to_pylist()
+    else:  # Taking from pieces would join them first.
+        own = [cells[row].as_py() for row in rows.tolist()]
+    return [text for part in hosts.gather(own) for text in part]
+
+
+def spread_rows(rows: int, size: int, hosts: Hosts) -> np.ndarray:
+    """Those of this process's `rows` that are among about `size` evenly spread over all."""
+    count = hosts.sum(rows)
+    return hosts.holding(rows).take(np.arange(0, count, max(1, count // size)))[0]

@@ -7,18 +7,18 @@ from jaxlr.cli import printing
 from jaxlr.jobs.reading import ask_for_target, read, roles
 from jaxlr.settings import TableSettings
 from jaxlr.tables.describe import describe
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.faults import Faults
+from jaxlr.tables.options import ColumnOptions
 
 
 def run(flags: Namespace) -> None:
-    settings = config.from_flags(TableSettings, flags, {})
-    frame = read(flags.data, settings)
+    settings, faults = config.from_flags(TableSettings, flags, {}), Faults({})
+    frame = read(flags.data, settings, faults=faults)
+    target, columns = None, ColumnOptions()
+    if "" not in faults:  # Otherwise the header lacks the names that were given.
+        columns = settings.columns
+        if settings.label.target is not None:
+            target, columns = roles(frame, settings)
+    printing.show(str(describe(frame, target, settings.label.positive, columns, faults)))
     if settings.label.target is None:
-        printing.show(
-            f"{len(frame):,} rows, {frame.shape[1]:,} columns",
-            *map(printing.wrapped, Schema.infer(frame, settings.columns).notes()),
-            ask_for_target(frame),
-        )
-    else:
-        target, columns = roles(frame, settings)
-        printing.show(str(describe(frame, target, settings.label.positive, columns)))
+        printing.show("", ask_for_target(frame))
