@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bench.contenders import LIBRARIES
+from bench.contenders import LIBRARIES, OURS
 from bench.judge import GAP
 from bench.problems import DTYPES, GENERATED, JOBS, QUICK, SUITE, Problem
 from bench.race import race
@@ -30,7 +30,12 @@ def _parse() -> argparse.Namespace:
     add("--data", nargs="+", choices=GENERATED, help="of the suite's, or at --sizes")
     add("--dtypes", nargs="+", choices=DTYPES, help="instead of the suite's")
     add("--tables", nargs="+", default=[], metavar="FILE:TARGET", help="real tables to add")
-    add("--peers", nargs="*", choices=list(LIBRARIES)[1:], help="default: all that are installed")
+    add(
+        "--peers",
+        nargs="*",
+        choices=list(LIBRARIES)[len(OURS) :],
+        help="default: all that are installed",
+    )
     add("--adelie", metavar="PYTHON", help="the Python of an environment with adelie")
     add("--repeats", type=int, default=5, help="the most warm runs")
     add("--out", type=Path, default=RESULTS)
@@ -68,7 +73,7 @@ def _pythons(flags: argparse.Namespace) -> dict[str, str]:
     }
     if flags.adelie:
         found["adelie"] = str(Path(flags.adelie).absolute())
-    wanted = list(LIBRARIES) if flags.peers is None else ["jaxlr", *flags.peers]
+    wanted = list(LIBRARIES) if flags.peers is None else [*OURS, *flags.peers]
     if missing := [name for name in wanted if name not in found]:
         print(f"Not installed, so not raced: {', '.join(missing)}.", file=sys.stderr)
     return {name: found[name] for name in wanted if name in found}

@@ -25,6 +25,7 @@ class Task(NamedTuple):
     l2: np.ndarray
     folds: np.ndarray | None = None
     first_fold_only: bool = False  # for tuning; it leaves out the refit too
+    table: Any = None  # FILE:TARGET, if X is a table's encoding
 
     def held_out(self) -> list[np.ndarray]:
         assert self.folds is not None
@@ -48,6 +49,7 @@ class Library(NamedTuple):
     tolerances: tuple[float, ...] = ()  # loosest first
     order: Literal["C", "F"] = "C"  # X is handed over in the layout that the library prefers
     folds_at_once: int = 1
+    prepare: Callable[[Task], Task] = lambda task: task  # runs off the clock
 
 
 @contextmanager
@@ -63,7 +65,7 @@ def thread_limits(threads: int | None, solver: str | None) -> Iterator[None]:
 def with_jaxlr(task: Task, tol: float | None) -> Fit:
     import jaxlr
 
-    X, y, l1, l2, folds, _ = task
+    X, y, l1, l2, folds, *_ = task
     solver = jaxlr.QuasiNewton(tol=tol)
     if folds is None:
         model = jaxlr.fit(X, y, l1=l1[0], l2=l2[0], solver=solver)
@@ -72,9 +74,24 @@ def with_jaxlr(task: Task, tol: float | None) -> Fit:
     return Fit(result.coef[0], result.intercept[0], result.steps)
 
 
+def _on_device(task: Task) -> Task:
+    import jax
+
+    with jax.enable_x64(True):
+        return task._replace(X=jax.device_put(task.X).block_until_ready())
+
+
+def _as_read(task: Task) -> Task:
+    """The table as its file has it, with its text and its blanks."""
+    import jaxlr
+
+    path, target = str(task.table).rsplit(":", 1)
+    return task._replace(X=jaxlr.read_table(path).drop(columns=target))
+
+
 def _cross_validate(path: Callable[..., Fit], task: Task, **settings: Any) -> Fit:
     """Do a task with a function that fits a list of penalties, strongest first."""
-    X, y, l1, l2, folds, first_fold_only = task
+    X, y, l1, l2, folds, first_fold_only, _ = task
     if folds is None:
         return path(X, y, l1, l2, **settings)
 
@@ -94,7 +111,7 @@ def _cross_validate(path: Callable[..., Fit], task: Task, **settings: Any) -> Fi
 
 
 def _with_estimators(task: Task, single: Any, search: Any, **settings: Any) -> Fit:
-    X, y, l1, l2, folds, first_fold_only = task
+    X, y, l1, l2, folds, first_fold_only, _ = task
     settings["max_iter"] = 10_000
     if folds is None:
         model = single(C=1 / l2[0], **settings).fit(X, y)
@@ -167,8 +184,11 @@ def _adelie_path(X: Any, y: Any, l1: Any, l2: Any, solver: str, tol: float, thre
 
 
 _GRADIENTS = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7)
+OURS = ("jaxlr", "jaxlr, JAX array", "jaxlr, raw frame")
 LIBRARIES = {
     "jaxlr": Library(with_jaxlr, "jaxlr.fitting.sweep"),
+    "jaxlr, JAX array": Library(with_jaxlr, "jaxlr.kernels.device_rows", prepare=_on_device),
+    "jaxlr, raw frame": Library(with_jaxlr, "jaxlr.fitting.table_folds", prepare=_as_read),
     "scikit-learn": Library(
         with_scikit_learn,
         "sklearn.linear_model",

@@ -48,6 +48,16 @@ grid = {"logisticregression__C": np.geomspace(1e-5, 100, 20)}
 model = make_pipeline(columns, LogisticRegression(max_iter=1000))
 GridSearchCV(model, grid, scoring="neg_log_loss", n_jobs=2).fit(X, y).score(X_test, y_test)
 """
+ELIMINATION = """
+import sys, pandas as pd
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import scale
+table = pd.read_csv(sys.argv[1], index_col=0, na_values=" ")
+labels = table.pop(sys.argv[2])
+X = scale(pd.get_dummies(table).fillna(0).astype(float))
+RFE(LogisticRegression(max_iter=1000), n_features_to_select=5).fit(X, labels)
+"""
 
 
 def _row(job: str, ours: float, peer: str, theirs: float, first: float | None = None) -> Row:
@@ -80,23 +90,31 @@ def _loop(make: Call, threads: int, data: Any) -> list[tuple[np.ndarray, float]]
         return [(fit.coef_[0].copy(), fit.intercept_[0]) for fit in fits]
 
 
-def fastest_loop(sample: list[Any], warm_start: bool) -> tuple[str, Callable[[Any], Any]]:
+def fastest_loop(
+    sample: list[Any], warm_start: bool, l2: float = 1
+) -> tuple[str, Callable[[Any], Any]]:
     """The quickest loop that reaches the gap on a sample of (X, y, weights), and its name."""
     classes = {"scikit-learn": linear_model.LogisticRegression}
     if find_spec("sklearnex"):
         from sklearnex.linear_model import LogisticRegression
 
         classes["intelex"] = LogisticRegression
-    least = [objective(X, y, *newton(X, y, 1, w), 1, weights=w) for X, y, w in sample]
+    least = [objective(X, y, *newton(X, y, l2, w), l2, weights=w) for X, y, w in sample]
     loops = {}
     for name, estimator in classes.items():
         library = LIBRARIES[name]
         for solver, threads in product(library.l2_solvers, THREADS):
             for tol in library.tolerances:
-                make = partial(estimator, solver=solver, tol=tol, warm_start=warm_start)
+                make = partial(
+                    estimator,
+                    C=1 / l2 if l2 else np.inf,
+                    solver=solver,
+                    tol=tol,
+                    warm_start=warm_start,
+                )
                 loop = partial(_loop, make, threads)
                 fits = zip(sample, loop(sample), strict=True)
-                reached = [objective(X, y, *fit, 1, weights=w) for (X, y, w), fit in fits]
+                reached = [objective(X, y, *fit, l2, weights=w) for (X, y, w), fit in fits]
                 if np.divide(reached, least).max() - 1 <= GAP:
                     loops[f"a loop of {name} {solver} threads={threads} tol={tol}"] = loop
                     break
@@ -124,13 +142,14 @@ def bootstrap(flags: Flags) -> Iterator[Row]:
         for _ in range(count):
             yield X, y, np.bincount(rng.integers(len(y), size=len(y)), minlength=len(y))
 
-    fit = partial(jaxlr.fit, X, y, bootstrap=200)
-    peer, loop = fastest_loop(list(resamples(4)), warm_start=True)
-    job = "200 bootstrap refits, 50,000 x 20"
-    row, ours, theirs = versus(job, fit, peer, lambda: loop(resamples(200)))
-    lower = np.percentile([coef for coef, _ in theirs], 2.5, axis=0)
-    np.testing.assert_allclose(ours.bootstrap["lower"][:-1], lower, atol=0.02)
-    yield row
+    for l2 in (1, 0):
+        fit = partial(jaxlr.fit, X, y, l2=l2, bootstrap=200)
+        peer, loop = fastest_loop(list(resamples(4)), warm_start=True, l2=l2)
+        job = f"200 bootstrap refits, 50,000 x 20, l2={l2}"
+        row, ours, theirs = versus(job, fit, peer, lambda loop=loop: loop(resamples(200)))
+        lower = np.percentile([coef for coef, _ in theirs], 2.5, axis=0)
+        np.testing.assert_allclose(ours.bootstrap["lower"][:-1], lower, atol=0.02)
+        yield row
 
 
 def predict(flags: Flags) -> Iterator[Row]:
@@ -216,25 +235,35 @@ def experiments(flags: Flags) -> Iterator[Row]:
     yield row
 
 
+def _python(*arguments: Any, **variables: str) -> None:
+    subprocess.run(
+        [sys.executable, *arguments], check=True, capture_output=True, env=os.environ | variables
+    )
+
+
 def command(flags: Flags) -> Iterator[Row]:
+    """Whole processes: `jaxlr train`, and scikit-learn scripts with one import changed."""
     with tempfile.TemporaryDirectory() as folder:
         data, target = flags.table or (Path(folder, "churn.csv"), "churn")
         if flags.table is None:
             churn_table(7000).to_csv(data, index=False)
 
-        def run(*arguments: Any, **variables: str) -> None:
-            command = [sys.executable, *arguments]
-            subprocess.run(command, check=True, capture_output=True, env=os.environ | variables)
+        def train() -> None:
+            words = "-m", "jaxlr", "train", data, "--target", target, "--out", folder
+            _python(*words, XDG_CACHE_HOME=tempfile.mkdtemp(dir=folder))
 
-        train = partial(run, "-m", "jaxlr", "train", data, "--target", target, "--out", folder)
-        ways: dict[str, Call] = {
-            "first run ever": lambda: train(XDG_CACHE_HOME=tempfile.mkdtemp(dir=folder)),
-            "later runs": lambda: train(XDG_CACHE_HOME=folder),
-        }
-        timed = interleaved(ways | {"peer": partial(run, "-c", PIPELINE, data, target)}, 3)
-    for name in ways:
-        job = f"jaxlr train {Path(data).name}, {name}"
-        yield _row(job, timed[name].warm, "Pipeline + GridSearchCV", timed["peer"].warm)
+        ways: dict[str, Call] = {"train": train}
+        for name, script in {"GridSearchCV": PIPELINE, "RFE": ELIMINATION}.items():
+            changed = script.replace("sklearn.linear_model", "jaxlr.estimators")
+            ways[name] = partial(_python, "-c", script, data, target)
+            ways[f"our {name}"] = partial(_python, "-c", changed, data, target)
+        warm = {name: timed.warm for name, timed in interleaved(ways, 3).items()}
+    job = f"jaxlr train {Path(data).name}, first run ever"
+    yield _row(job, warm["train"], "Pipeline + GridSearchCV", warm["GridSearchCV"])
+    for name in ("GridSearchCV", "RFE"):
+        yield _row(
+            f"{name} script, one import changed", warm[f"our {name}"], "as it was", warm[name]
+        )
 
 
 def growth(flags: Flags) -> Iterator[Row]:

@@ -33,6 +33,9 @@ class Problem(NamedTuple):
         return " ".join(filter(None, (self.job, self.size, Path(self.data).name)))
 
     def task(self) -> Task:
+        return self._on_matrix()._replace(table=None if self.data in GENERATED else self.data)
+
+    def _on_matrix(self) -> Task:
         if self.data in GENERATED:
             X, y = make_problem(*size(self.size), **GENERATED[self.data])
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.contenders import LIBRARIES, Task
+from bench.contenders import LIBRARIES, OURS, Task
 from bench.judge import Judge
 from bench.problems import FOLDS, Problem
 from bench.timing import SETTLE_SECONDS, SHORT_SECONDS, Row, rounded
@@ -18,10 +18,10 @@ Workers = dict[tuple[str, str], Worker]  # by library and dtype
 Tuned = dict[str, dict[str, Choice]]  # by library, then dtype
 
 # In float64 jaxlr would otherwise go on to sixteen digits.
-_OURS = {"float32": None, "float64": 2e-7}
+_TOL = 2e-7
 _ENOUGH_SECONDS = 6  # of warm runs, after which an entrant is not repeated
 _COLUMNS = (
-    *("warm s", "over s", "spread s", "runs", "times ours", "first s"),
+    *("warm s", "over s", "spread s", "runs", "times ours", "first s", "first, times ours"),
     *("peak MB", "peak / X", "gap", "our share"),
 )
 
@@ -53,16 +53,18 @@ class _Entrant:
     def warm(self) -> float:
         return float(np.median(self.times))
 
-    def measures(self, task: Task, ours: float, judge: Judge) -> Row:
+    def measures(self, task: Task, ours: "_Entrant", judge: Judge | None) -> Row:
         peak, runs = self.first["peak bytes"], len(self.times)
         values = {
             "warm s": self.warm,
-            "times ours": self.warm / ours,
+            "times ours": self.warm / ours.warm,
             "first s": self.first["seconds"],
             "peak MB": peak / 1e6,
             "peak / X": peak / self.bytes_of_X(task),
-            "gap": judge.gap(self.fit),
+            "first, times ours": self.first["seconds"] / ours.first["seconds"],
         }
+        if judge is not None:
+            values["gap"] = judge.gap(self.fit)
         if runs > 1:
             values["spread s"] = np.ptp(self.times)
         return {name: rounded(value) for name, value in values.items()} | {"runs": runs}
@@ -82,7 +84,7 @@ class _Entrant:
 
 def _peers(problem: Problem, workers: Workers) -> list[str]:
     """The likely winner first, since it sets the others' time limit."""
-    names = [name for name in LIBRARIES if name != "jaxlr" and (name, "float64") in workers]
+    names = [name for name in LIBRARIES if name not in OURS and (name, "float64") in workers]
     if problem.job == "lasso":
         return [name for name in reversed(names) if LIBRARIES[name].l1_solvers]
     return names
@@ -103,7 +105,10 @@ def race(
     peaks: dict[str, float],
 ) -> list[Row]:
     """The workers' folder must hold `task`. Peers that `tuned` lacks are tuned and added to it."""
-    choices: Tuned = {"jaxlr": {d: {"dtype": d, "tol": _OURS[d]} for d in problem.dtypes}}
+    forms = OURS if task.table else OURS[:2]
+    choices: Tuned = {
+        name: {d: {"dtype": d, "tol": _TOL} for d in problem.dtypes} for name in forms
+    }
     entrants: dict[tuple[str, str], _Entrant] = {}
 
     def enter(name: str, settings: Any) -> _Entrant:
@@ -119,7 +124,8 @@ def race(
         if not set(problem.dtypes) <= set(tuned.get(name, ())):
             tuned[name] = tuner.tune(workers[name, "float64"])
         choices[name] = {dtype: tuned[name][dtype] for dtype in problem.dtypes}
-        for choice in choices[name].values():
+    for name, chosen in choices.items():
+        for choice in chosen.values():
             if isinstance(choice, dict):
                 enter(name, choice)
     for _ in range(repeats):
@@ -137,8 +143,9 @@ def race(
             row = key | {"library": name, **dict.fromkeys(_COLUMNS)}
             if isinstance(choice, dict):
                 entrant = enter(name, choice)
-                own_judge = our_judge if name == "jaxlr" else judge
-                row |= entrant.measures(task, ours[dtype].warm, own_judge)
+                # Each fold of a raw frame has its own encoding, so no one matrix can judge it.
+                own_judge = None if name == OURS[2] else our_judge if name in OURS else judge
+                row |= entrant.measures(task, ours[dtype], own_judge)
             elif choice is not None:
                 row["over s"] = rounded(choice, 2)
             if name == "jaxlr":

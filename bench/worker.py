@@ -73,14 +73,18 @@ class Worker:
 
 
 def save_task(task: Task, folder: Path) -> None:
-    arrays = {name: value for name, value in task._asdict().items() if np.ndim(value)}
+    arrays = {
+        name: value
+        for name, value in task._asdict().items()
+        if np.ndim(value) or isinstance(value, str)
+    }
     np.savez(folder / "task.npz", **arrays)
 
 
 @lru_cache(maxsize=1)
-def _load_task(folder: Path, dtype: str, order: Any) -> Task:
+def _load_task(folder: Path, dtype: str, library: Library) -> Task:
     task = Task(**np.load(folder / "task.npz"))
-    return task._replace(X=np.asarray(task.X, dtype, order))
+    return library.prepare(task._replace(X=np.asarray(task.X, dtype, library.order)))
 
 
 @cache
@@ -102,7 +106,7 @@ def _time(
     library: Library, folder: Path, settings: dict[str, Any], limit: float, first_fold_only: bool
 ) -> dict[str, float]:
     dtype = settings.pop("dtype")
-    task = _load_task(folder, dtype, library.order)._replace(first_fold_only=first_fold_only)
+    task = _load_task(folder, dtype, library)._replace(first_fold_only=first_fold_only)
     with thread_limits(settings.get("threads"), settings.get("solver")):
         if limit:
             job = task.l1.any(), task.folds is not None, first_fold_only
@@ -130,6 +134,8 @@ def main(library: Library, folder: Path) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # some libraries print
     import_module(library.module)
+    if library.module.startswith("jaxlr"):
+        import_module("jaxlr.fitting.sweep")
     warnings.simplefilter("ignore")
     while True:
         if not (child := os.fork()):

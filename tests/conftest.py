@@ -1,7 +1,10 @@
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+
+import jaxlr
 
 # For the tests of meshes. A GPU, if there is one, stays the default device.
 jax.config.update("jax_num_cpu_devices", 3)
@@ -19,3 +22,24 @@ def data_file():
         return PUBLIC_DATA / name
 
     return find
+
+
+@pytest.fixture(params=["numpy", "jax"])
+def placed(request):
+    """Turns a matrix into one that NumPy passes read, or one that compiled passes read."""
+
+    def on_device(X):
+        with jax.enable_x64(True):
+            return jax.device_put(np.asarray(X))
+
+    return on_device if request.param == "jax" else np.asarray
+
+
+@pytest.fixture
+def fit(placed):
+    return lambda X, *given, **options: jaxlr.fit(placed(X), *given, **options)
+
+
+@pytest.fixture
+def sweep(placed):
+    return lambda X, *given, **options: jaxlr.sweep(placed(X), *given, **options)

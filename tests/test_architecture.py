@@ -77,5 +77,21 @@ assert not {"pandas", "pyarrow", "matplotlib", "sklearn", "jinja2"} & set(sys.mo
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_numpy_input_does_not_import_jax():
+    script = """
+import sys, warnings, numpy as np, pandas as pd, jaxlr
+from jaxlr.estimators import LogisticRegressionCV
+rng = np.random.default_rng(0)
+X = rng.normal(size=(300, 3))
+y = X[:, 0] > rng.logistic(size=300)
+jaxlr.fit(X, y, l2=0, bootstrap=20).summary(), jaxlr.fit(X, y, firth=True).predict(X)
+jaxlr.sweep(pd.DataFrame(X).assign(sign=np.where(X[:, 1] > 0, "up", "down")), y, l1=None, l2=0)
+with warnings.catch_warnings(action="ignore"):
+    LogisticRegressionCV().fit(X, y)
+assert "jax" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_every_export_exists():
     assert all(getattr(jaxlr, name) is not None for name in jaxlr.__all__)

@@ -36,13 +36,15 @@ def _beside_a_table(tmp_path, monkeypatch):
         (["describe", "new.csv", "--target", "left"], "jax"),
         (["predict", MODEL, "new.csv"], "jax"),
         (["evaluate", MODEL, "new.csv"], "jax"),
+        (["train", "new.csv", "--target", "left"], "jax"),
     ],
 )
 def test_a_command_imports_no_library_that_it_does_not_need(words, unneeded, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     result = subprocess.run([*COMMAND, *words], capture_output=True, text=True, check=True)
     assert re.search(r"\| +argparse$", result.stderr, re.M)
-    assert not re.search(rf"\| +({unneeded}|matplotlib|jinja2)$", result.stderr, re.M)
+    unneeded += "" if "--target" in words and words[0] == "train" else "|jinja2"
+    assert not re.search(rf"\| +({unneeded}|matplotlib)$", result.stderr, re.M)
 
 
 def test_piped_scores_are_utf_8_in_any_locale(monkeypatch):

@@ -1,17 +1,21 @@
+import gc
 import re
+from dataclasses import replace
 from functools import partial
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import estimates
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxlr
 from bench.reference import make_problem
 from jaxlr import Descent, QuasiNewton
-from jaxlr.fitting import programs
+from jaxlr.fitting import design
+from jaxlr.kernels import compiling, device_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 SOLVERS = [QuasiNewton(), Descent(epochs=5), Descent(epochs=2, batch_size=50, seed=1)]
@@ -44,24 +48,85 @@ def test_solvers_lower_for_cuda_at_full_precision_without_callbacks(gpu_plan):
         assert_fit_for_a_gpu(jax.jit(lambda l2, lanes=lanes: lanes(l2=l2)), jnp.ones(3))
 
 
-def test_the_gpus_plan_gives_the_same_answers_and_lowers_for_cuda(request, monkeypatch):
+@pytest.fixture
+def programs(monkeypatch):
+    """The arguments of every call of a compiled pass."""
+    on_rows, calls = device_rows.on_rows, []
+    monkeypatch.setattr(
+        device_rows, "on_rows", lambda *given: calls.append(given) or on_rows(*given)
+    )
+    return calls
+
+
+def test_the_gpus_plan_gives_the_same_answers_and_lowers_for_cuda(programs, monkeypatch):
     X, y = make_problem(20_000, 20)
-    run = partial(jaxlr.sweep, X, y, l2=[0.1, 100, 1e4])
-    usual, optima, calls = run(), programs.optima, []
-    request.getfixturevalue("gpu_plan")
-    monkeypatch.setattr(programs, "optima", lambda *given: calls.append(given) or optima(*given))
-    planned = run()
+    run = partial(jaxlr.sweep, y=y, l2=[0.1, 100, 1e4])
+    usual, place = run(X), device_rows.DeviceRows.of
+
+    def as_on_a_gpu(*given):
+        rows = place(*given)
+        return replace(rows, traced=replace(rows.traced, on_cpu=False), in_memory=None)
+
+    monkeypatch.setattr(device_rows.DeviceRows, "of", as_on_a_gpu)
+    planned = run(jnp.array(X))
     np.testing.assert_allclose(planned.coef, usual.coef, atol=1e-3)
     np.testing.assert_allclose(planned.loss, usual.loss, rtol=2e-6)
-    assert_fit_for_a_gpu(optima, *calls[0])
+    for call, *arguments in list({given[0]: given for given in programs}.values()):
+        program = partial(device_rows.on_rows, call._replace(has_many_lanes=False))
+        assert_fit_for_a_gpu(jax.jit(program), *arguments)
 
 
-def test_a_jax_array_is_used_where_it_lies(monkeypatch):
+def test_a_jax_array_is_used_where_it_lies(programs):
     X, y = make_problem(700, 5)
-    X, optimum, seen = jnp.array(X), programs.optimum, []
-    monkeypatch.setattr(programs, "optimum", lambda *given: seen.append(given) or optimum(*given))
-    jaxlr.fit(X, y)
-    assert seen[0][1].X is X
+    jaxlr.fit(X := jnp.array(X), y)
+    assert {rows.X.unsafe_buffer_pointer() for _, rows, *_ in programs} == {
+        X.unsafe_buffer_pointer()
+    }
+
+
+def test_numpy_input_goes_to_an_accelerator_only_if_one_is_there_and_repays_it(
+    programs, monkeypatch
+):
+    X, y = make_problem(700, 5)
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for installed, worthwhile in [(True, 10**6), (False, 1000), (True, 1000)]:
+        assert not programs
+        monkeypatch.setattr(design, "find_spec", lambda name, found=installed: found)
+        monkeypatch.setattr(design, "_WORTH_AN_ACCELERATOR", worthwhile)
+        jaxlr.fit(X, y)
+    assert programs
+
+
+def test_old_programs_are_dropped():
+    """Each holds hundreds of memory maps, and a process that runs out of them crashes."""
+    backend, rng = jax.extend.backend.get_backend(), np.random.default_rng(0)
+    program = compiling.compiled(lambda _, values: values.sum())
+    jax.clear_caches()
+    for size in range(1, 2 * compiling._MOST_PROGRAMS):
+        program(None, rng.random(size))
+    gc.collect()
+    assert len(backend.live_executables()) <= compiling._MOST_PROGRAMS + 10
+
+
+def test_a_mesh_with_explicit_axes_gives_one_devices_answer():
+    X, y = make_problem(600, 5)
+    mesh, l2s = jax.make_mesh((3,), ("rows",), devices=jax.devices("cpu")), np.array([0.1, 1, 100])
+    sharded = partial(jax.device_put, device=NamedSharding(mesh, PartitionSpec("rows")))
+    alone = [estimates(jaxlr.fit(X, y, l2=l2, standardize=False)) for l2 in l2s]
+
+    def all_ways():
+        yield estimates(jaxlr.fit(sharded(X), sharded(y), standardize=False)), alone[1]
+        yield estimates(jaxlr.fit(X, y, mesh=mesh, standardize=False)), alone[1]
+        yield estimates(jaxlr.solve(sharded(X), sharded(y), l2=1.0).params), alone[1]
+        lanes = jax.vmap(lambda l2: jaxlr.solve(X, y, l2=l2).params)(sharded(l2s))
+        yield np.column_stack([np.asarray(lanes.intercept), np.asarray(lanes.coef)]), alone
+
+    for found, expected in all_ways():
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+    with jax.set_mesh(mesh):
+        for found, expected in all_ways():
+            np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

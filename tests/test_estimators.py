@@ -24,7 +24,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 import jaxlr
 from jaxlr.estimators import LogisticRegression, LogisticRegressionCV
 
-# Each new shape compiles, but narrow ones of up to 512 rows share a program, as do their folds.
 CANCER, y = (values[:500] for values in load_breast_cancer(return_X_y=True))
 X = CANCER[:, [0, 1, 3, 4]]  # unscaled
 WORDS = np.where(y, "benign", "malignant")

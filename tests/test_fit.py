@@ -35,7 +35,7 @@ TWICE, RAW = np.hstack([X8, X8]), {"standardize": False}
         (FLAG, FLAG_Y, {"firth": True}, (-0.336472, 2.282382)),
     ],
 )
-def test_known_fits(X, y, options, expected):
+def test_known_fits(X, y, options, expected, fit):
     assert estimates(fit(X, y, **options)) == pytest.approx(expected, abs=1e-6)
 
 
@@ -72,7 +72,7 @@ def test_a_repeated_column_is_named():
 
 
 @pytest.mark.parametrize(("X", "y"), [(X6, Y6), (FLAG, FLAG_Y)])
-def test_separation_is_reported_and_gets_no_p_values(X, y):
+def test_separation_is_reported_and_gets_no_p_values(X, y, fit):
     with pytest.warns(ConvergenceWarning, match=r"separated \('x0'\)"):
         model = fit(X, y, l2=0)
     assert model.status == Status.SEPARATED and not model.converged
@@ -146,7 +146,7 @@ def test_bootstrap_intervals_are_near_walds():
 @pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize(("dtype", "allowed"), [("f4", 1e-6), ("f8", 1e-11)])
-def test_hard_problems_reach_the_optimum(dtype, allowed, standardize):
+def test_hard_problems_reach_the_optimum(dtype, allowed, standardize, fit):
     for seed in range(60):
         X, y, weights, l2 = hard_problem(seed, 3000, 12)
         X = X.astype(dtype)
@@ -155,15 +155,12 @@ def test_hard_problems_reach_the_optimum(dtype, allowed, standardize):
             assert l2 == 0 and model.inference.cause in ("separation", "dependent")
             continue
         assert model.converged, seed
-        # Copies of a column that float32 has rounded differently are one column to the solver.
-        varying = X[:, X.std(axis=0) > 0].astype(float)
-        if dtype == "f8" or np.linalg.eigvalsh(np.corrcoef(varying.T))[0] > 1e-7:
-            ridge = l2 * standard_deviations(X, weights) ** (2 * standardize)
-            assert relative_gap(X, y, model.coef, model.intercept, ridge, weights) < allowed, seed
+        ridge = l2 * standard_deviations(X, weights) ** (2 * standardize)
+        assert relative_gap(X, y, model.coef, model.intercept, ridge, weights) < allowed, seed
 
 
 @pytest.mark.parametrize("share", [1, 0.02])
-def test_a_code_for_unknown_does_not_hide_a_columns_signal(share):
+def test_a_code_for_unknown_does_not_hide_a_columns_signal(share, fit):
     X, y = make_problem(3000, 12)
     X[:, 0] = (X[:, 0] + 2 * y) * (np.random.default_rng(0).random(3000) < share)
     X[np.flatnonzero(y)[:3], 0] = 999_999
@@ -178,7 +175,7 @@ def test_a_million_sorted_rows_with_rare_positives_in_float32():
     assert model.training["loss"] == pytest.approx(objective(X, y, model.coef, model.intercept, 1))
 
 
-def test_more_columns_than_rows():
+def test_more_columns_than_rows(fit):
     X, y = make_problem(120, 700)
     model = fit(X, y)
     assert relative_gap(X, y, model.coef, model.intercept, 1.0) < 1e-6
@@ -209,8 +206,7 @@ def test_rebalancing_keeps_the_base_rate(options):
     assert fit(X, y, **options).predict_proba(X).mean() == pytest.approx(0.1, abs=0.01)
 
 
-def test_a_nearby_row_count_compiles_nothing():
-    fit(*make_problem(3000, 12))
+def test_numpy_input_compiles_nothing():
     with counting_traces() as traces:
         fit(*make_problem(2900, 12), l2=3)
     assert not traces

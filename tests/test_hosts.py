@@ -190,7 +190,9 @@ def test_a_bad_part_on_one_process_ends_both_with_its_message(parts, tmp_path):
 def test_the_death_of_one_process_ends_the_other(parts, tmp_path):
     with training(tmp_path, *parts, "--epochs", 10**6) as (first, second):
         deadline = time.monotonic() + PATIENCE
-        while not list(tmp_path.glob("cache/jaxlr/*descents*")):  # until training has begun
+        while (
+            len(list(tmp_path.glob("cache/jaxlr/*on_rows*-cache"))) < 3
+        ):  # until training has begun
             assert first.poll() is None and time.monotonic() < deadline
             time.sleep(0.1)
         second.kill()

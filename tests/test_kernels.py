@@ -1,4 +1,4 @@
-from dataclasses import replace
+import tracemalloc
 from functools import partial
 
 import jax
@@ -6,22 +6,26 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import X8, Y8
-from jaxlr.kernels.passes import loss_and_gradient_sums
-from jaxlr.solvers.cholesky import inverse_root
 
 import jaxlr
 from bench.reference import make_problem, objective
 from jaxlr import Params
-from jaxlr.kernels import rows as row_blocks
-from jaxlr.kernels.objective import Block, curvature, loss_sum, pack
+from jaxlr.kernels import host_rows, sums, traced_rows
+from jaxlr.kernels.blocks import PlainBlock
+from jaxlr.kernels.device_rows import DeviceRows
+from jaxlr.kernels.host_rows import HostRows
+from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.units import Units, pack
 from jaxlr.solvers.descent.shuffle import shuffled
+from jaxlr.solvers.lanes import Lanes
+from jaxlr.solvers.traced_lanes import TracedLanes
 
 
 def test_saturated_logits_stay_finite_and_accurate():
     one = Params(jnp.ones(1), 0.0)
     assert jaxlr.loss(one, jnp.array([[20.0]]), jnp.zeros(1)) == pytest.approx(20)
     assert jaxlr.gradient(one, jnp.array([[20.0]]), jnp.zeros(1)).intercept == pytest.approx(1)
-    assert curvature(jnp.float32(20)) == pytest.approx(2.061e-9, rel=1e-3)
+    assert sums.curvatures(jnp.float32(20)) == pytest.approx(2.061e-9, rel=1e-3)
     assert jaxlr.gradient(one, jnp.array([[20.0]]), jnp.ones(1)).intercept == pytest.approx(
         -2.061e-9, rel=1e-3
     )
@@ -49,29 +53,64 @@ def test_loss_matches_numpy_with_weights_and_penalty():
     assert ours == pytest.approx(objective(X, y, coef, 0.4, 3.0, weights=weights), rel=1e-13)
 
 
+@pytest.mark.parametrize("xp", [np, jnp])
 @pytest.mark.parametrize(("dtype", "digits"), [("float32", 4e-7), ("float64", 2e-14)])
-def test_the_fused_row_loss_is_accurate_at_every_logit(dtype, digits):
+def test_the_fused_row_loss_is_accurate_at_every_logit(dtype, digits, xp):
     z = np.linspace(-80, 80, 4001).astype(dtype)
     with jax.enable_x64(True):
-        zero = jnp.zeros(1, dtype)
-        fused = jax.vmap(lambda z: loss_sum(z[None], Block(zero, zero, zero + 1)))(z)
+        one = xp.ones(1, dtype)
+        fused, _ = sums.loss(PlainBlock(one[None], one), xp.stack([z, 0 * z], axis=1))
     np.testing.assert_allclose(fused, np.logaddexp(0, z.astype(float)), rtol=digits)
 
 
-@pytest.mark.parametrize("count", [100, 1024, 1100, 20_001])
-def test_blockwise_sums_equal_the_public_functions(count, monkeypatch):
-    monkeypatch.setattr(row_blocks, "block_rows", lambda *_: 256)
-    X, y = make_problem(count, 4)
-    weights = np.random.default_rng(0).random(count, np.float32)
-    params = Params(jnp.array([0.5, -1, 0, 2]), jnp.float32(0.3))
-    rows = row_blocks.Rows(jnp.array(X), jnp.array(y, float), jnp.array(weights), count)
-    conditioned = replace(rows, centre=jnp.zeros(4), gain=jnp.ones(4))
-    for layout in (rows, conditioned.with_column_major_copy()):
-        summed, slopes = jax.jit(lambda rows: loss_and_gradient_sums(rows, pack(params)))(layout)
-        total = weights.sum(dtype=float)
-        assert summed / total == pytest.approx(objective(X, y, *params, weights=weights), rel=1e-6)
-        expected = pack(jaxlr.gradient(params, X, y, sample_weight=weights))
-        np.testing.assert_allclose(slopes / total, expected, atol=2e-6)
+@pytest.mark.parametrize("count", [100, 1100, 20_001])
+@pytest.mark.parametrize("form", ["in place", "by fold", "resampled", "device", "mesh"])
+def test_every_form_of_rows_gives_numpys_sums(form, count, monkeypatch):
+    monkeypatch.setattr(traced_rows, "block_rows", lambda *_: 256)
+    monkeypatch.setattr(host_rows, "_MOST_ROWS", 300)
+    monkeypatch.setattr(host_rows, "_WORK_PER_THREAD", 1000)
+    (X, y), rng = make_problem(count, 4), np.random.default_rng(0)
+    weights, points = rng.random(count), rng.normal(size=(3, 5))
+    units, sets = Units(rng.normal(size=4), rng.uniform(0.5, 2, 4)), np.array([2, 0, 1])
+    uses = (np.arange(count) % 3 != np.arange(3)[:, None]).view(np.uint8)
+    uses[:, :7] = 1  # too few for a segment of their own
+    if form == "resampled":
+        uses = rng.poisson(size=uses.shape).astype(np.uint8)
+    given = y > 0, weights, uses, units, X.dtype
+    if form == "in place":
+        rows = HostRows.of(X, y > 0, weights, None, units, X.dtype)
+        uses, sets = np.ones((1, count)), 0 * sets
+    elif form in ("device", "mesh"):
+        mesh = jax.sharding.Mesh(jax.devices("cpu"), ("any",)) if form == "mesh" else None
+        rows = DeviceRows.of(jnp.array(X), *given, mesh)
+    else:
+        rows = HostRows.of(X, *given)
+
+    design = np.column_stack([(X - units.centre) * units.gain, np.ones(count)])
+    z, shares = points @ design.T, uses[sets] * weights
+    losses, p = np.logaddexp(0, z) - y * z, 1 / (1 + np.exp(-z))
+    with at_work():
+        loss, gradient = rows.total(sums.loss_and_gradient, sets, points)
+        by_set, _ = rows.total_by_set(
+            sums.loss_and_gradient, sets[:1] if form == "in place" else sets, points
+        )
+        hessians, _ = rows.total(sums.hessian, sets, points)
+        _, sampled = rows.sample(4).total(sums.loss, sets, points)
+    np.testing.assert_allclose(loss, (losses * shares).sum(axis=1), rtol=1e-6)
+    np.testing.assert_allclose(by_set, (shares @ losses.T)[: len(by_set)], rtol=1e-6)
+    np.testing.assert_allclose(gradient / count, (p - y) * shares @ design / count, atol=2e-6)
+    expected = np.einsum("li,ij,ik->ljk", p * (1 - p) * shares, design, design)
+    np.testing.assert_allclose(hessians / count, expected / count, atol=2e-6)
+    np.testing.assert_allclose(4 * sampled, shares.sum(axis=1), rtol=8 / count**0.5)
+
+
+def test_a_plain_matrix_is_read_where_it_lies():
+    X, y = make_problem(20_000, 200)
+    tracemalloc.start()
+    jaxlr.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes
 
 
 @pytest.mark.parametrize(
@@ -92,14 +131,14 @@ def test_invalid_values_give_nan_and_invalid_kinds_an_error(function):
             call(X, Y8, l2=l2)
 
 
+@pytest.mark.parametrize("lanes", [Lanes(), TracedLanes()], ids=["numpy", "jax"])
 @pytest.mark.parametrize("size", [1, 7, 40, 300])
-def test_inverse_root_inverts_the_cholesky_factor(size):
+def test_inverse_root_inverts_the_cholesky_factor(size, lanes):
     root = np.random.default_rng(0).normal(size=(size, 3 * size))
     with jax.enable_x64(True):
-        invert = jax.jit(inverse_root)
-        expected = np.linalg.inv(np.linalg.cholesky(root @ root.T))
-        np.testing.assert_allclose(invert(root @ root.T), expected, atol=1e-12)
-        assert np.isnan(invert(-root @ root.T)[-1, -1])
+        good, bad = np.asarray(lanes.inverse_root(np.stack([root @ root.T, -root @ root.T])))
+    np.testing.assert_allclose(good, np.linalg.inv(np.linalg.cholesky(root @ root.T)), atol=1e-12)
+    assert np.isnan(bad[-1, -1])
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 17, 100, 4096, 50_001])
@@ -125,9 +164,11 @@ def test_orders_look_random():
 def test_sums_of_many_lanes_on_many_rows(lanes):
     """At these sizes the CPU compiler fuses and tiles operations, which it can get wrong."""
     X, y = make_problem(16_384, 3)
-    rows = row_blocks.Rows(*jax.device_put((X, y * 1.0, np.ones(len(y)))), len(y), lanes=64)
+    arrays, units = jax.device_put((X, y * 1.0, np.ones(len(y)))), Units(np.zeros(3), np.ones(3))
+    rows = traced_rows.TracedRows(*arrays, units=jax.device_put(units), lanes=64)
     points = np.random.default_rng(0).normal(size=(*lanes, 4)).astype("f4")
-    summed, slopes = jax.jit(jax.vmap(jax.vmap(partial(loss_and_gradient_sums, rows))))(points)
+    one_lane = partial(rows.total, sums.loss_and_gradient, 0)
+    summed, slopes = jax.jit(jax.vmap(jax.vmap(one_lane)))(points)
     design = np.column_stack([X, np.ones(len(y))])
     z = points @ design.T
     np.testing.assert_allclose(summed, (np.logaddexp(0, z) - y * z).sum(-1), rtol=1e-6)

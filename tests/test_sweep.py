@@ -67,7 +67,7 @@ def test_fills_and_levels_are_learned_within_each_fold():
         np.testing.assert_allclose(result.coef[fold, 1], expected, atol=1e-7)
 
 
-def test_64_lanes_each_reach_their_own_optimum():
+def test_64_lanes_each_reach_their_own_optimum(sweep):
     X, y = make_problem(512, 128)
     penalties = np.geomspace(1e-3, 1e4, 64)
     result = sweep(X, y, l2=penalties, folds=None)
@@ -79,7 +79,7 @@ def test_64_lanes_each_reach_their_own_optimum():
 
 
 @pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
-def test_hard_problems_reach_the_optimum_in_every_lane():
+def test_hard_problems_reach_the_optimum_in_every_lane(sweep):
     folds = np.arange(3000) % 3
     for seed in range(25):
         X, y, weights, _ = hard_problem(seed, 3000, 12)
@@ -91,7 +91,7 @@ def test_hard_problems_reach_the_optimum_in_every_lane():
             assert relative_gap(X, y, coef, intercept, l2 * variance, train) < 1e-11, seed
 
 
-def test_a_lane_without_an_optimum_neither_wins_nor_spoils_another():
+def test_a_lane_without_an_optimum_neither_wins_nor_spoils_another(sweep):
     separable = (X[:, 0] > 0).astype(int)
     with pytest.warns(ConvergenceWarning, match="1 of 4"):
         result = sweep(X, separable, l2=[0, 3, 30, 1e4], folds=FOLDS)
@@ -139,7 +139,7 @@ def test_chunks_of_lanes_give_the_same_answers(monkeypatch):
     np.testing.assert_allclose(chunked.scores, whole.scores)
 
 
-def test_the_lasso_path_starts_at_the_smallest_penalty_that_zeroes_everything():
+def test_the_lasso_path_starts_at_the_smallest_penalty_that_zeroes_everything(sweep):
     result = sweep(X * 5, Y, l1=None, l2=0, folds=None)
     l1 = result.candidates["l1"]
     assert not result.coef[0, 0].any() and fit(X * 5, Y, l1=l1[0] * 0.999, l2=0).coef.any()
@@ -179,7 +179,7 @@ def test_shared_passes_finish_every_lane_of_an_ordinary_sweep():
 
 
 @pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
-def test_an_outlier_among_the_held_out_rows_does_not_freeze_its_column():
+def test_an_outlier_among_the_held_out_rows_does_not_freeze_its_column(sweep):
     twice = np.column_stack([X, X[:, 0]]).astype("f4")
     twice[0, 0] = 999_999
     result, train = sweep(twice, Y, l2=L2, folds=FOLDS), FOLDS != 0

@@ -26,12 +26,17 @@ def is_jax(array: Any) -> bool:
     return isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))
 
 
-def dot(left: Array, right: Array) -> Array:
-    """`left @ right`. NumPy's `@` keeps the GIL when the result is small, and `dot` never does."""
-    if left.ndim > 2 and isinstance(left, np.ndarray):  # its `dot` uses BLAS only for matrices
-        flat = np.dot(left.reshape(-1, left.shape[-1]), right)
-        return flat.reshape(left.shape[:-1] + right.shape[1:])
-    return namespace(left).dot(left, right)
+def dot(left: Array, right: Array, axis: int = 0) -> Array:
+    """The last axis of `left` summed against one axis of a matrix or vector."""
+    if not isinstance(left, np.ndarray):  # XLA would copy a transposed operand
+        return namespace(left).tensordot(left, right, ([-1], [axis]))
+    # NumPy's `@` keeps the GIL when the result is small, and `dot` uses BLAS only for matrices.
+    right = right.T if axis else right
+    if left.ndim <= 2:
+        return np.dot(left, right)
+    return np.dot(left.reshape(-1, left.shape[-1]), right).reshape(
+        left.shape[:-1] + right.shape[1:]
+    )
 
 
 def inner(left: Array, right: Array) -> Array:

@@ -22,6 +22,8 @@ class PlainBlock(NamedTuple):
     weight: Array | None = None  # (rows,) or (lanes, rows); None for all ones
     units: Units | None = None
     softness: Array | None = None  # how far each label lies from 0 or 1
+    row_axis: int = 0  # 1 if X is transposed, since XLA vectorises only along the last axis
+    multiplies_out: bool = False  # for one lane, where XLA's matrix-vector products are slow
 
     @classmethod
     def of_labels(cls, X: Array, y: Array, weight: Array) -> "PlainBlock":
@@ -30,23 +32,29 @@ class PlainBlock(NamedTuple):
         sign = xp.where(y >= 0.5, -1, xp.ones_like(y))
         return cls(X, sign, weight, softness=xp.minimum(y, 1 - y))
 
+    def _times(self, vector: Array, axis: int) -> Array:
+        if self.multiplies_out and vector.shape[-1] > 32:
+            spread = vector[..., None, :] if axis else vector[..., None]
+            return (self.X * spread).sum(axis - 2)
+        return dot(vector, self.X, axis)
+
     def wrong_logits(self, points: Points) -> PerRow:
         coef, intercept = unpack(points) if self.units is None else self.units.to_params(points)
-        return (dot(coef, self.X.T) + intercept[..., None]) * self.sign
+        return (self._times(coef, 1 - self.row_axis) + intercept[..., None]) * self.sign
 
     def signed_sum(self, per_row: PerRow) -> Points:
         """The weighted sum of the signed rows, each times `per_row`: `wrong_logits` transposed."""
         return self._sum(per_row * weighted(self, self.sign))
 
     def _sum(self, per_row: PerRow) -> Points:
-        sums, total = dot(per_row, self.X), _sum_rows(per_row)
+        sums, total = self._times(per_row, self.row_axis), _sum_rows(per_row)
         if self.units is not None:
             sums = (sums - total[..., None] * self.units.centre) * self.units.gain
         return append(sums, total)
 
     def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
         """Under these weights: of the conditioned columns, their squares, and them times y."""
-        sums, squares = self._sum(weights), _squares(weights, self.X)
+        sums, squares = self._sum(weights), _squares(weights, self.X, self.row_axis)
         if self.units is not None:
             centre, gain = self.units
             offset = centre * gain
@@ -55,6 +63,9 @@ class PlainBlock(NamedTuple):
 
     def design(self) -> Array:
         """The conditioned columns and a column of ones. A row may have either sign."""
+        if self.row_axis:
+            xp = namespace(self.X)
+            return xp.concatenate([self.X, xp.ones_like(self.X[:1])]).T
         X = self.X if self.units is None else (self.X - self.units.centre) * self.units.gain
         return append(X, 1)
 
@@ -74,7 +85,7 @@ class SignedBlock(NamedTuple):
         return self.X[:, -1]
 
     def wrong_logits(self, points: Points) -> PerRow:
-        return dot(points, self.X.T)
+        return dot(points, self.X, 1)
 
     def signed_sum(self, per_row: PerRow) -> Points:
         return dot(weighted(self, per_row), self.X)
@@ -95,19 +106,24 @@ def weighted(block: Block, per_row: PerRow) -> PerRow:
 
 
 def weighted_sum(block: Block, per_row: PerRow) -> PerLane:
-    if block.weight is not None and block.weight.ndim == 1:
+    if isinstance(block.weight, np.ndarray) and block.weight.ndim == 1:
         return dot(per_row, block.weight)
     return _sum_rows(weighted(block, per_row))
 
 
 def _sum_rows(per_row: PerRow) -> PerLane:
     """As a product with ones, which is several times faster than either library's `sum`."""
-    return dot(per_row, namespace(per_row).ones(per_row.shape[-1], per_row.dtype))
+    xp, rows = namespace(per_row), per_row.shape[-1]
+    if xp is np or per_row.size > rows or rows % 128 or rows < 1024:
+        return dot(per_row, xp.ones(rows, per_row.dtype))
+    # XLA is slow at one long vector. Keep the ones a vector: jaxlib 0.10.2 miscompiles a sum that
+    # is fused onto a matrix product.
+    return dot(per_row.reshape(*per_row.shape[:-1], -1, 128), xp.ones(128, per_row.dtype)).sum(-1)
 
 
-def _squares(weights: PerRow, X: Array) -> Array:
+def _squares(weights: PerRow, X: Array, row_axis: int = 0) -> Array:
     if not isinstance(X, np.ndarray):
-        return dot(weights, X**2)
+        return dot(weights, X**2, row_axis)
     step = max(_CACHED_BYTES // X[0].nbytes, 64)
     pieces = (slice(start, start + step) for start in range(0, len(X), step))
     return sum(dot(weights[..., rows], X[rows] ** 2) for rows in pieces)

@@ -85,11 +85,13 @@ def gram(design: Array, roots: PerRow) -> Matrices:
     if isinstance(design, np.ndarray) and roots.size > len(design):  # long runs, for many lanes
         by_column = by_column.copy()
     rooted = by_column * roots[..., None, :]
-    return rooted @ rooted.mT
+    if isinstance(design, np.ndarray):
+        return rooted @ rooted.mT
+    return namespace(design).einsum("...im,...jm", rooted, rooted)  # which transposes nothing
 
 
 def _unit_weights(block: Block) -> PerRow:
-    return weighted(block, namespace(block.X).ones((1, len(block.X)), block.X.dtype))
+    return weighted(block, namespace(block.X).ones_like(block.sign)[None])
 
 
 def _weight(block: Block, like: PerLane) -> PerLane:

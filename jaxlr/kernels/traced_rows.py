@@ -28,10 +28,16 @@ def window(values: Array, start: Array, size: int, axis: int = 0) -> Array:
     return lax.dynamic_slice_in_dim(values, start, size, axis, allow_negative_indices=False)
 
 
-def block_rows(lanes: int, columns: int, on_cpu: bool) -> int:
-    """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch."""
+def block_rows(lanes: int, columns: int, on_cpu: bool, one_core: bool = False) -> int:
+    """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch.
+
+    XLA spreads a large block over all cores, so a program that has only one takes small ones.
+    """
     if on_cpu:
-        rows = min(max(2**17 // lanes, 256), max(2**19 // columns, 128, 8 * min(lanes, 64)), 2**14)
+        results, cells = (2**16, 2**18) if one_core else (2**18, 2**20)
+        rows = min(
+            max(results // lanes, 256), max(cells // columns, 128, 8 * min(lanes, 64)), 2**14
+        )
     else:
         rows = max(2**26 // max(lanes, columns), 256)
     return 1 << (rows.bit_length() - 1)
@@ -87,7 +93,10 @@ class TracedRows:
 
     def _block_size(self, lanes: int) -> int:
         """Equal blocks, in multiples of 128 rows, so that the last overlaps little."""
-        rows, wanted = len(self.X), block_rows(lanes, self.X.shape[1], self.on_cpu)
+        rows, wanted = (
+            len(self.X),
+            block_rows(lanes, self.X.shape[1], self.on_cpu, self.share is not None),
+        )
         return rows if rows <= max(wanted, 512) else -(-rows // (-(-rows // wanted) * 128)) * 128
 
     def _conditioned(self, X: Array) -> Array:
@@ -113,14 +122,15 @@ class TracedRows:
         # A last block that would overhang slides back, and masks the rows already seen.
         seen = jnp.maximum((number + 1) * size - len(self.X), 0)
         pick = partial(window, start=number * size - seen, size=size)
+        live = places >= seen if len(self.X) % size else True
         if self.by_column is not None and self.by_column.shape[2] == size:
-            X = window(self.by_column, number, 1)[0].T
-        else:
-            X = self._conditioned(pick(self.X))
-        return self._block(X, pick, places >= seen if len(self.X) % size else True, sets)
+            X = window(self.by_column, number, 1)[0]
+            return self._block(X, pick, live, sets)._replace(row_axis=1)
+        return self._block(self._conditioned(pick(self.X)), pick, live, sets)
 
     def _pass(self, kernel: Kernel, sets: Any, lanes: int, per_lane: Sums) -> Sums:
         lanes *= self.lanes
+        multiplies_out = lanes == 1 and self.on_cpu and jax.__version_info__ >= (0, 12)
         if kernel.copies_rows:
             lanes = max(lanes * self.X.shape[1] // 4, 64)
         size = self._block_size(lanes if self.stride is None else max(lanes, 64))
@@ -130,7 +140,8 @@ class TracedRows:
 
         def term(turn: Any) -> Sums:
             number = jnp.asarray(first + turn * step, jnp.int32)
-            return kernel(self._numbered_block(number, size, sets), *per_lane)
+            block = self._numbered_block(number, size, sets)
+            return kernel(block._replace(multiplies_out=multiplies_out), *per_lane)
 
         if most == 1 and self.share is None:
             sums = term(0)

@@ -56,7 +56,10 @@ def sample_index(count: int, weights: Array | None) -> Array:
 def medians(sample: Array) -> Array:
     """Of a third of the sample's rows, since sorting is the dearest part of conditioning."""
     few = sample[::3]
-    return namespace(sample).sort(few, axis=0)[len(few) // 2]
+    if isinstance(few, np.ndarray):
+        return np.sort(few, axis=0)[len(few) // 2]
+    xp, below = namespace(few), (few[:, None] > few).sum(axis=1)  # XLA sorts ten times slower
+    return xp.where(below <= len(few) // 2, few, -xp.inf).max(axis=0)
 
 
 def log_sizes(cells: Array, counted: Array) -> tuple[Array, Array]:

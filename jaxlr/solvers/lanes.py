@@ -1,6 +1,7 @@
 """Branches and loops over a batch of lanes: all that differs between running and tracing a step."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ def select(flag: PerLane, chosen: Tree, otherwise: Tree) -> Tree:
 
 class Lanes:
     """Python's own control flow, for NumPy arrays. `TracedLanes` has JAX's."""
+
+    step_overhead: ClassVar[float] = 5e5  # the cells that a pass reads while a step is planned
 
     def any(self, flag: PerLane) -> Array:
         return flag.any()

@@ -63,15 +63,18 @@ def _solve_lane(
 ) -> Solution:
     with jax.default_matmul_precision("highest"):  # a caller's `vmap` traces this again later
         rows = replace(rows, lanes=lanes.count)
+        if lanes.sharing != lanes.axes:  # or `vmap` transposes all of X for each sum over rows
+            rows = replace(rows, weight=rows.weight + 0 * rows.X[:, 0])
         units = _conditioned(rows, is_weighted, fit_intercept, lanes)
         rows = replace(rows, units=units)
+        if lanes.count > 1 and not solver.descends:
+            rows = rows.with_column_major_copy()
         if validation is not None:
             validation = replace(validation, units=units, lanes=lanes.count)
         sets = jnp.zeros(1, jnp.int32)
         moments = map_arrays(lambda part: part[0], survey(rows, sets, jnp.finfo(rows.dtype).eps))
         problem = Problem.of(rows, sets[0], moments, l2, l1, False, fit_intercept)
-        start = jnp.zeros_like(problem.ridge) if init is None else units.to_points(init)
-        start = start if fit_intercept else start.at[-1].set(0)
+        start = None if init is None else units.to_points(init).at[-1].multiply(fit_intercept * 1.0)
         point, loss, steps, status, history = solver.trace(problem, start, validation, lanes)
 
     infinite = jnp.isinf(l2 if l1 is None else l2 + l1)

@@ -6,7 +6,7 @@ Plain `vmap` would give each lane its own loop counter and run both sides of eve
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ class TracedLanes(Lanes):
     count: int = 1
     axes: tuple[str, ...] = ()
     sharing: tuple[str, ...] = ()  # those of the axes along which X is the same
+
+    step_overhead: ClassVar[float] = 3e3
 
     def any(self, flag: Array) -> Array:
         return -self.least(-flag.astype(jnp.int32)) > 0 if self.axes else flag.any()

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import append, inner
+from jaxlr.kernels.blocks import PlainBlock
 from jaxlr.kernels.traced_rows import TracedRows, block_rows, gather, window
 from jaxlr.kernels.units import Params, pack, unpack
 from jaxlr.solvers.descent.loop import Position, Run, advance, begin
@@ -135,14 +136,13 @@ class Lane:
         count, batch, per_epoch, _, every = self.timetable
         # Gathering many batches at once leaves each update only its own arithmetic.
         together = min(
-            max(block_rows(1, 4 * rows.X.shape[1], rows.on_cpu) // batch, 1), per_epoch, every
+            max(block_rows(1, 8 * rows.X.shape[1], rows.on_cpu) // batch, 1), per_epoch, every
         )
         positions = jnp.arange((per_epoch + together) * batch, dtype=jnp.int32)
         order = shuffled(positions, count, solver.seed, clock // per_epoch) - rows.first
         epoch = rows.take(order, problem.sets)
         length = jnp.where(positions < count - count % batch, batch, max(count % batch, 1))
         weights = epoch.weight * (count / problem.total) / length.astype(rows.dtype)
-        epoch = epoch._replace(X=order, weight=weights)
         decay = (problem.ridge / problem.scale**2)[:-1]
         offset = self._origin[:-1] / rows.units.gain
         gain = jnp.where(self._moves[:-1], rows.units.gain / problem.scale[:-1], 0)
@@ -150,14 +150,17 @@ class Lane:
         def stretch(index: Array, carry: Any) -> Any:
             first = clock + index * together
             take = partial(window, start=first % per_epoch * batch, size=together * batch)
-            gathered = jax.tree.map(take, epoch)
-            gathered = gathered._replace(X=gather(rows.X, gathered.X).astype(rows.dtype))
+            per_row = jax.tree.map(take, (epoch.sign, weights, epoch.softness))
+            gathered = gather(rows.X, take(order)).astype(rows.dtype), *per_row
 
             def update(place: Array, carry: Any) -> Any:
                 params, state, *judged = carry
-                block = jax.tree.map(partial(window, start=place * batch, size=batch), gathered)
+                X, sign, weight, softness = jax.tree.map(
+                    partial(window, start=place * batch, size=batch), gathered
+                )
                 if self.standardize:
-                    block = block._replace(X=(block.X - rows.units.centre - offset) * gain)
+                    X = (X - rows.units.centre - offset) * gain
+                block = PlainBlock(X, sign, weight, softness=softness)
                 slope = unpack(rows.across_devices(sums.loss_and_gradient(block, pack(params))[1]))
                 slope = Params(
                     slope.coef + decay * params.coef, slope.intercept * float(problem.fit_intercept)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -127,12 +128,14 @@ class Descent:
         return solver
 
     def trace(
-        self, problem: Problem, start: Array, watched: TracedRows | None, lanes: TracedLanes
+        self, problem: Problem, start: Array | None, watched: TracedRows | None, lanes: TracedLanes
     ) -> Ending:
         """One lane inside a JAX program."""
         timetable = self.timetable(problem.rows.count)
         lane = Lane(problem, watched and (watched, ALL_ROWS), False, self, timetable, lanes)
-        return lane.ending(lane.advance(lane.begin(start)))
+        return lane.ending(
+            lane.advance(lane.begin(jnp.zeros_like(problem.ridge) if start is None else start))
+        )
 
 
 register_pytree(Descent)

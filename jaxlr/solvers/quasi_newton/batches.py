@@ -6,7 +6,7 @@
 4. A lane that the shared Hessian does not finish goes on with one of its own.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.quasi_newton.curvature import (
+    MOST_HESSIAN_COLUMNS,
     Curvature,
     Own,
     Shared,
@@ -32,10 +33,11 @@ from jaxlr.solvers.quasi_newton.preconditioners import (
     common_factors,
     sampled_hessians,
 )
-from jaxlr.solvers.quasi_newton.step import Goal, init
-from jaxlr.solvers.solution import Status, lengthened
+from jaxlr.solvers.quasi_newton.state import Goal, State, init
+from jaxlr.solvers.solution import Status, is_among, lengthened
 
 _SHARED_STEPS = 60  # a lane that needs more is better off with a Hessian of its own
+_SKETCHED_STEPS = 500  # the same for a sketch, whose steps are many but cheap
 _SKETCH_FROM = 200  # columns: a Hessian then costs more passes than a well-posed fit needs
 _MOST_EIGENVECTORS = 1500  # more take over a second, in a call that Ctrl-C cannot stop
 _WORTH_A_PILOT = 2**21  # cells of X: a smaller pass costs less than the rest of a step
@@ -129,7 +131,32 @@ def _finish(
     return Reached(point, loss, steps, status, losses, reached.pair)
 
 
-def _alone(batch: Batch, goal: Goal) -> Reached:
+def _with_rescue(
+    batch: Batch,
+    problem: Problem,
+    state: State,
+    first: Evaluated,
+    brief: Goal,
+    goal: Goal,
+    is_misled: Any = False,
+) -> tuple[Reached, PerLane]:
+    """Step towards `brief`. Lanes that fall short get Hessians of their own, if those fit."""
+    if _size(problem)[1] > MOST_HESSIAN_COLUMNS:
+        return minimise(problem, state, goal, batch.progress, first), np.zeros_like(
+            problem.unpenalised
+        )
+    brief = brief._replace(max_steps=min(brief.max_steps, goal.max_steps))
+    reached = minimise(problem, state, brief, batch.progress, first)
+    is_done = is_among(reached.status, Status.CONVERGED, Status.SEPARATED) & np.logical_not(
+        is_misled
+    )
+    unfinished = ~is_done & (reached.steps < goal.max_steps)
+    return _finish(
+        batch, problem, reached, unfinished, goal
+    ) if unfinished.any() else reached, unfinished
+
+
+def _alone(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
     problem = batch.problem()
     rows, size = _size(problem)
     wide = is_wide(rows, size - 1)
@@ -140,17 +167,11 @@ def _alone(batch: Batch, goal: Goal) -> Reached:
     if start is None and rows * size >= _WORTH_A_PILOT and _pilot_stride(problem) > 1:
         start = _anchor(batch, problem, factors).point
     if factors is None:
-        return _with_own_hessians(batch, problem, start, goal)
+        return _with_own_hessians(batch, problem, start, goal), np.zeros(1, bool)
     first = problem.base_rate if start is None else problem.evaluate(start * problem.free)
     state = init(problem, first.point, Sketched.of(problem, factors))
-    steps = goal.max_steps if wide else min(goal.max_steps, 15 + size // 50)
-    reached = minimise(
-        problem, state, goal._replace(max_steps=steps, needs_proof=not wide), batch.progress, first
-    )
-    unfinished = reached.status != Status.CONVERGED
-    return (
-        reached if wide or not unfinished[0] else _finish(batch, problem, reached, unfinished, goal)
-    )
+    brief = Goal(goal.tol, _SKETCHED_STEPS if wide else 15 + size // 50, needs_proof=not wide)
+    return _with_rescue(batch, problem, state, first, brief, goal)
 
 
 class _Common(NamedTuple):
@@ -233,29 +254,19 @@ def _together(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
     else:
         first = problem.evaluate(points)
 
-    curvature = common.curvature(problem, first)
-    if common.hessian is None and is_wide(batch.rows.count, points.shape[1] - 1):
-        reached = minimise(
-            problem, init(problem, points, curvature, pairs), goal, batch.progress, first
-        )
-        return reached, np.zeros(len(points), bool)
-    brief = goal._replace(max_steps=min(goal.max_steps, _SHARED_STEPS))
-    reached = minimise(
-        problem, init(problem, points, curvature, pairs), brief, batch.progress, first
-    )
+    state = init(problem, points, common.curvature(problem, first), pairs)
+    if common.hessian is None:
+        return _with_rescue(batch, problem, state, first, Goal(goal.tol, _SKETCHED_STEPS), goal)
     # A fold that lacks a column's outliers sees far too much curvature along it, and cannot tell.
     own, whole = problem.moments.variance, batch.moments.variance[ALL_ROWS]
     is_misled = ((own > 0) & (own < whole / 100)).any(axis=-1)
-    unfinished = ((reached.status != Status.CONVERGED) | is_misled) & (
-        reached.steps < goal.max_steps
+    return _with_rescue(
+        batch, problem, state, first, Goal(goal.tol, _SHARED_STEPS), goal, is_misled
     )
-    if unfinished.any():
-        reached = _finish(batch, problem, reached, unfinished, goal)
-    return reached, unfinished
 
 
 def minimise_batch(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
     """Where each lane ended, and whether it needed a Hessian of its own after all."""
     if batch.shape == (1, 1) and ("common" not in batch.notes or not batch.candidates.strength[0]):
-        return _alone(batch, goal), np.zeros(1, bool)
+        return _alone(batch, goal)
     return _together(batch, goal)

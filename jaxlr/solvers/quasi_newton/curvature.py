@@ -13,12 +13,13 @@ from jaxlr.solvers.quasi_newton.preconditioners import (
     sampled_hessians,
 )
 
+MOST_HESSIAN_COLUMNS = 4096  # one such matrix takes 130 MB, and half a second to factor
 _LEAST_SAMPLE = 2000  # rows: fewer would cost little less, and give a much rougher Hessian
 
 
 def is_wide(rows: int, columns: int) -> bool:
     """Whether an n x n matrix would cost more than it saves."""
-    return columns > 4096 or columns > max(512, rows // 2)
+    return columns > MOST_HESSIAN_COLUMNS or columns > max(512, rows // 2)
 
 
 def sample_stride(rows: int, wanted: int) -> int:
@@ -76,7 +77,9 @@ class Own(NamedTuple):
         xp = namespace(self.age)
 
         def sample() -> Factored | Dense:
-            stride = lanes.least(xp.where(self.due, self.stride, self.stride.max()))
+            stride = 1
+            if sample_stride(problem.rows.count, 0) > 1:
+                stride = lanes.least(xp.where(self.due, self.stride, problem.rows.count))
             hessians = sampled_hessians(problem, here.point, stride, self.due)
             if problem.lasso is None:
                 return Factored.of(problem, hessians, problem.free, lanes)
@@ -86,15 +89,15 @@ class Own(NamedTuple):
         return self._replace(preconditioner=renewed, age=xp.where(self.due, 0, self.age + 1))
 
     def planned(
-        self, problem: Problem, clock: Array, steps_left: PerLane, urgent: PerLane
+        self, problem: Problem, clock: Array, steps_left: PerLane, urgent: PerLane, lanes: Lanes
     ) -> "Own":
         """Sample again if that costs less than the steps it saves. `urgent` takes every row."""
         xp, rows, size = namespace(self.age), problem.rows.count, problem.free.shape[-1]
         stride = xp.where(self.due, -(-self.stride // 3), self.stride)
         # In steps. A Hessian reads each cell some three times, and its products do forty
-        # operations while a pass reads one. Even the shortest step takes a while.
+        # operations while a pass reads one.
         work = rows / stride.astype(steps_left.dtype) * size * (3 + size / 40) + size**3 / 20
-        cost = work / (rows * size + 5e5)
+        cost = work / (rows * size + lanes.step_overhead)
         # Late in a run the Hessian has done what it can, and BFGS needs its memory kept.
         is_old = self.age >= xp.minimum(cost, 10).astype("int32") + clock // 12
         due = urgent | (is_old & (steps_left > 4 + 2 * cost))

@@ -85,7 +85,7 @@ def within_orthant(
 
     The columns move together, so each time some stop, the others are solved for again.
     """
-    xp, dtype = namespace(point), point.dtype
+    xp, dtype, is_dense = namespace(point), point.dtype, isinstance(preconditioner, Dense)
     side = xp.sign(point - slope * (point == 0).astype(dtype)) * xp.sign(problem.lasso)
 
     def overrun(step: Points) -> Points:
@@ -94,27 +94,36 @@ def within_orthant(
     def crosses(walk: _Walk) -> PerLane:
         return (overrun(walk.target) != 0).any(axis=-1) & (walk.rounds_left > 0)
 
+    def is_huge(step: Points) -> PerLane:
+        """As along nearly repeated columns. Only the first crossing of such a step is real."""
+        return inner(overrun(step) ** 2, preconditioner.diagonal) > 2 * abs(inner(slope, step))
+
+    def first_crossing(walk: _Walk) -> tuple[Points, Points]:
+        """Which entries reach zero first on the way to the target, and the step up to there."""
+        ahead, crossing = walk.target - walk.reached, overrun(walk.target) != 0
+        shares = xp.where(
+            crossing, abs(point + walk.reached) / xp.where(crossing, abs(ahead), 1), 1
+        )
+        least = shares.min(axis=-1, keepdims=True)
+        first = crossing & (shares <= least)
+        return first, xp.where(first, -point, walk.reached + least * ahead)
+
     def correct(walk: _Walk) -> _Walk:
         cut, reached = overrun(walk.target), walk.reached
-        if isinstance(preconditioner, Dense):
-            # Along nearly repeated columns a step is huge, and only its first crossing is real.
-            is_huge = inner(cut * cut, preconditioner.diagonal) > 2 * abs(inner(slope, walk.target))
-            ahead = walk.target - reached
-            shares = xp.where(cut != 0, abs(point + reached) / xp.where(cut != 0, abs(ahead), 1), 1)
-            first = shares.min(axis=-1, keepdims=True)
-            cut, reached = (
-                select(is_huge, xp.where(shares <= first, cut, 0), cut),
-                reached + first * ahead,
-            )
+        if is_dense:
+            first, reached = first_crossing(walk)
+            cut = select(is_huge(walk.target), xp.where(first, cut, 0), cut)
         free = walk.free & (cut == 0)
         made_up = preconditioner.solve(preconditioner.coupling(cut) * free.astype(dtype), free)
-        return _Walk(
-            reached, xp.where(cut != 0, -point, walk.target + made_up), free, walk.rounds_left - 1
-        )
+        target = xp.where(cut != 0, -point, walk.target + made_up)
+        return _Walk(reached, target, free, walk.rounds_left - 1)
 
-    rounds = xp.full(len(step), _MOST_CORRECTIONS if isinstance(preconditioner, Dense) else 1)
-    target = lanes.repeat(crosses, correct, _Walk(0 * step, step, free, rounds)).target
-    stopped = xp.where(overrun(target) != 0, -point, target)
+    rounds = xp.full(len(step), _MOST_CORRECTIONS if is_dense else 1)
+    walk = lanes.repeat(crosses, correct, _Walk(0 * step, step, free, rounds))
+    stopped = xp.where(overrun(walk.target) != 0, -point, walk.target)
+    if is_dense:
+        stopped = select(
+            is_huge(walk.target) | (inner(slope, stopped) >= 0), first_crossing(walk)[1], stopped
+        )
     # Stopping some coefficients can turn a step uphill. Its downhill entries alone never are.
-    downhill = xp.where(slope * stopped > 0, 0, stopped)
-    return select(inner(slope, stopped) >= 0, downhill, stopped)
+    return select(inner(slope, stopped) >= 0, xp.where(slope * stopped > 0, 0, stopped), stopped)

@@ -9,7 +9,8 @@ from jaxlr.progress import Progress
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.direction import Pair
-from jaxlr.solvers.quasi_newton.step import Goal, State, step
+from jaxlr.solvers.quasi_newton.state import Goal, State
+from jaxlr.solvers.quasi_newton.step import step
 
 
 class Reached(NamedTuple):

@@ -153,6 +153,12 @@ class Dense(NamedTuple):
             _diagonal(problem, hessians.diagonal(axis1=-2, axis2=-1) * (1 + jitter)), hessians
         )
 
+    def damped(self, slope: Points, loss: PerLane) -> "Dense":
+        """Far from the optimum, a step along a flat valley would cross too many zeros to mend."""
+        distance = inner(slope, slope / self.diagonal) / loss
+        damping = namespace(loss).where(distance > 1e-6, 0.01 * distance.clip(0, 1), 0)
+        return self._replace(diagonal=self.diagonal * (1 + damping[:, None]))
+
     def solve(self, vectors: Points, free: Points) -> Points:
         xp = namespace(vectors)
         unit = xp.where(free, self.diagonal**-0.5, 0)

@@ -10,7 +10,7 @@ from jaxlr.kernels.arrays import Points
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.quasi_newton.batches import minimise_batch
-from jaxlr.solvers.quasi_newton.step import Goal
+from jaxlr.solvers.quasi_newton.state import Goal
 from jaxlr.solvers.settings import check_count, check_number, register_pytree
 from jaxlr.solvers.solution import Ending, Fits, History
 
@@ -62,8 +62,12 @@ class QuasiNewton:
     def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
         return self
 
-    def trace(self, problem: Problem, start: Points, watched: Any, lanes: "TracedLanes") -> Ending:
+    def trace(
+        self, problem: Problem, start: Points | None, watched: Any, lanes: "TracedLanes"
+    ) -> Ending:
         """One lane inside a JAX program."""
         from jaxlr.solvers.quasi_newton.traced import minimise
 
-        return minimise(problem, start, Goal(self.tolerance(start.dtype), self.max_steps), lanes)
+        return minimise(
+            problem, start, Goal(self.tolerance(problem.rows.dtype), self.max_steps), lanes
+        )

@@ -1,45 +1,63 @@
 """Driving the step with `lax.while_loop`, for `solve`."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.solvers.lanes import select
-from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.quasi_newton.curvature import lone_curvature
+from jaxlr.solvers.problem import Evaluated, Problem
+from jaxlr.solvers.quasi_newton.curvature import Own, lone_curvature
 from jaxlr.solvers.quasi_newton.direction import MEMORY, Pair
-from jaxlr.solvers.quasi_newton.step import Goal, State, init, step
+from jaxlr.solvers.quasi_newton.state import Goal, State, init
+from jaxlr.solvers.quasi_newton.step import step
 from jaxlr.solvers.solution import Ending, History, Status
 from jaxlr.solvers.traced_lanes import TracedLanes
 
-_Carry = tuple[State, Array, Array, Array]
+
+class _Loop(NamedTuple):
+    state: State
+    trial: Evaluated
+    clock: Array
+    steps: Array
+    losses: Array
 
 
-def minimise(problem: Problem, start: Array, goal: Goal, lanes: TracedLanes) -> Ending:
-    """One lane, whose arrays have no lane axis: a caller's `vmap` supplies that."""
+def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLanes) -> Ending:
+    """One lane, from `start` or from zero. Its arrays have no lane axis: `vmap` supplies that."""
     problem, start = map_arrays(lambda values: values[None], (problem, start))
-    if lanes.count > 1:
-        problem = problem._replace(rows=problem.rows.with_column_major_copy())  # type: ignore[attr-defined]
-    pairs = (Pair.of(0 * start, 0 * start),) * MEMORY  # a loop's state cannot grow
-    curvature = lone_curvature(problem, lanes)
 
-    def one_step(carry: _Carry) -> _Carry:
-        old, clock, steps, losses = carry
-        new = step(problem, old, problem.evaluate(old.trial_point), clock, goal, lanes)
+    def one_step(loop: _Loop) -> _Loop:
+        old, clock = loop.state, loop.clock
+        new = step(problem, old, loop.trial, clock, goal, lanes)
         # A lane that has stopped waits for the others.
         here, status = select(old.running, (new.here, new.status), (old.here, old.status))
         new = new._replace(here=here, status=status)
+        if isinstance(new.curvature, Own):  # if one lane forms a Hessian, all pay for one
+            due = lanes.any(new.curvature.due & new.running) & new.running
+            new = new._replace(curvature=new.curvature._replace(due=due))
+        trial = lanes.when(new.running, lambda: problem.evaluate(new.trial_point), loop.trial)
         loss = jnp.where(old.running, here.loss, jnp.nan)
         losses = lax.dynamic_update_slice_in_dim(
-            losses, loss, clock, 0, allow_negative_indices=False
+            loop.losses, loss, clock, 0, allow_negative_indices=False
         )
-        return new, clock + 1, jnp.where(old.running, clock, steps), losses
+        return _Loop(new, trial, clock + 1, jnp.where(old.running, clock, loop.steps), losses)
 
-    losses = jnp.full(goal.max_steps + 1, jnp.nan, start.dtype)
-    first = init(problem, start, curvature, pairs), jnp.int32(0), jnp.zeros(1, jnp.int32), losses
-    state, _, steps, losses = lax.while_loop(
-        lambda carry: lanes.any(carry[0].running), one_step, first
+    if start is None:
+        first = problem._replace(fit_intercept=False).base_rate
+    else:
+        first = problem.evaluate(jnp.where(problem.free, start, 0))
+    zeros = jnp.zeros_like(first.point)
+    pairs = (Pair.of(zeros, zeros),) * MEMORY  # a loop's state cannot grow
+    state = init(problem, first.point, lone_curvature(problem, lanes), pairs)
+    losses = jnp.full(goal.max_steps + 1, jnp.nan, zeros.dtype)
+    begun = _Loop(state, first, jnp.int32(0), jnp.zeros(1, jnp.int32), losses)
+    state, _, _, steps, losses = lax.while_loop(
+        lambda loop: lanes.any(loop.state.running), one_step, begun
     )
+
+    # Rounding may hide the spread of a column that lies far from its centre.
     status = state.status[0]
     is_unsure = (
         problem.moments.blurred[0] & problem.fit_intercept & (status == Status.CONVERGED.value)

@@ -1,0 +1,60 @@
+"""What `QuasiNewton` aims for, and what it carries from one step to the next."""
+
+from typing import Any, NamedTuple
+
+from jaxlr.kernels.arrays import PerLane, Points, namespace
+from jaxlr.solvers.problem import Evaluated, Problem
+from jaxlr.solvers.quasi_newton.curvature import Curvature
+from jaxlr.solvers.quasi_newton.direction import (
+    Pair,
+)
+from jaxlr.solvers.solution import Status
+
+
+class Goal(NamedTuple):
+    tol: Any  # of the gap, which is the objective's distance from its minimum, as a share of it
+    max_steps: int
+    is_rough: bool = False  # a warm start, which needs no evidence
+    needs_proof: bool = False  # that the gap is small: an estimate will not do
+
+
+class State(NamedTuple):
+    here: Evaluated
+    direction: Points
+    curvature: Curvature
+    pairs: tuple[Pair, ...]
+    extra_inverse: Points  # added to the inverse Hessian, where an audit found it too small
+    gap: PerLane
+    last_gap: PerLane
+    least_gap: PerLane
+    idle: PerLane
+    backtracks: PerLane
+    status: PerLane
+
+    @property
+    def trial_point(self) -> Points:
+        return self.here.point + self.direction
+
+    @property
+    def running(self) -> PerLane:
+        return self.status == Status.RUNNING.value
+
+
+def init(
+    problem: Problem, start: Points, curvature: Curvature, pairs: tuple[Pair, ...] = ()
+) -> State:
+    """The state before the first pass. `pairs` are what a like problem has learned."""
+    xp = namespace(start)
+    zeros, counts = xp.zeros_like(start), xp.zeros(len(start), "int32")
+    unknown = xp.full_like(problem.total, xp.inf)
+    here = Evaluated(xp.where(problem.free, start, 0), unknown, zeros)
+    return State(
+        here, zeros, curvature, pairs, zeros, unknown, unknown, unknown, counts, counts, counts
+    )
+
+
+class Plan(NamedTuple):
+    slope: Points  # zero at the optimum
+    free: Points
+    direction: Points
+    gain: PerLane  # what the quadratic model says is left to gain

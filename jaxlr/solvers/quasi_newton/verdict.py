@@ -1,0 +1,170 @@
+"""When a lane is done: an estimate of its gap, and then the evidence for that."""
+
+from typing import NamedTuple
+
+from jaxlr.kernels.arrays import Array, PerLane, Points, namespace
+from jaxlr.solvers.lanes import Lanes, select
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.quasi_newton import evidence
+from jaxlr.solvers.quasi_newton.curvature import Curvature, Own, Shared, Sketched
+from jaxlr.solvers.quasi_newton.state import Goal, Plan, State
+
+_SLOW = 0.05  # of the last gap: a good Hessian leaves less than this after a step
+_CHECK_EVERY = 25  # steps: whether a lane that is still far off can arrive at all
+
+
+def _gap(curvature: Curvature, plan: Plan, bound: PerLane, clock: Array, goal: Goal) -> PerLane:
+    """The plan's gain, allowing for the flat valleys that a rough Hessian overlooks.
+
+    Steps grow as the root of the condition number, so their count shows how flat those may be.
+    """
+    xp, is_sketched = namespace(bound), isinstance(curvature, Sketched)
+    if goal.is_rough or goal.needs_proof:
+        return plan.gain if goal.is_rough else xp.maximum(plan.gain, bound)
+    doubt = (50 if is_sketched else 1) + xp.asarray(clock, bound.dtype) ** 2 / 30
+    if isinstance(curvature, Own):
+        doubt = xp.where(curvature.is_exact, 1, doubt)
+    return xp.maximum(plan.gain, xp.fmin(bound, doubt * plan.gain))
+
+
+def _is_near(gap: PerLane, old: State, allowed: PerLane, tame: PerLane, clock: Array) -> PerLane:
+    """Where steps shrink the gap fast, the next is counted on, though less so late in a run."""
+    xp = namespace(gap)
+    # One good step may be luck, so the one before it counts too.
+    pace = xp.maximum(gap / old.gap, xp.sqrt(gap / old.last_gap))
+    next_gap = gap * pace * (2 + xp.asarray(clock, gap.dtype) ** 2 / 4)
+    arrives = (old.gap < xp.inf) & (gap <= 25 * allowed) & (next_gap <= allowed)
+    return (gap <= allowed) | (arrives & tame)
+
+
+class Signs(NamedTuple):
+    """What the gap says of a lane."""
+
+    allowed: PerLane
+    near: PerLane
+    proven: PerLane  # to be near, by the L2 penalty alone
+    is_slow: PerLane
+    tame: PerLane  # whether the next step may be taken unseen
+
+
+def read_signs(
+    problem: Problem,
+    old: State,
+    state: State,
+    plan: Plan,
+    moved: PerLane,
+    clock: Array,
+    goal: Goal,
+) -> tuple[PerLane, Signs]:
+    """The gap, and what it says."""
+    xp, loss = namespace(moved), state.here.loss
+    bound = plan.gain if goal.is_rough else evidence.ridge_bound(problem, plan.slope)
+    gap = select(moved, _gap(state.curvature, plan, bound, clock, goal), old.gap)
+    allowed, tame = goal.tol * loss, evidence.is_tame(problem, plan.direction, loss, plan.gain)
+    may_arrive = tame
+    if isinstance(state.curvature, Shared) and not goal.is_rough:
+        # The proof that an optimum exists has to see past the pull of any one row in a sample.
+        fine = 0.1 / (problem.rows.count * evidence.strides(problem)[0])
+        allowed = xp.where(problem.unpenalised, xp.minimum(allowed, fine), allowed)
+        may_arrive = tame & ~problem.unpenalised
+    near = moved & _is_near(gap, old, allowed, may_arrive, clock)
+    proven = near & (bound <= xp.maximum(allowed, gap)) & ~problem.unpenalised
+    return gap, Signs(allowed, near, proven, moved & (gap > _SLOW * old.gap), tame)
+
+
+class _Existence(NamedTuple):
+    """What is known of the optimum of a lane without a penalty."""
+
+    shown: PerLane
+    disproved: PerLane
+    in_doubt: PerLane
+
+
+def _existence(
+    problem: Problem, state: State, plan: Plan, near: PerLane, is_slow: PerLane, lanes: Lanes
+) -> _Existence:
+    (point, loss, gradient), curvature, no = state.here, state.curvature, near & False
+    near = near & problem.unpenalised
+    fits_all = problem.unpenalised & (loss * problem.rows.count < 0.5)
+    if isinstance(curvature, Shared):
+        shown = evidence.optimum_exists(problem, point, gradient, near, lanes)
+        return _Existence(shown, no, (near & ~shown) | fits_all)
+    # The loss also flattens on the way to infinity.
+    is_flat = near | (problem.unpenalised & is_slow & (state.gap <= 1e-6 * loss))
+    is_best = curvature.is_exact if isinstance(curvature, Own) else ~no  # that can be had
+    asked = state.running & ((is_flat & is_best) | fits_all)
+    separated, settled = lanes.when(
+        asked, lambda: evidence.probe_separation(problem, point, plan.direction, asked), (no, no)
+    )
+    return _Existence(settled & is_best, separated, is_flat)
+
+
+class Verdict(NamedTuple):
+    converged: PerLane
+    separated: PerLane
+    gives_up: PerLane  # since this precision, or this preconditioner, cannot show the optimum
+    wants_exact_hessian: PerLane
+    extra_inverse: Points
+
+
+def _check_claims(
+    problem: Problem, state: State, plan: Plan, signs: Signs, is_overdue: PerLane, lanes: Lanes
+) -> Verdict:
+    xp, curvature, no = namespace(plan.gain), state.curvature, signs.near & False
+    preconditioner, is_own = curvature.preconditioner, isinstance(curvature, Own)
+    exact = curvature.is_exact if isinstance(curvature, Own) else no
+    eps = float(xp.finfo(problem.rows.dtype).eps)
+    optimum = lanes.when(
+        problem.unpenalised,
+        lambda: _existence(problem, state, plan, signs.near, signs.is_slow, lanes),
+        _Existence(~no, no, no),
+    )
+    claims = signs.near & ~signs.proven
+    resolved = lanes.when(
+        claims | is_overdue, lambda: preconditioner.is_resolved(problem, plan.free, lanes), ~no
+    )
+    # Even so, an L2 penalty soon proves a lane right if its steps are quick.
+    is_hopeful = (problem.ridge > 0).any(axis=-1) & ~signs.is_slow & ~is_overdue
+    gives_up = ~resolved & ~is_hopeful & (exact | is_overdue | (not is_own))
+    if is_own and problem.rows.dtype == "float64":  # nothing is finer, and columns may repeat
+        resolved, gives_up = resolved | exact, no
+
+    asked = claims & resolved & optimum.shown
+    stands, extra_inverse = no, state.extra_inverse
+
+    def audit() -> tuple[PerLane, Points]:
+        # Outliers make the gradient noisy, but only an exact Hessian can say if they count here.
+        noise = ((4 * eps) ** 2 * exact.astype(plan.gain.dtype))[:, None] * preconditioner.diagonal
+        slack = signs.allowed + 1.5 * plan.gain
+        stands, diagonal = evidence.audit(
+            problem, state.here.point, plan.slope, slack, noise, asked, lanes
+        )
+        collapsed = problem.free & (diagonal > 0) & (4 * diagonal < preconditioner.diagonal)
+        return stands, xp.where(collapsed & (not is_own), 1 / diagonal, 0)
+
+    stands, extra_inverse = lanes.when(asked, audit, (stands, extra_inverse))
+    return Verdict(
+        signs.proven | stands,
+        optimum.disproved,
+        gives_up | (optimum.in_doubt & isinstance(curvature, Shared)),
+        optimum.in_doubt | (claims & (resolved | ~exact)),
+        extra_inverse,
+    )
+
+
+def judge(
+    problem: Problem, state: State, plan: Plan, signs: Signs, clock: Array, goal: Goal, lanes: Lanes
+) -> Verdict:
+    """Most steps of most lanes leave nothing to check."""
+    no = signs.near & False
+    unchecked = Verdict(
+        signs.near if goal.is_rough else signs.proven, no, no, no, state.extra_inverse
+    )
+    if goal.is_rough:
+        return unchecked
+    is_overdue = state.running & (clock % _CHECK_EVERY == _CHECK_EVERY - 1)
+    return lanes.when(
+        (signs.near & ~signs.proven) | is_overdue | problem.unpenalised,
+        lambda: _check_claims(problem, state, plan, signs, is_overdue, lanes),
+        unchecked,
+    )
