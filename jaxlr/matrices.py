@@ -17,7 +17,7 @@ def as_matrix(X: Any) -> Any:
     if hasattr(X, "toarray"):
         check_bytes(8 * int(np.prod(X.shape)), "The dense form of this sparse matrix")
         X = X.toarray()
-    if np.ma.is_masked(X):
+    if hasattr(X, "mask") and np.ma.is_masked(X):  # importing np.ma takes 10 ms
         raise InputError("X has masked cells. Fill them, or pass a data frame with blanks.")
     try:
         X = X if is_jax(X) else np.asarray(X)

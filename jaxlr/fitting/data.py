@@ -156,8 +156,16 @@ class Dataset:
 
     def has_both_classes(self, uses: Any) -> Any:
         """For each fold in `uses`, whether both classes have weight."""
-        present = np.logical_and(uses, self.weights > 0)
-        return (present & self.y).any(-1) & (present & ~self.y).any(-1)
+        classes = (
+            np.flatnonzero((self.y == label) & (self.weights > 0)) for label in (False, True)
+        )
+        uses = np.broadcast_to(uses, (*np.shape(uses)[:-1], len(self)))
+        # The first few rows of a class nearly always settle it.
+        found = [uses[..., rows[:64]].any(-1) for rows in classes]
+        if not np.all(found):
+            present = np.logical_and(uses, self.weights > 0)
+            found = [(present & self.y).any(-1), (present & ~self.y).any(-1)]
+        return found[0] & found[1]
 
     def take(self, rows: np.ndarray) -> "Dataset":
         features = self.features.take(rows) if self.is_table else self.features[rows]

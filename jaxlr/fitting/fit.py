@@ -98,7 +98,11 @@ def fit(
         trainer = Trainer(
             data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
         )
-        options = {"validation": validation, "bootstrap": bootstrap, "log_every": log_every}
+        options: dict[str, Any] = {
+            "validation": validation,
+            "bootstrap": bootstrap,
+            "log_every": log_every,
+        }
         return fit_candidate(trainer, candidate, init=init, **options)
 
 

@@ -186,6 +186,17 @@ def choose_and_refit(
     rates = np.full(len(usable), np.nan if callable(rate) else rate, float)
     listed = {name: grid.get(name, rates) for name in grids.NAMES}
     return Sweep(
-        *(listed, validation.feature_names, fits.coef, fits.intercept, metric, scores),
-        *(fits.loss, fits.steps, fits.status, usable, fits.rescued, fits.history, choice),
+        candidates=listed,
+        feature_names=validation.feature_names,
+        coef=fits.coef,
+        intercept=fits.intercept,
+        metric=metric,
+        scores=scores,
+        loss=fits.loss,
+        steps=fits.steps,
+        status=fits.status,
+        usable=usable,
+        rescued=fits.rescued,
+        history=fits.history,
+        _choice=choice,
     )

@@ -91,6 +91,10 @@ class SignedBlock(NamedTuple):
         return dot(weighted(self, per_row), self.X)
 
     def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
+        if weights.size > 3 * self.X.size:  # with so many row sets, one wide product is less work
+            plain = self.X * self.sign[:, None]
+            stacked = np.hstack([plain, plain**2, plain * y[:, None]])
+            return tuple(np.split(dot(weights, stacked), 3, axis=-1))  # type: ignore[return-value]
         signed = weights * self.sign
         return dot(signed, self.X), _squares(weights, self.X), dot(signed * y, self.X)
 

@@ -165,7 +165,7 @@ class DeviceRows:
         processes: Sequence[int] = (),
     ) -> "DeviceRows":
         """X holds this process's rows, whose bounds are among `processes`; the rest hold all."""
-        devices = list(X.devices()) if isinstance(X, jax.Array) else [None]
+        devices: list[Any] = list(X.devices()) if isinstance(X, jax.Array) else [None]
         if mesh is not None or len(devices) > 1:
             mesh = _row_mesh(devices if mesh is None else mesh.devices.flat)
             layout = _Layout.of(mesh, processes or (0, len(y)))

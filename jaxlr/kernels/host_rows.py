@@ -106,8 +106,9 @@ class _Conditioning:
 
 def _take(values: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
     """`take` is twice as fast as indexing, but would first copy all of a scattered array."""
-    is_quick = isinstance(rows, np.ndarray) and values.flags.c_contiguous
-    return values.take(rows, axis=0) if is_quick else values[rows]
+    if isinstance(rows, np.ndarray) and values.flags.c_contiguous:
+        return values.take(rows, axis=0)
+    return values[rows]
 
 
 @dataclass(frozen=True)

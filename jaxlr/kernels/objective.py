@@ -39,7 +39,7 @@ def sigmoid(z: ArrayLike) -> Array:
 
 
 def as_labelled(
-    X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, params: Params | None = None
+    X: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None, params: Params | None = None
 ) -> Labelled:
     """Check shapes, which would otherwise broadcast silently, and settle on one float type."""
     X, y = jnp.asarray(X), jnp.asarray(y)

@@ -91,7 +91,9 @@ def gram(design: Array, roots: PerRow) -> Matrices:
 
 
 def _unit_weights(block: Block) -> PerRow:
-    return weighted(block, namespace(block.X).ones_like(block.sign)[None])
+    if block.weight is None:
+        return namespace(block.X).ones_like(block.sign)[None]
+    return block.weight if block.weight.ndim > 1 else block.weight[None]
 
 
 def _weight(block: Block, like: PerLane) -> PerLane:

@@ -13,7 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 from jaxlr.machine import cores
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @cache

@@ -57,8 +57,8 @@ class TracedRows:
     uses: Array | None = None  # (sets, rows)
     units: Units = None  # type: ignore[assignment]
     first: Any = 0
-    stride: Array | None = None
-    share: Array | None = None  # (i, n): take only every nth block, from block i
+    stride: Any = None
+    share: Any = None  # (i, n): take only every nth block, from block i
     by_column: Array | None = None
     lanes: int = field(default=1, metadata=_STATIC)  # of the `vmap`s around a pass
     on_cpu: bool = field(default=True, metadata=_STATIC)

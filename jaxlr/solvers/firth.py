@@ -98,10 +98,10 @@ class Firth:
             end, steps, converged = likelihood.minimise(np.zeros(basis.shape[1]), batch.progress)
             status = Status.CONVERGED if converged else Status.STEP_LIMIT
             endings.append((basis @ end.place, end.log_loss, steps, status.value))
-        point, loss, steps, status = map(np.array, zip(*endings, strict=True))
+        points, losses, counts, codes = map(np.array, zip(*endings, strict=True))
         # The plain loss is not what the steps lower, so it makes no curve.
-        history = History(loss[:, None], None, np.ones_like(steps))
-        return batch.fits(Ending(point, loss, steps, status, history))
+        history = History(losses[:, None], None, np.ones_like(counts))
+        return batch.fits(Ending(points, losses, counts, codes, history))
 
     def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
         return self

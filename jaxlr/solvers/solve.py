@@ -47,7 +47,8 @@ def _conditioned(rows: TracedRows, is_weighted: bool, centred: bool, lanes: Trac
 
     has_rare_column = lanes.any((sample == 0).all(axis=0).any())
     of_sample = partial(log_sizes, sample, jnp.ones(len(sample), sample.dtype))
-    return Units(centre, gains(*jax.lax.cond(has_rare_column, of_all_rows, of_sample), sample))
+    logs, counts = jax.lax.cond(has_rare_column, of_all_rows, of_sample)
+    return Units(centre, gains(logs, counts, sample))
 
 
 def _solve_lane(
@@ -72,7 +73,9 @@ def _solve_lane(
         if validation is not None:
             validation = replace(validation, units=units, lanes=lanes.count)
         sets = jnp.zeros(1, jnp.int32)
-        moments = map_arrays(lambda part: part[0], survey(rows, sets, jnp.finfo(rows.dtype).eps))
+        moments = map_arrays(
+            lambda part: part[0], survey(rows, sets, float(jnp.finfo(rows.dtype).eps))
+        )
         problem = Problem.of(rows, sets[0], moments, l2, l1, False, fit_intercept)
         start = None if init is None else units.to_points(init).at[-1].multiply(fit_intercept * 1.0)
         point, loss, steps, status, history = solver.trace(problem, start, validation, lanes)
@@ -89,8 +92,8 @@ def _solve_one(
     on_cpu = jax.default_backend() == "cpu"
     rows = TracedRows(*as_labelled(*data), on_cpu=on_cpu)
     if validation is not None:
-        X, y, weight = (*validation, None)[:3]
-        validation = TracedRows(*as_labelled(jnp.asarray(X, rows.dtype), y, weight), on_cpu=on_cpu)
+        X, y, *weight = validation
+        validation = TracedRows(*as_labelled(jnp.asarray(X, rows.dtype), y, *weight), on_cpu=on_cpu)
         if validation.X.shape[1] != rows.X.shape[1]:
             raise InputError(
                 f"X has {rows.X.shape[1]} columns, but the validation rows have "

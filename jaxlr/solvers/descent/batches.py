@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxlr.kernels import sums
-from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.arrays import Array, map_arrays
 from jaxlr.kernels.device_rows import DeviceRows
 from jaxlr.kernels.rows import Moments
 from jaxlr.kernels.traced_rows import TracedRows
@@ -73,7 +72,11 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
         def for_fold(fold: _Folds, states: Any) -> Any:
             rows, penalties = replace(job.rows, lanes=count), (candidate.l2, candidate.l1)
             problem = Problem.of(rows, fold.sets, fold.moments, *penalties, *plan[1:])
-            watched = job.watched and (replace(job.watched, lanes=count), fold.watched_sets)
+            watched = (
+                None
+                if job.watched is None
+                else (replace(job.watched, lanes=count), fold.watched_sets)
+            )
             return act(
                 Lane(problem, watched, plan.standardize, solver, plan.timetable, lanes), *states
             )

@@ -132,7 +132,8 @@ class Descent:
     ) -> Ending:
         """One lane inside a JAX program."""
         timetable = self.timetable(problem.rows.count)
-        lane = Lane(problem, watched and (watched, ALL_ROWS), False, self, timetable, lanes)
+        validation = None if watched is None else (watched, ALL_ROWS)
+        lane = Lane(problem, validation, False, self, timetable, lanes)
         return lane.ending(
             lane.advance(lane.begin(jnp.zeros_like(problem.ridge) if start is None else start))
         )

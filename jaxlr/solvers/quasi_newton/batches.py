@@ -225,7 +225,8 @@ def _on_all_rows(batch: Batch, common: _Common) -> Reached:
     problem = batch.problem_of(np.full(count, ALL_ROWS), candidates)
 
     # Weak penalties end near the anchor, and strong ones near the fit without columns.
-    first, pairs = problem.base_rate, ()
+    first = problem.base_rate
+    pairs: tuple[Pair, ...] = ()
     if common.anchor is not None:
         summed = problem.rows.total(sums.loss_and_gradient, problem.sets[:1], common.anchor)
         anchor = problem.penalised(common.anchor.repeat(count, axis=0), *summed)
@@ -239,7 +240,8 @@ def _together(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
     if "common" not in batch.notes:
         batch.notes["common"] = _common(batch)
     common, problem, (folds, count) = batch.notes["common"], batch.problem(), batch.shape
-    start, pairs = batch.start, ()
+    start = batch.start
+    pairs: tuple[Pair, ...] = ()
     if start is None:
         rough = _on_all_rows(batch, common)
         start, pairs = (

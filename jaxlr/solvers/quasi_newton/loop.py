@@ -1,6 +1,6 @@
 """Driving the step from Python, which can drop finished lanes, show progress and hear Ctrl-C."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,9 @@ def minimise(
 ) -> Reached:
     """Step until every lane has stopped. `first` saves the first pass, if that is made already."""
     count, lanes = len(problem.sets), Lanes()
-    live, curves, finished = np.arange(count), [], []
+    live = np.arange(count)
+    curves: list[np.ndarray] = []
+    finished: list[Any] = []
     while len(live):
         trial = problem.evaluate(state.trial_point) if curves or first is None else first
         state = step(problem, state, trial, len(curves), goal, lanes)
