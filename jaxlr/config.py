@@ -6,7 +6,7 @@ import io
 import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import Field, fields
+from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -28,7 +28,20 @@ def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
         (kind,) = (part for part in get_args(kind) if part is not NoneType)
     if get_origin(kind) is Literal:
         return str, get_args(kind), False
+    if get_origin(kind) is Mapping:
+        return get_args(kind)[1], None, False
     return (get_args(kind)[0], None, True) if get_origin(kind) is tuple else (kind, None, False)
+
+
+def _is_mapping(option: Field[Any]) -> bool:
+    return get_origin(option.type) is Mapping
+
+
+def _pair(text: str) -> tuple[str, str]:
+    column, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"give COLUMN=VALUE, not {text!r}")
+    return column, value
 
 
 def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
@@ -47,9 +60,10 @@ def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
                 how["metavar"] = (
                     "COLUMN" if option.name in _COLUMNS else "TEXT" if kind is str else "N"
                 )
-            default = (
-                f" (default: {option.default})" if option.default not in (None, (), False) else ""
-            )
+            if _is_mapping(option):
+                how = {"type": _pair, "nargs": "+", "action": "extend", "metavar": "COLUMN=VALUE"}
+            is_unset = option.default in (None, (), False, MISSING)
+            default = "" if is_unset else f" (default: {option.default})"
             flag, help_ = "--" + option.name.replace("_", "-"), option.metadata["help"] + default
             section.add_argument(flag, default=argparse.SUPPRESS, help=help_, **how)
 
@@ -72,6 +86,10 @@ def _checked(option: Field[Any], value: Any) -> Any:
             raise InputError(f"{option.name} must be {wanted}; got {item!r}.")
         return item
 
+    if _is_mapping(option):
+        if not isinstance(value, dict):
+            raise InputError(f"{option.name} must be like {{column = value}}; got {value!r}.")
+        return {column: one(item) for column, item in value.items()}
     return tuple(map(one, value if isinstance(value, list) else [value])) if many else one(value)
 
 
@@ -112,6 +130,9 @@ def from_flags(
 ) -> Settings:
     """Flags override the file."""
     given = {key: value for key, value in vars(flags).items() if key in keys_of(settings)}
+    for option in (option for group in groups_of(settings) for option in fields(group)):
+        if _is_mapping(option) and option.name in given:
+            given[option.name] = dict(given[option.name])
     return build(settings, {**file, **given})
 
 

@@ -29,6 +29,7 @@ from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.units import Params
 from jaxlr.matrices import as_matrix, linear_scores
+from jaxlr.solvers.problem import NO_RULES
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.solution import Fits, Status
 from jaxlr.tables.labels import Labels, distinct
@@ -218,7 +219,7 @@ class LogisticRegression(_FittedByJaxlr):
                 warnings.warn(message, JaxlrWarning, stacklevel=2)
             C = np.inf
         grid = _penalties(C, self._l1_ratios(self.l1_ratio))
-        design, start = trainer.design(trainer.data.features), self._warm_start()
+        design, start = trainer.design(trainer.data.features, NO_RULES), self._warm_start()
         fits = fit_all_rows(design, trainer.solver, grids.as_candidates(grid), start)
         _warn_if_unfinished(fits.status, "The fit")
         self.n_iter_ = np.array([fits.steps], np.int32)

@@ -1,23 +1,37 @@
-"""A table model of format 1 or 2, brought to the current format as it is loaded."""
+"""A model of format 1 or 2, brought to the current format as it is loaded."""
 
 import math
 from decimal import Decimal
 from typing import Any
-
-from jaxlr.tables.frames import cell_text
-from jaxlr.tables.levels import places
 
 # Up to this deviation over mean, under two thirds of any column lie below a fortieth of its mean.
 _MOST_VARIATION, _FAR_BELOW = 1.25, 40
 
 
 def migrate(record: dict[str, Any]) -> None:
+    record["unreliable"] = []
+    if record["encoding"] is not None:
+        _migrate_table(record)
+
+
+def _name_baseline(encoder: dict[str, Any]) -> None:
+    """It was the level without a feature, if any. Counts and rates were not saved."""
+    slots, suffixes = encoder["slots"], encoder["suffixes"]
+    slot = min(slots)
+    name = suffixes[0][1:] if slot == 0 else encoder["levels"][slots.index(slot)] or "(missing)"
+    encoder |= {"reference": name, "reference_slot": slot, "rows": [], "rates": []}
+
+
+def _migrate_table(record: dict[str, Any]) -> None:
     """Those formats read 12% as 12, and recorded no training range.
 
     Format 2 lists the columns that held percentages, and their coefficients are rescaled. Where
     it is not known whether a column did, that column goes on reading them as points.
     """
+    from jaxlr.tables.levels import places  # It needs pandas, which arrays do without.
+
     encoding = record["encoding"]
+    encoding["missing"] = []
     origin = encoding["origin"]
     percentages = origin.pop("percent_signs", None)
     origin["sheet"] = None
@@ -26,17 +40,23 @@ def migrate(record: dict[str, Any]) -> None:
             in_points = origin["separator"] is not None or not origin["columns"]
         else:
             in_points = column["name"] not in percentages and column["kind"] == "category"
-        column |= {"exact": False, "percent_points": in_points}
+        column |= {"exact": False, "percent_points": in_points, "reference": None}
     used = (column["name"] for column in encoding["columns"] if not column["left_out"])
     feature = 0
     for name, encoder in zip(used, encoding["encoders"], strict=True):
+        encoder |= {"units": [], "least_l2": []}
         is_percent = name in (percentages or ())
         if encoder["type"] == "Filled":
             if is_percent:
                 encoder["fill"] /= 100
                 _rescale(record, feature)
             sizes = _sizes(record["mean"][feature], record["scale"][feature])
-            encoder |= {"sizes": sizes, "nonzero_share": 1.0}
+            encoder |= {
+                "sizes": sizes,
+                "nonzero_share": 1.0,
+                "blank_rows": None,
+                "blank_rate": None,
+            }
             feature += 1 + encoder["indicator"]
             continue
         # A level that is a number is known by its value, and "5-" was not yet one.
@@ -46,10 +66,14 @@ def migrate(record: dict[str, Any]) -> None:
         ]
         if encoder["type"] == "Target":
             encoder["recurring_share"] = 0.0  # Not known, so unseen levels are only counted.
+        else:
+            _name_baseline(encoder)
         feature += len(encoder["suffixes"]) if encoder["type"] == "OneHot" else 1
 
 
 def _share(points: float) -> str:
+    from jaxlr.tables.frames import cell_text
+
     return cell_text(float(Decimal(repr(points)) / 100))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Model:
     encoding: "Encoding | None" = None
     bootstrap: dict[str, Any] | None = None
     history: History | None = None
+    unreliable: list[int] = field(default_factory=list)  # features that others could stand in for
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
@@ -122,7 +123,7 @@ class Model:
         return self.labels.decode(decide(logits, self.threshold))
 
     def summary(self) -> Summary:
-        """Features ranked by standardised effect, with inference where it is valid."""
+        """Odds ratios by source column, strongest first, with inference where it is valid."""
         return Summary.of(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:

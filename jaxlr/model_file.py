@@ -12,6 +12,7 @@ import numpy as np
 from jaxlr.assess.inference import Inference
 from jaxlr.errors import InputError
 from jaxlr.files import replacing, write_json
+from jaxlr.migration import migrate
 from jaxlr.tables.labels import Labels
 from jaxlr.version import __version__
 
@@ -19,7 +20,16 @@ FORMAT = "jaxlr-model"
 FORMAT_VERSION = 3
 MODEL_NAME = "model.json"
 _VECTORS = ("coef", "mean", "scale")
-_PLAIN = ("feature_names", "intercept", "threshold", "target", "settings", "training", "bootstrap")
+_PLAIN = (
+    "feature_names",
+    "intercept",
+    "threshold",
+    "target",
+    "settings",
+    "training",
+    "bootstrap",
+    "unreliable",
+)
 
 
 def _checksum(record: dict[str, Any]) -> str:
@@ -51,9 +61,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
     if record.pop("checksum") != _checksum(record):
         raise ValueError("its contents do not match its checksum")
-    if record["format_version"] < FORMAT_VERSION and record["encoding"] is not None:
-        from jaxlr.migration import migrate  # It needs pandas, which arrays do without.
-
+    if record["format_version"] < FORMAT_VERSION:
         migrate(record)
     fields = {name: record[name] for name in _PLAIN}
     fields |= {name: np.array(record[name], np.float64) for name in _VECTORS}

@@ -18,6 +18,7 @@ class LabelOptions:
     target: str | None = _option(None, "the label column: a name, or a position from 1")
     positive: str | None = _option(None, "the label that counts as positive")
     weight: str | None = _option(None, "a column of row weights")
+    counts: bool = _option(False, "each weight is a number of identical rows, not an amount")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class ValidationOptions:
         None, "kfold, unless a time or group column, or a repeating id, says otherwise"
     )
     group: str | None = _option(None, "a column whose rows must stay on one side of every split")
+    auto_group: bool = _option(True, "keep copied rows, and the rows of a repeating id, together")
     time: str | None = _option(None, "a column of dates or numbers: train on earlier rows")
     folds: int = _option(5, "number of folds")
     repeats: int = _option(10, "number of splits in the repeated design")

@@ -1,70 +1,186 @@
-"""A model's coefficients as a ranked table."""
+"""A model's effects as a table, by source column, strongest first."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from jaxlr.assess.inference import METHODS, Inference
+from jaxlr.tables.labels import Labels
+from jaxlr.tables.terms import Term
 from jaxlr.tables.text import aligned
 
-if TYPE_CHECKING:
-    from jaxlr.model import Model
-
+INTERCEPT = "(intercept)"
+UNRELIABLE = "Other columns could stand in for an effect marked ?, so even its sign is in doubt."
+_MOST_SHOWN = 1000  # rows of a printed summary
 _HEADINGS = {
-    "feature": "feature",
-    "coef": "coef",
+    "rows": "rows",
+    "rate": "rate",
     "odds_ratio": "odds ratio",
-    "standardised": "per SD",
-    "standard_error": "std err",
+    "odds_lower": "95% from",
+    "odds_upper": "to",
     "p_value": "p",
-    "lower": "95% from",
-    "upper": "to",
+    "influence": "influence",
 }
+
+
+class Fitted(Protocol):
+    """What a summary reads from a model."""
+
+    @property
+    def coef(self) -> np.ndarray: ...
+    @property
+    def intercept(self) -> float: ...
+    @property
+    def feature_names(self) -> Sequence[str]: ...
+    @property
+    def labels(self) -> Labels: ...
+    @property
+    def scale(self) -> np.ndarray: ...
+    @property
+    def settings(self) -> dict[str, Any]: ...
+    @property
+    def inference(self) -> Inference: ...
+    @property
+    def encoding(self) -> Any: ...
+    @property
+    def bootstrap(self) -> dict[str, Any] | None: ...
+    @property
+    def unreliable(self) -> list[int]: ...
+
+
+def contrasts(estimates: np.ndarray, baselines: np.ndarray) -> np.ndarray:
+    """Coefficients then the intercept, restated so that each baseline level has the effect zero."""
+    taken = np.where(baselines < 0, 0, estimates[..., baselines])
+    moved = estimates[..., np.unique(baselines[baselines >= 0])].sum(axis=-1, keepdims=True)
+    return estimates + np.concatenate([-taken, moved], axis=-1)
+
+
+def _units(scale: np.ndarray) -> np.ndarray:
+    """The power of ten just under each deviation, so that no odds ratio rounds to 1."""
+    powers = 10 ** np.floor(np.log10(np.where(scale > 0, scale, 1)))
+    return np.where((scale >= 10) | (scale < 0.1), powers, 1)
+
+
+def _odds(log_odds: float | None, unit: float) -> float | None:
+    return None if log_odds is None or log_odds * unit > 700 else math.exp(log_odds * unit)
+
+
+def _uncertainty(model: Fitted, baselines: np.ndarray) -> tuple[dict[str, Any], list[str]]:
+    """Lists by key, with an entry for each feature and then the intercept; and notes on them."""
+    inference, bootstrap = model.inference, model.bootstrap
+    lists: dict[str, Any] = {}
+    notes = [f"No standard errors or p-values. {inference.withheld}"]
+    if not inference.withheld:
+        lists = {"standard_error": inference.standard_errors, "p_value": inference.p_values}
+        lists |= {"lower": inference.lower, "upper": inference.upper}
+        notes = [
+            f"Deviance {inference.deviance:.7g}, null deviance {inference.null_deviance:.7g}, "
+            f"AIC {inference.aic:.7g}. {METHODS[inference.method]}"
+        ]
+    if bootstrap:
+        ends = bootstrap.get("contrasts")
+        if ends is None:  # a coefficient's own interval says nothing of a difference
+            holds = np.append(baselines < 0, (baselines < 0).all())
+            ends = {
+                end: np.where(holds, bootstrap[end], np.array(None)) for end in ("lower", "upper")
+            }
+        lists |= {"lower": ends["lower"], "upper": ends["upper"]}
+        notes.append(f"Intervals are from {bootstrap['resamples']:,} bootstrap refits.")
+    return lists, notes
+
+
+def _effect(term: Term, unit: float) -> str:
+    """What an odds ratio compares."""
+    if term.reference is not None:
+        return f"{term.level} vs {term.reference}"
+    return f"per {unit:,g}" if term.level is None else term.level
+
+
+def table(rows: Sequence[dict[str, Any]]) -> str:
+    """Some rows of a summary as text, with the columns that they fill."""
+    keys = [key for key in _HEADINGS if any(row.get(key) is not None for row in rows)]
+    lines: list[Iterable[Any]] = [["column", "effect of", *(_HEADINGS[key] for key in keys), ""]]
+    last = None
+    for row in rows:
+        is_first, last = row["column"] != last, row["column"]
+        cells = {key: "" if row[key] is None else f"{row[key]:.4g}" for key in keys}
+        if row["rows"] is not None:
+            cells["rows"] = f"{row['rows']:,.0f}"
+        if row["rate"] is not None:
+            cells["rate"] = f"{row['rate']:.1%}"
+        if row["influence"] is not None:
+            cells["influence"] = f"{row['influence']:.2f}" * is_first
+        lines.append([last * is_first, row["effect"], *cells.values(), "?" * row["unreliable"]])
+    return aligned(lines, numbers_from=2)
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """`rows` holds a dict per feature, strongest first, then the intercept's."""
+    """`rows` holds a dict for each effect, by source column, strongest first; then the intercept.
+
+    A column's `influence` is the standard deviation of what it adds to the logit. `odds_ratio`,
+    `odds_lower` and `odds_upper` are for `level` against `reference`, or for a rise of `unit`.
+    `coef`, `lower` and `upper` are log odds, for that level or for a rise of 1.
+    """
 
     rows: list[dict[str, Any]]
     notes: list[str]
 
     @classmethod
-    def of(cls, model: "Model") -> "Summary":
-        inference, effects = model.inference, model.coef * model.scale
-        estimates = [*model.coef.tolist(), model.intercept]
-        columns: dict[str, list[Any]] = {
-            "feature": [*model.feature_names, "(intercept)"],
-            "coef": estimates,
-            "odds_ratio": [math.exp(value) if value < 700 else None for value in estimates],
-            "standardised": [*effects.tolist(), None],
-        }
-        notes = [f"Odds are of the positive class, {model.positive!r}."]
-        if inference.withheld:
-            notes.append(f"No standard errors or p-values. {inference.withheld}")
+    def of(cls, model: Fitted) -> "Summary":
+        encoding, names, width = model.encoding, model.feature_names, len(model.coef)
+        has_intercept = model.settings["fit_intercept"]
+        if encoding is None:
+            terms, baselines = list(map(Term, names)), np.full(width, -1)
+            influences = abs(model.coef * model.scale)
         else:
-            columns["standard_error"], columns["p_value"] = (
-                inference.standard_errors,
-                inference.p_values,
-            )
-            columns["lower"], columns["upper"] = inference.lower, inference.upper
-            notes.append(
-                f"Deviance {inference.deviance:.7g}, null deviance "
-                f"{inference.null_deviance:.7g}, AIC {inference.aic:.7g}."
-            )
-        if model.bootstrap:
-            columns["lower"], columns["upper"] = model.bootstrap["lower"], model.bootstrap["upper"]
-            notes.append(f"Intervals are from {model.bootstrap['resamples']:,} bootstrap refits.")
+            terms, baselines = encoding.terms(has_intercept), encoding.baselines(has_intercept)
+            influences = encoding.influences(model.coef, model.scale)
+        estimates = contrasts(np.append(model.coef, model.intercept), baselines).tolist()
+        lists, notes = _uncertainty(model, baselines)
+        units, scales, marked = (
+            _units(model.scale).tolist(),
+            model.scale.tolist(),
+            {*model.unreliable},
+        )
+
+        def row(j: int, name: str, term: Term, influence: float | None) -> dict[str, Any]:
+            unit = units[j] if j < width and term.level is None else 1.0
+            known = {key: values[j] for key, values in lists.items()}
+            return {
+                "feature": name,
+                **term._asdict(),
+                "effect": _effect(term, unit) if j < width else "",
+                "coef": estimates[j],
+                "unit": unit,
+                "odds_ratio": _odds(estimates[j], unit),
+                "odds_lower": _odds(known.get("lower"), unit),
+                "odds_upper": _odds(known.get("upper"), unit),
+                "standardised": estimates[j] * scales[j] if j < width else None,
+                "influence": influence,
+                "unreliable": j in marked,
+                **known,
+            }
+
         # Rounded, so that copies of a column keep their order whatever the round-off.
-        order = np.argsort(-np.abs(effects).round(7), kind="stable").tolist()
-        order += [len(effects)] * model.settings["fit_intercept"]
-        return cls([{name: values[i] for name, values in columns.items()} for i in order], notes)
+        order = np.argsort(-influences.round(7), kind="stable")
+        order = order[baselines[order] != order]
+        ranked = zip(order.tolist(), influences[order].tolist(), strict=True)
+        rows = [row(j, names[j], terms[j], influence) for j, influence in ranked]
+        if has_intercept:
+            rows.append(row(width, INTERCEPT, Term(INTERCEPT), None))
+        odds = (
+            f"Odds are of the positive class, {model.labels.positive!r}, with other columns fixed."
+        )
+        return cls(rows, [odds, *notes, *[UNRELIABLE] * bool(marked)])
 
     def table(self) -> str:
-        return aligned(
-            [[_HEADINGS[name] for name in self.rows[0]], *(r.values() for r in self.rows)]
-        )
+        unlisted = len(self.rows[_MOST_SHOWN:])
+        more = f"\nand {unlisted:,} more in Summary.rows" if unlisted else ""
+        return table(self.rows[:_MOST_SHOWN]) + more
 
     def __repr__(self) -> str:
         return "\n".join([self.table(), *self.notes])

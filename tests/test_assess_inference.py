@@ -11,6 +11,7 @@ from scipy.special import expit
 from jaxlr import JaxlrWarning, fit
 from jaxlr.assess.gram import dependent_columns
 from jaxlr.assess.inference import Inference, infer
+from jaxlr.tables.sampling import Sampling
 
 X8, Y8 = np.arange(1.0, 9)[:, None], np.array([0, 0, 1, 0, 1, 0, 1, 1])
 RAMP = np.arange(1.0, 7)[:, None], np.array([0, 0, 0, 1, 1, 1])
@@ -19,7 +20,9 @@ FLAG = np.array([0.0, 0, 0, 0, 0, 1, 1, 1])[:, None], np.array([1, 1, 0, 0, 0, 1
 
 def fit_firth(X, y, weights=None, fit_intercept=True):
     with warnings.catch_warnings(action="ignore", category=JaxlrWarning):
-        model = fit(X, y, sample_weight=weights, fit_intercept=fit_intercept, firth=True)
+        model = fit(
+            X, y, sample_weight=weights, fit_intercept=fit_intercept, firth=True, counts=True
+        )
     return model.coef, model.intercept, model.converged
 
 
@@ -46,7 +49,15 @@ def test_inference_equals_statsmodels_on_repeated_rows(seed, fit_intercept):
     X, y, weights = sample(seed)
     design = sm.add_constant(X, prepend=False) if fit_intercept else X
     theirs = sm.Logit(y.repeat(weights), design.repeat(weights, axis=0)).fit(disp=False)
-    ours = infer(X, y, weights, theirs.params[:4], theirs.params[4:].sum(), fit_intercept)
+    ours = infer(
+        X,
+        y,
+        weights,
+        theirs.params[:4],
+        theirs.params[4:].sum(),
+        fit_intercept,
+        sampling=Sampling(counts=True),
+    )
     assert ours.standard_errors == pytest.approx(theirs.bse)
     assert ours.z == pytest.approx(theirs.tvalues)
     assert ours.p_values == pytest.approx(theirs.pvalues, abs=0, rel=1e-6)

@@ -83,10 +83,10 @@ def test_undefined_metrics_are_none_not_nan(y):
     assert (found["roc_auc"] is None) == (len(set(y)) == 1)
 
 
-def test_an_integer_weight_equals_a_repeated_row_in_the_intervals():
+def test_a_count_equals_a_repeated_row_in_the_intervals():
     y, logits, weights = predictions(1)
     repeated = evaluate(y.repeat(weights.astype(int)), logits.repeat(weights.astype(int)))
-    for name, ends in evaluate(y, logits, weights).intervals.items():
+    for name, ends in evaluate(y, logits, weights, counts=True).intervals.items():
         assert ends == pytest.approx(repeated.intervals[name])
 
 

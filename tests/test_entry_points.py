@@ -136,9 +136,12 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=Y)
         FRAME.rename(columns={"a": "b"}),
     ],
 )
-def test_describe_refuses_an_unusable_table(table):
-    with pytest.raises(InputError):
-        jaxlr.describe(table, "y")
+def test_describe_says_why_a_table_is_unusable(table):
+    try:
+        refusals = jaxlr.describe(table, "y").refusals
+    except InputError as error:
+        refusals = [error]
+    assert refusals
 
 
 def right_in(dtype, given=GOOD):

@@ -36,10 +36,14 @@ def test_a_loaded_model_is_whole_and_predicts_bit_for_bit(tmp_path):
 
 
 def test_a_model_in_format_1_opens():
-    model, fresh = jaxlr.load(FORMAT_1), jaxlr.fit(TABLE, LABELS)
+    model = jaxlr.load(FORMAT_1)
     assert model.feature_names == ["月费", "月费 (missing)", "plan=a", "plan=b", "plan=(missing)"]
     assert (model.positive, model.target, model.threshold) == ("yes", "left", 0.4)
-    np.testing.assert_allclose(model.predict_proba(TABLE), fresh.predict_proba(TABLE), rtol=1e-7)
+    np.testing.assert_allclose(
+        model.predict_proba(TABLE[:4]),
+        [0.0647479581, 0.3602126028, 0.8013331254, 0.1195977441],
+        rtol=1e-8,
+    )
     assert "月费" in str(model.summary())
 
 

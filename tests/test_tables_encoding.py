@@ -15,6 +15,7 @@ from jaxlr.tables.describe import describe
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.read import read_table
+from jaxlr.tables.sampling import Sampling
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.synthetic import churn_table, exam_scores
 from jaxlr.tables.text import printable
@@ -32,11 +33,12 @@ MIXED = pd.DataFrame(
 )
 
 
-def fit(table, y=None, weights=None, reference_level=False, **options):
+def fit(table, y=None, weights=None, reference_level=False, counts=False, **options):
     parsed = Schema.infer(table, ColumnOptions(**options)).parse(table)
     y = np.arange(len(parsed)) % 2 == 0 if y is None else y
-    encoding = Encoding.fit(parsed, y, weights, reference_level=reference_level, seed=0)
-    return encoding, encoding.training_matrix(parsed, y, weights)
+    sampling = Sampling(counts=counts)
+    encoding = Encoding.fit(parsed, y, weights, reference_level=reference_level, sampling=sampling)
+    return encoding, encoding.training_matrix(parsed, y, weights, sampling=sampling)
 
 
 def auc(scores, y):
@@ -126,7 +128,7 @@ def test_spellings_of_a_level_are_one_level():
 
 
 def test_rare_levels_are_pooled_unless_pooling_is_off():
-    frame = pd.DataFrame({"c": ["b"] * 200 + ["c"] * 200 + ["a", "d"]})
+    frame = pd.DataFrame({"c": ["b"] * 200 + ["c"] * 200 + ["a", "d", "d"]})
     assert fit(frame)[0].feature_names == ["c=b", "c=c", "c=(rare)"]
     assert fit(frame, reference_level=True)[0].feature_names == ["c=c", "c=(rare)"]
     assert fit(frame, min_level_rows=0)[0].feature_names == ["c=a", "c=b", "c=c", "c=d"]
@@ -148,16 +150,16 @@ def test_rows_of_zero_weight_inform_nothing():
     assert np.array_equal(X[~train], alone.transform(MIXED[~train])[0])
 
 
-def test_an_integer_weight_equals_a_repeated_row():
+def test_a_count_equals_a_repeated_row():
     weights = np.arange(ROWS) % 4
     rows = np.repeat(np.arange(ROWS), weights)
-    weighted, repeated = fit(MIXED, Y, weights)[0], fit(MIXED.iloc[rows], Y[rows])[0]
+    weighted, repeated = fit(MIXED, Y, weights, counts=True)[0], fit(MIXED.iloc[rows], Y[rows])[0]
     assert weighted.transform(MIXED)[0] == pytest.approx(repeated.transform(MIXED)[0])
 
 
 def test_a_target_encoding_is_the_smoothed_log_odds_less_those_of_all_rows():
     frame, y = pd.DataFrame({"c": list("aaaabbbb")}), np.array([1, 1, 1, 0, 0, 0, 0, 0], bool)
-    encoding, _ = fit(frame, y, max_one_hot_levels=1)
+    encoding, _ = fit(frame, y, max_one_hot_levels=1, min_level_rows=4)
     expected = np.log([(3 + 7.5) / (1 + 12.5), 7.5 / (4 + 12.5)]) - np.log(3 / 5)
     assert encoding.transform(frame)[0][[0, -1], 0] == pytest.approx(expected)
 
@@ -198,7 +200,7 @@ def test_a_saved_encoding_transforms_bit_for_bit_also_from_text():
         lambda saved: saved["encoders"].reverse(),
         lambda saved: saved["encoders"][0].update(fill=float("nan")),
         lambda saved: saved["encoders"][2].update(slots=[9, 9, 9, 9]),
-        lambda saved: saved["encoders"][3]["effects"].pop(),
+        lambda saved: saved["encoders"][3]["effects"].append(0.5),
         lambda saved: saved["columns"][0].update(name=3),
         lambda saved: saved.update(origin=None),
     ],

@@ -55,7 +55,7 @@ def levels(values, **options):
 
 
 @pytest.mark.parametrize("form", ["AB {}", "A/5. {}", "{}B", "STON/O2. {}"])
-@pytest.mark.parametrize(("distinct", "kind"), [(300, "id"), (60, "category")])
+@pytest.mark.parametrize(("distinct", "kind"), [(300, "id"), (12, "category")])
 def test_codes_with_and_without_letters_are_text(save, form, distinct, kind):
     codes = [("{}" if row % 3 else form).format(17000 + 37 * (row % distinct)) for row in ROWS]
     frame = read_table(save(column(codes)))

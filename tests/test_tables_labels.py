@@ -40,9 +40,10 @@ def test_rows_without_a_label_are_marked(container, pair):
     assert labelled.tolist() == [True, False, True]
 
 
-def test_unknown_words_make_the_rarer_class_positive_and_the_last_on_a_tie():
+def test_unknown_words_make_the_rarer_class_positive():
     assert infer(["a", "b", "b"]).positive == "a"
-    assert infer(["b", "a"]).positive == "b"
+    with pytest.raises(InputError, match="equally common"):
+        infer(["b", "a"])
 
 
 def test_a_typed_positive_class_matches_a_number():

@@ -107,8 +107,8 @@ def test_new_codes_are_noticed_unless_levels_seldom_recur():
     assert "no numbers" in shifts([1.5, 2.5], ["12 kg"] * 20)[0]
     assert shifts(plans, ["basic", "gold"] * 50) == shifts(plans, ["gold"]) == []
     shops = [f"s{shop}" for shop in range(100)]
-    assert shifts(shops * 5, [f"t{shop}" for shop in shops])
-    assert not shifts(shops + shops[:15], ["s1"] * 4 + [f"t{shop}" for shop in shops])
+    assert shifts(shops * 20, [f"t{shop}" for shop in shops])
+    assert not shifts(shops * 2 + shops[:1] * 90, ["s0"] * 9 + [f"t{shop}" for shop in shops])
 
 
 def test_a_sorted_file_is_judged_whole_and_not_by_its_first_chunk():

@@ -16,7 +16,7 @@ from jaxlr.assess.gram import (
     split_spectrum,
     weighted_gram,
 )
-from jaxlr.assess.intervals import cautious_auc_interval
+from jaxlr.assess.intervals import independent_auc_interval
 from jaxlr.assess.ranking import rank
 from jaxlr.tables.hosts import own_rows, sample_rows
 from jaxlr.tables.text import listing
@@ -152,7 +152,7 @@ def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
     def evidence(scores: np.ndarray, cut: float, subject: str) -> list[str]:
         ranking = rank(y, scores, weights)
         auc = max(ranking.roc_auc(), 1 - ranking.roc_auc())
-        ends = cautious_auc_interval(ranking, y, weights) if auc >= cut else None
+        ends = independent_auc_interval(ranking, y, weights) if auc >= cut else None
         if ends and max(ends[0], 1 - ends[1]) >= LEAKING_AUC_LOWER_BOUND:
             return [f"by {subject} alone, the AUC is {auc:.3f}"]
         return []
@@ -269,15 +269,16 @@ def data_findings(
 
     positive_rate = float(np.average(y, weights=weights))
     if (rarer := min(positive_rate, 1 - positive_rate)) < IMBALANCED_BELOW:
+        whole = "rows are" if np.ptp(weights) == 0 else "the weight is"
         message = (
-            f"Only {rarer:.2%} of rows are {'positive' if positive_rate < 0.5 else 'negative'}, "
+            f"Only {rarer:.2%} of {whole} {'positive' if positive_rate < 0.5 else 'negative'}, "
             f"so always guessing the other class is {1 - rarer:.2%} accurate. Judge by precision, "
             "recall and lift, and choose the threshold for your costs."
         )
         findings.append(Finding("imbalance", (), message))
     rates = missing_rates or {}
     if sparse := [name for name in rates if rates[name] >= MISSING_FROM and name not in leaking]:
-        shares = _first_few([f"{name!r} ({rates[name]:.0%})" for name in sparse])
+        shares = _first_few([f"{name!r} ({rates[name]:.0%} of rows)" for name in sparse])
         message = (
             f"Many cells are missing in {shares}, so the model leans on filled-in values. Find "
             "out why, or drop such a column."

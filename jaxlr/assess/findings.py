@@ -9,6 +9,8 @@ _BAD_TRAINING = ("no_signal", "overfitting", *_SYMPTOMS)
 # Every code, most urgent first, with the codes that it explains.
 EXPLAINS: dict[str, tuple[str, ...]] = {
     "leakage": ("still_falling", *_SYMPTOMS),
+    "code": ("no_signal", *_SYMPTOMS),
+    "copies": (),
     "diverged": _BAD_TRAINING,
     "oscillating": _BAD_TRAINING,
     "flat": ("no_signal",),

@@ -6,9 +6,10 @@ from itertools import compress
 import numpy as np
 
 from jaxlr.assess.findings import Finding, distinct
-from jaxlr.assess.intervals import Z_95, cautious_auc_interval
+from jaxlr.assess.intervals import independent_auc_interval
 from jaxlr.assess.metrics import row_log_losses, scored_rows
 from jaxlr.assess.ranking import rank
+from jaxlr.tables.sampling import INDEPENDENT, Z_95, Sampling
 from jaxlr.tables.text import listing
 
 CLEAR_AUC = 0.6  # an interval wholly above this shows signal, however poor the probabilities
@@ -34,11 +35,14 @@ CURVE_MESSAGES = {
 }
 
 
-def _mean_and_margin(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+def _mean_and_margin(
+    values: np.ndarray, weights: np.ndarray, sampling: Sampling
+) -> tuple[float, float]:
     """A weighted mean, and half the width of its 95% interval."""
     shares = weights / weights.sum()
     mean = float(shares @ values)
-    return mean, Z_95 * float(np.linalg.norm(shares * (values - mean)))
+    variance = sampling.variances(weights) @ (values - mean) ** 2 / weights.sum() ** 2
+    return mean, Z_95 * float(np.sqrt(variance * sampling.design_effect(values - mean, weights)))
 
 
 def score_findings(
@@ -46,16 +50,17 @@ def score_findings(
     logits: np.ndarray,
     weights: np.ndarray | None = None,
     training_loss: float | None = None,
+    sampling: Sampling = INDEPENDENT,
 ) -> list[Finding]:
     """`no_signal` or `overfitting`, from held-out logits and the training rows' plain log loss."""
     y, logits, weights = scored_rows(y, logits, weights)
     ranking = rank(y, logits, weights)
-    if (auc_interval := cautious_auc_interval(ranking, y, weights)) is None:
+    if (auc_interval := independent_auc_interval(ranking, y, weights)) is None:
         return []
     losses = row_log_losses(y, logits)
     base_losses = row_log_losses(y, np.log((weights @ y) / (weights @ ~y)))
-    held_out, margin = _mean_and_margin(losses, weights)
-    gain, gain_margin = _mean_and_margin(base_losses - losses, weights)
+    held_out, margin = _mean_and_margin(losses, weights, sampling)
+    gain, gain_margin = _mean_and_margin(base_losses - losses, weights, sampling)
     base = held_out + gain
     is_promising = auc_interval[0] >= CLEAR_AUC or (gain > 0 and auc_interval[1] >= GOOD_AUC)
     if gain <= gain_margin and not is_promising:

@@ -33,13 +33,19 @@ class Gram(NamedTuple):
 
 
 def weighted_gram(
-    X: np.ndarray, weights: np.ndarray, *, centred: bool = True, target: np.ndarray | None = None
+    X: np.ndarray,
+    weights: np.ndarray,
+    *,
+    centre: np.ndarray | None = None,
+    target: np.ndarray | None = None,
 ) -> Gram:
+    """About `centre`, or else the weighted mean."""
     (X, hosts), n, total = own_rows(X), X.shape[1], weights.sum()
     weights, target = weights[hosts.own], None if target is None else target[hosts.own]
-    centre, matrix, moments = np.zeros(n), np.zeros((n + 1, n + 1)), np.zeros(n + 1)
-    if centred:
-        centre = hosts.sum(sum((weights[rows] @ X[rows] for rows in row_blocks(X)), centre)) / total
+    matrix, moments = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
+    if centre is None:
+        sums = (weights[rows] @ X[rows] for rows in row_blocks(X))
+        centre = hosts.sum(sum(sums, np.zeros(n))) / total
     for rows in row_blocks(X):
         block = np.empty((len(X[rows]), n + 1))
         np.subtract(X[rows], centre, out=block[:, :n])
@@ -91,7 +97,9 @@ def column_correlations(
     X: np.ndarray, weights: np.ndarray, fit_intercept: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Correlations, scales and centres; all about zero when there is no intercept."""
-    gram = weighted_gram(X, weights / weights.sum(), centred=fit_intercept)
+    gram = weighted_gram(
+        X, weights / weights.sum(), centre=None if fit_intercept else np.zeros(X.shape[1])
+    )
     scaled = gram.correlations() if fit_intercept else unit_diagonal(gram.matrix[:-1, :-1])
     return *scaled, gram.centre
 

@@ -1,8 +1,9 @@
-"""Wald standard errors, p-values and intervals of an unpenalised fit, or why there are none."""
+"""Standard errors, p-values and intervals of an unpenalised fit, or why there are none."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,12 +16,13 @@ from jaxlr.assess.gram import (
     unit_diagonal,
     weighted_gram,
 )
-from jaxlr.assess.intervals import Z_95
 from jaxlr.assess.metrics import probabilities, row_log_losses, scored_rows
 from jaxlr.tables.hosts import own_rows
+from jaxlr.tables.sampling import FEWEST_GROUPS, INDEPENDENT, Sampling, quantile_95
 from jaxlr.tables.text import listing
 
-Cause = Literal["penalty", "too_wide", "dependent", "separation", "not_converged"]
+Cause = Literal["penalty", "too_wide", "dependent", "separation", "not_converged", "few_groups"]
+Method = Literal["wald", "sandwich", "clustered", "profile"]
 MAX_DISTANCE = 0.1  # from the optimum, in standard errors
 MAX_NEWTON_STEPS = 30
 REASONS: dict[Cause, str] = {
@@ -32,6 +34,14 @@ REASONS: dict[Cause, str] = {
     "a penalty.",
     "not_converged": "The fit stopped short of the optimum. Use the default solver in float64, "
     "or a smaller tolerance.",
+    "few_groups": f"The rows fall into fewer than {FEWEST_GROUPS} groups, too few to show how "
+    "much groups differ.",
+}
+METHODS: dict[Method, str] = {
+    "wald": "Intervals are Wald's.",
+    "sandwich": "Standard errors are robust, as the weights are amounts.",
+    "clustered": "Standard errors are clustered by group.",
+    "profile": "Intervals and p-values are from the profile likelihood.",
 }
 
 
@@ -54,6 +64,7 @@ class Inference:
     cause: Cause | None = None
     withheld: str | None = None
     columns: list[int] = field(default_factory=list)
+    method: Method = "wald"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -72,6 +83,8 @@ class _Newton(NamedTuple):
     step: np.ndarray
     logit_step: np.ndarray
     flat: list[int]  # columns with a direction of no curvature
+    centre: np.ndarray
+    sensitivity: np.ndarray  # from a score of the centred columns to the change in the estimates
 
 
 def _newton(
@@ -81,19 +94,46 @@ def _newton(
     # Clipped, so that the curvature of a saturated row does not underflow to nothing.
     margins = np.clip(signs * logits, -200, 200)
     misses = weights * probabilities(-margins)
-    gram = weighted_gram(
-        X, misses * probabilities(margins), centred=fit_intercept, target=signs * misses
-    )
+    centre = None if fit_intercept else np.zeros(n)
+    gram = weighted_gram(X, misses * probabilities(margins), centre=centre, target=signs * misses)
     fitted = slice(n + fit_intercept)
     information, roots = unit_diagonal(gram.matrix[fitted, fitted])
     root_inverse, null_space = split_spectrum(information)
     flat = [j for group in null_groups(root_inverse, null_space) for j in group if j < n]
     root_inverse /= np.where(roots > 0, roots, 1)[:, None]
-    whitened_step = gram.moments[fitted] @ root_inverse
+    whitening = root_inverse.copy()
     if fit_intercept:
         root_inverse[n] -= gram.centre @ root_inverse[:n]  # back from the centred columns
-    step = root_inverse @ whitened_step
-    return _Newton(np.linalg.norm(root_inverse, axis=1), step, X @ step[:n] + step[n:].sum(), flat)
+    step = root_inverse @ (gram.moments[fitted] @ whitening)
+    errors, logit_step = np.linalg.norm(root_inverse, axis=1), X @ step[:n] + step[n:].sum()
+    return _Newton(errors, step, logit_step, flat, gram.centre, whitening @ root_inverse.T)
+
+
+def _sandwich_errors(
+    X: np.ndarray, residuals: np.ndarray, groups: np.ndarray | None, newton: _Newton
+) -> np.ndarray:
+    """From the spread of the rows' scores, or of the groups'. `residuals` are weighted."""
+    if groups is None:
+        spread = weighted_gram(X, residuals**2, centre=newton.centre).matrix
+    else:
+        (own, hosts), groups = own_rows(X), np.unique(groups, return_inverse=True)[1]
+        centred = (own[:, j] - centre for j, centre in enumerate(newton.centre))
+        sums = [
+            np.bincount(groups[hosts.own], residuals[hosts.own] * column, groups.max() + 1)
+            for column in chain(centred, [1])
+        ]
+        scores = hosts.sum(np.array(sums))
+        spread = scores @ scores.T
+    fitted, sensitivity = slice(len(newton.step)), newton.sensitivity
+    return np.sqrt((spread[fitted, fitted] @ sensitivity * sensitivity).sum(axis=0))
+
+
+def _p_values(z: np.ndarray, clusters: int | None) -> list[float]:
+    if clusters is None:
+        return [math.erfc(abs(score) / math.sqrt(2)) for score in z]
+    from scipy.special import stdtr
+
+    return (2 * stdtr(clusters - 1, -abs(z))).tolist()
 
 
 def _deviance(y: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> float:
@@ -139,11 +179,12 @@ def infer(
     feature_names: Sequence[str] = (),
     penalised: bool = False,
     firth: bool = False,
+    sampling: Sampling = INDEPENDENT,
 ) -> Inference:
     """Inference at the given estimates, for about the cost of one Gram matrix.
 
-    A weight counts as that many rows. With `firth`, the estimates are taken to be Firth's, which
-    exist under separation and are not meant to maximise the plain likelihood.
+    With `firth`, the estimates are taken to be Firth's, which exist under separation and are not
+    meant to maximise the plain likelihood.
     """
     if penalised:
         return withhold("penalty")
@@ -151,6 +192,7 @@ def infer(
         return withhold("too_wide")
     coef = np.asarray(coef, np.float64)
     y, logits, weights = scored_rows(y, X @ coef + intercept, weights)
+    weights = sampling.rescaled(weights)
     newton = _newton(X, y, weights, logits, fit_intercept)
     if newton.flat and (groups := dependent_columns(X, weights, fit_intercept)):
         return withhold("dependent", [j for group in groups for j in group], feature_names)
@@ -169,14 +211,24 @@ def infer(
             return withhold("not_converged")
 
     estimates = np.append(coef, intercept) if fit_intercept else coef
-    errors = newton.standard_errors
-    z = (estimates / errors).tolist()
+    errors, clusters = newton.standard_errors, sampling.clusters(weights)
+    residuals = weights * (y - probabilities(logits))
+    method: Method = "wald"
+    if clusters is not None:
+        if clusters < FEWEST_GROUPS:
+            return withhold("few_groups")
+        errors = _sandwich_errors(X, residuals, sampling.groups, newton)
+        errors, method = errors * math.sqrt(clusters / (clusters - 1)), "clustered"
+    elif not sampling.counts and np.ptp(weights[weights > 0]) > 0:
+        errors, method = _sandwich_errors(X, residuals, None, newton), "sandwich"
+    z, margins = estimates / errors, quantile_95(clusters) * errors
     return Inference(
         standard_errors=errors.tolist(),
-        z=z,
-        p_values=[math.erfc(abs(score) / math.sqrt(2)) for score in z],
-        lower=(estimates - Z_95 * errors).tolist(),
-        upper=(estimates + Z_95 * errors).tolist(),
+        z=z.tolist(),
+        p_values=_p_values(z, clusters),
+        lower=(estimates - margins).tolist(),
+        upper=(estimates + margins).tolist(),
+        method=method,
         deviance=deviance,
         null_deviance=null_deviance,
         aic=deviance + 2 * len(estimates),

@@ -1,22 +1,13 @@
 """Closed-form 95% intervals. None stands for undefined."""
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
 from jaxlr.assess.ranking import Ranking
+from jaxlr.tables.sampling import Z_95
 
 Interval = tuple[float, float]
-Z_95 = NormalDist().inv_cdf(0.975)
-
-
-def weight_variances(weights: np.ndarray) -> np.ndarray:
-    """What each row adds to the variance of a weighted sum, if its value has variance 1.
-
-    Whole numbers count repeated rows. Other weights cannot, so each then stands for one row.
-    """
-    return weights if (weights == np.floor(weights)).all() else weights**2
 
 
 def effective_rows(weight: float, variance: float) -> float:
@@ -89,8 +80,10 @@ def average_precision_interval(
     return proportion_interval(precision, positives / (1 + precision * max(float(heavier) - 1, 0)))
 
 
-def cautious_auc_interval(ranking: Ranking, y: np.ndarray, weights: np.ndarray) -> Interval | None:
-    """With no weight taken for a count: a finding must hold if whole numbers are amounts."""
+def independent_auc_interval(
+    ranking: Ranking, y: np.ndarray, weights: np.ndarray
+) -> Interval | None:
+    """For rows that are independent, and weights that are amounts."""
     rows = (
         effective_rows(float(own.sum()), float(own @ own)) for own in (weights * y, weights * ~y)
     )

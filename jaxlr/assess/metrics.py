@@ -6,7 +6,6 @@ Ranks and losses come from the logits: large ones all round to a probability of 
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +18,11 @@ from jaxlr.assess.intervals import (
     mean_loss_interval,
     roc_auc_interval,
     share_interval,
-    weight_variances,
 )
-from jaxlr.assess.ranking import rank
+from jaxlr.assess.ranking import Ranking, rank
 from jaxlr.errors import InputError
+from jaxlr.tables.sampling import Sampling
+from jaxlr.tables.splits import group_codes
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
@@ -159,23 +159,70 @@ def scored_rows(
     return y.astype(bool, copy=False), logits, weights
 
 
-def evaluate(
-    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None, threshold: float = 0.5
-) -> Metrics:
-    """Every metric, with intervals, calibration, lift and curves."""
-    y, logits, weights = scored_rows(y, logits, weights)
-    ranking = rank(y, logits, weights)
-    flagged, variances = decide(logits, threshold), weight_variances(weights)
-    confusion, scatter = (Confusion.tally(y, flagged, each) for each in (weights, variances))
-    share = partial(share_interval, np.array(confusion), np.array(scatter))
-    tn, fp, fn, tp = range(4)
-    positives, negatives = (
-        effective_rows(confusion[a] + confusion[b], scatter[a] + scatter[b])
-        for a, b in ((tp, fn), (tn, fp))
+def _intervals(
+    y: np.ndarray,
+    logits: np.ndarray,
+    weights: np.ndarray,
+    flagged: np.ndarray,
+    ranking: Ranking,
+    sampling: Sampling,
+) -> dict[str, Interval | None]:
+    """Each as for independent rows, but of fewer rows by the design effect of any groups."""
+    is_clustered, variances = sampling.clusters(weights) is not None, sampling.variances(weights)
+    outcomes, (tn, fp, fn, tp) = 2 * y + flagged, range(4)
+    totals, scatter = (np.bincount(outcomes, each, minlength=4) for each in (weights, variances))
+
+    def share(hits: list[int], misses: list[int]) -> Interval | None:
+        effect = 1.0
+        if is_clustered and (total := totals[hits + misses].sum()):
+            deviations = np.isin(outcomes, hits) - totals[hits].sum() / total
+            effect = sampling.design_effect(deviations, weights * np.isin(outcomes, hits + misses))
+        return share_interval(totals, scatter * effect, hits, misses)
+
+    def mean(losses: np.ndarray) -> Interval | None:
+        effect = sampling.design_effect(losses - np.average(losses, weights=weights), weights)
+        return mean_loss_interval(losses, weights, variances * effect)
+
+    classes = np.array(
+        [effective_rows(totals[c].sum(), scatter[c].sum()) for c in ([tp, fn], [tn, fp])]
     )
+    on_auc = on_precision = 1.0
+    if is_clustered and ranking.has_both_classes:
+        influences = ranking.influences(y, logits)
+        on_auc, on_precision = (sampling.design_effect(each, weights) for each in influences)
+    return {
+        "roc_auc": roc_auc_interval(ranking, *(classes / on_auc).tolist()),
+        "average_precision": average_precision_interval(
+            ranking, *(classes / on_precision).tolist()
+        ),
+        "log_loss": mean(row_log_losses(y, logits)),
+        "brier": mean(row_squared_errors(y, logits)),
+        "accuracy": share([tp, tn], [fp, fn]),
+        "precision": share([tp], [fp]),
+        "recall": share([tp], [fn]),
+        "f1": f1_interval(share([tp], [fp, fn])),
+    }
+
+
+def evaluate(
+    y: np.ndarray,
+    logits: np.ndarray,
+    weights: np.ndarray | None = None,
+    threshold: float = 0.5,
+    groups: Any = None,
+    counts: bool = False,
+) -> Metrics:
+    """Every metric, with intervals, calibration, lift and curves.
+
+    Intervals take the rows of one of `groups` as one case, and with `counts` a weight as that
+    many cases.
+    """
+    y, logits, weights = scored_rows(y, logits, weights)
+    sampling = Sampling(None if groups is None else group_codes(groups, len(y)), counts)
+    ranking, flagged = rank(y, logits, weights), decide(logits, threshold)
+    confusion = Confusion.tally(y, flagged, weights)
     rates, total = confusion.rates(), sum(confusion)
     positive_rate = (confusion.true_positive + confusion.false_negative) / total
-    losses, squares = row_log_losses(y, logits), row_squared_errors(y, logits)
     auc, mean_precision = ranking.roc_auc(), ranking.average_precision()
     roc, precision_recall = ranking.curves() if ranking.has_both_classes else (None, None)
     observed = ranking.decile_means(ranking.positives).tolist()
@@ -187,21 +234,12 @@ def evaluate(
         threshold=float(threshold),
         roc_auc=None if math.isnan(auc) else auc,
         average_precision=None if math.isnan(mean_precision) else mean_precision,
-        log_loss=float(weights @ losses / total),
-        brier=float(weights @ squares / total),
+        log_loss=log_loss(y, logits, weights),
+        brier=brier(y, logits, weights),
         baseline_accuracy=max(positive_rate, 1 - positive_rate),
         **rates,
         confusion=confusion._asdict(),
-        intervals={
-            "roc_auc": roc_auc_interval(ranking, positives, negatives),
-            "average_precision": average_precision_interval(ranking, positives, negatives),
-            "log_loss": mean_loss_interval(losses, weights, variances),
-            "brier": mean_loss_interval(squares, weights, variances),
-            "accuracy": share([tp, tn], [fp, fn]),
-            "precision": share([tp], [fp]),
-            "recall": share([tp], [fn]),
-            "f1": f1_interval(share([tp], [fp, fn])),
-        },
+        intervals=_intervals(y, logits, weights, flagged, ranking, sampling),
         calibration=[
             {"predicted": mean, "observed": rate}
             for mean, rate in zip(predicted[::-1], observed[::-1], strict=True)

@@ -55,13 +55,33 @@ class Ranking:
             return np.nan
         return min(1.0, float(self.negatives @ self._positives_above / self.false_positives[-1]))
 
+    @cached_property
+    def _negatives_below(self) -> np.ndarray:
+        return 1 - (self.false_positives - self.negatives / 2) / self.false_positives[-1]
+
+    def influences(self, y: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How fast each row's weight moves the AUC, and the average precision."""
+        cut = np.searchsorted(-self.scores, -scores).clip(max=len(self.scores) - 1)
+        auc, positives, negatives = self.roc_auc(), self.true_positives, self.false_positives
+        on_auc = np.where(
+            y,
+            (self._negatives_below[cut] - auc) / positives[-1],
+            (self._positives_above[cut] - auc) / negatives[-1],
+        )
+        # A row joins the flagged rows of every positive that scores no higher.
+        shares = self.positives / self.flagged
+        gain, loss = (
+            np.cumsum(each[::-1])[::-1][cut] for each in (shares, shares * self.precision)
+        )
+        own = self.precision[cut] - self.average_precision()
+        return on_auc, (y * (own + gain) - loss) / positives[-1]
+
     def roc_auc_variance(self, positive_rows: float, negative_rows: float) -> float:
         """DeLong's estimate; NaN unless each class has more than one row."""
         if min(positive_rows, negative_rows) <= 1:
             return np.nan
         auc, positives, negatives = self.roc_auc(), self.true_positives, self.false_positives
-        negatives_below = 1 - (negatives - self.negatives / 2) / negatives[-1]
-        among_positives = self.positives @ (negatives_below - auc) ** 2 / positives[-1]
+        among_positives = self.positives @ (self._negatives_below - auc) ** 2 / positives[-1]
         among_negatives = self.negatives @ (self._positives_above - auc) ** 2 / negatives[-1]
         return float(among_positives / (positive_rows - 1) + among_negatives / (negative_rows - 1))
 

@@ -77,6 +77,11 @@ def _reporting_failure(flags: Namespace, own_process: bool) -> int:
         problem, status = f"{error.filename or 'Reading or writing'}: {error.strerror or error}.", 2
     except MemoryError:
         problem, status = "Out of memory. Use a sample of the rows, or fewer columns.", 2
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):  # JAX gives this no class of its own
+            raise
+        problem = "The device is out of memory. Give --dtype float32 or --device cpu."
+        status = 2
     complain("error", problem)
     return status
 

@@ -1,6 +1,6 @@
 """Intervals from refits on resampled rows, run as the lanes of one batch."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from jaxlr.fitting.run import run
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.solvers.protocol import Candidates
 from jaxlr.solvers.solution import is_failure
+from jaxlr.summary import contrasts
+from jaxlr.tables.sampling import FEWEST_GROUPS
+
+if TYPE_CHECKING:
+    from jaxlr.tables.encoding import Encoding
+
+_MOST_FAILED = 0.01  # they lie in the tails, so leaving out more would narrow the intervals
 
 
 def _draw(count: int, units: int, rng: np.random.Generator) -> np.ndarray:
@@ -38,30 +45,58 @@ def _draw(count: int, units: int, rng: np.random.Generator) -> np.ndarray:
     return uses
 
 
-def resamples(count: int, data: Dataset, seed: int) -> np.ndarray:
-    """How often each of `count` resamples takes each row. Every one has both classes."""
-    check_size(count, len(data))
-    rng, present = np.random.default_rng(seed), np.flatnonzero(data.weights > 0)
-    uses, wanted = np.zeros((count, len(data)), np.uint8), np.arange(count)
-    while len(wanted):
-        drawn = _draw(len(wanted), len(present), rng)
-        uses[wanted if len(present) == len(data) else np.ix_(wanted, present)] = drawn
-        wanted = wanted[~data.has_both_classes(uses[wanted])]
+def _resample(count: int, data: Dataset, rng: np.random.Generator) -> np.ndarray:
+    """Whole groups are drawn if there are any, or the single cases that counts stand for."""
+    (groups, counts), present = data.sampling, np.flatnonzero(data.weights > 0)
+    if groups is not None:
+        names, members = np.unique(groups[present], return_inverse=True)
+        drawn = _draw(count, len(names), rng)[:, members]
+    elif counts:
+        cases = data.weights[present].astype(np.float64)
+        drawn = rng.multinomial(int(cases.sum()), cases / cases.sum(), count) / cases
+    else:
+        drawn = _draw(count, len(present), rng)
+    if len(present) == len(data):
+        return drawn
+    uses = np.zeros((count, len(data)), drawn.dtype)
+    uses[:, present] = drawn
     return uses
 
 
+def resamples(count: int, data: Dataset, seed: int) -> np.ndarray:
+    """How often each of `count` resamples takes each row. Every one has both classes."""
+    check_size(count, len(data))
+    if (data.sampling.clusters(data.weights) or FEWEST_GROUPS) < FEWEST_GROUPS:
+        raise InputError(f"The bootstrap draws whole groups, and needs {FEWEST_GROUPS} or more.")
+    rng = np.random.default_rng(seed)
+    uses = _resample(count, data, rng)
+    while len(wanted := np.flatnonzero(~data.has_both_classes(uses))):
+        uses[wanted] = _resample(len(wanted), data, rng)
+    return uses
+
+
+def _ends(estimates: np.ndarray) -> dict[str, list[float]]:
+    lower, upper = np.percentile(estimates, [2.5, 97.5], axis=0).tolist()
+    return {"lower": lower, "upper": upper}
+
+
 def bootstrap_intervals(
-    trainer: Trainer, X: Any, candidate: Candidates, count: int
+    trainer: Trainer, X: Any, encoding: "Encoding | None", candidate: Candidates, count: int
 ) -> dict[str, Any]:
-    """Percentile intervals of the coefficients, then the intercept."""
+    """Percentile intervals of the coefficients and then the intercept, and of their contrasts."""
     uses = resamples(count, trainer.data, trainer.seed)
-    fits = run(trainer.design(X, RowSets(uses)), trainer.solver, candidate)
-    failed = is_failure(fits.status, trainer.solver.descends).mean()
-    if failed > 0.01:
+    design = trainer.design(X, trainer.rules(encoding), RowSets(uses))
+    fits = run(design, trainer.solver, candidate)
+    is_finished = ~is_failure(fits.status[:, 0], trainer.solver.descends)
+    if (failed := 1 - is_finished.mean()) > _MOST_FAILED:
         raise InputError(
             f"{failed:.0%} of the bootstrap refits have no optimum or failed, so the intervals "
             "would mislead. Use a penalty."
         )
     intercept = fits.intercept[:, 0] + trainer.base_rate_shift(uses)
-    lower, upper = np.percentile(np.column_stack([fits.coef[:, 0], intercept]), [2.5, 97.5], axis=0)
-    return {"resamples": count, "lower": lower.tolist(), "upper": upper.tolist()}
+    estimates = np.column_stack([fits.coef[:, 0], intercept])[is_finished]
+    intervals: dict[str, Any] = {"resamples": len(estimates), **_ends(estimates)}
+    if encoding is not None:
+        baselines = encoding.baselines(trainer.fit_intercept)
+        intervals["contrasts"] = _ends(contrasts(estimates, baselines))
+    return intervals

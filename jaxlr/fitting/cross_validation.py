@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxlr.assess.metrics import SELECTION_METRICS
 from jaxlr.errors import InputError
 from jaxlr.fitting import grid as grids
 from jaxlr.fitting.data import feature_names
-from jaxlr.fitting.design import Design, RowSets
+from jaxlr.fitting.design import Design
 from jaxlr.fitting.folds import Folds
 from jaxlr.fitting.run import check_lanes, merged, run
 from jaxlr.fitting.selection import is_past_its_best
@@ -44,6 +45,8 @@ class CrossValidation:
         paired: bool = False,
         metric: str = "log_loss",
     ) -> None:
+        if getattr(trainer.solver, "patience", None) and not folds.hold_nothing_out:
+            folds = folds.with_watched_rows(trainer.data, trainer.seed)
         self.trainer, self.folds, self.metric, data = trainer, folds, metric, trainer.data
         if metric not in SELECTION_METRICS:
             raise InputError(
@@ -66,12 +69,13 @@ class CrossValidation:
         self.reference_level = unpenalised and trainer.fit_intercept
         self.encoding = data.encoding(1, self.reference_level, trainer.seed)
         self.X = data.matrix(self.encoding)
+        self._rules = trainer.rules(self.encoding)
         self.feature_names = feature_names(self.encoding, self.X.shape[1])
         self._table, self._shared = self._share_passes()
 
         defaults = {
             "l2": lambda: grids.default_l2(
-                trainer.weights, self.X.shape[1], given["learning_rate"]
+                trainer.weights, data.sampling.counts, self.X.shape[1], given["learning_rate"]
             ),
             "l1": lambda: grids.default_l1(self.design, *self.X.shape),
         }
@@ -89,25 +93,26 @@ class CrossValidation:
         """Each fold's own encoding, if they differ; and one design for all folds, if possible."""
         trainer, folds, data = self.trainer, self.folds, self.trainer.data
         if folds.hold_nothing_out:
-            return None, trainer.design(self.X)
-        if self.encoding is None or data.features.is_plain:
-            return None, trainer.design(self.X, RowSets(*folds))
+            return None, trainer.design(self.X, self._rules)
+        if self.encoding is None or (data.features.is_plain and self._rules.unit is None):
+            return None, trainer.design(self.X, self._rules, folds.sets)
         from jaxlr.fitting.table_folds import TableFolds
 
         table = TableFolds(data, folds, self.encoding, self.reference_level)
         # Appended rows would change a descent's batches, and have no place among processes.
-        shared = None if trainer.solver.descends or data.hosts.many else table.shared(self.X)
-        return table, shared and trainer.design(*shared)
+        may_share = data.features.is_plain or not (trainer.solver.descends or data.hosts.many)
+        shared = table.shared(self.X) if may_share else None
+        return table, shared and trainer.design(shared[0], table.rules(trainer), shared[1])
 
     @cached_property
     def design(self) -> Design:
         """For a fit to all rows. It may have further columns, which are zero in those rows."""
-        return self._shared or self.trainer.design(self.X)
+        return self._shared or self.trainer.design(self.X, self._rules)
 
     def _run(self, design: Design, candidates: Candidates, start: Params | None) -> Fits:
         solver, watched = self.trainer.solver, None
         if getattr(solver, "patience", None):
-            watched = Watched(design.rows, design.held_out(design.folds))
+            watched = Watched(design.rows, design.watched_sets)
         score = not self.trainer.rebalances
         return run(design, solver, candidates, start=start, score=score, watched=watched)
 
@@ -117,9 +122,11 @@ class CrossValidation:
         assert self._table is not None
         parts = []
         for fold, columns in enumerate(self._table.columns):
-            sets = RowSets(*(side[fold : fold + 1] for side in self.folds))
+            rules = self.trainer.rules(self._table.encodings[fold])
+            sets = map_arrays(itemgetter([fold]), self.folds.sets)
             own = start and Params(start.coef[fold][:, columns], start.intercept[fold])
-            fits = self._run(self.trainer.design(self._table.matrix(fold), sets), candidates, own)
+            design = self.trainer.design(self._table.matrix(fold), rules, sets)
+            fits = self._run(design, candidates, own)
             coef = np.zeros((*fits.loss.shape, len(self._table.names)))
             coef[..., columns] = fits.coef
             parts.append((slice(fold, fold + 1), fits._replace(coef=coef)))

@@ -13,6 +13,8 @@ from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.limits import check_columns
 from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.sampling import INDEPENDENT, Sampling
+from jaxlr.tables.splits import group_codes
 
 if TYPE_CHECKING:
     from jaxlr.tables.encoding import Encoding
@@ -92,6 +94,7 @@ class Dataset:
     dtype: np.dtype
     target: str | None = None
     hosts: Hosts = ALONE  # how the user's rows are divided
+    sampling: Sampling = INDEPENDENT
 
     @classmethod
     def of(
@@ -104,12 +107,17 @@ class Dataset:
         columns: ColumnOptions | None = None,
         announce: bool = True,
         hosts: Hosts = ALONE,
+        *,
+        groups: Any = None,
+        counts: bool = False,
+        keeps_constant: bool = False,
     ) -> "Dataset":
         X = X if is_table(X) else as_matrix(X)
         check_columns(X.shape[1])
         if hosts.many:
             X, hosts = _own_part(X, hosts), hosts.holding(len(X))
             hosts.agree(positive=positive, use_of_weights=sample_weight is not None)
+            hosts.agree(use_of_groups=groups is not None, counts=counts)
             hosts.agree(column_options=columns, dtype=_precision(X, dtype))
             if hosts.bounds[-1] > _MOST_ROWS:
                 raise InputError(f"The limit is {_MOST_ROWS:,} rows in all. Use a sample.")
@@ -120,31 +128,51 @@ class Dataset:
                 f"X has shape {X.shape} and there are {own:,} labels. Give one label "
                 "for each row, and at least one column."
             )
-        _check_aligned(X, y, sample_weight)
+        _check_aligned(X, y, sample_weight, groups)
         weights = hosts.concatenate(as_weights(sample_weight, len(X)))
+        if counts and (weights % 1).any():
+            raise InputError("Counts are whole numbers. For other weights, leave counts out.")
+        if groups is not None:
+            groups = hosts.concatenate(np.asarray(groups).astype(str)) if hosts.many else groups
+            groups = group_codes(groups, len(labelled))
         precision = _precision(X, dtype)
         name = getattr(y, "name", None)
         notes = []
         if is_table(X):
+            from jaxlr.tables.codes import find_codes
             from jaxlr.tables.schema import Schema
 
             schema = Schema.infer(X, columns, hosts)
+            schema = schema.with_constant(X) if keeps_constant else schema
             X = schema.parse(X, hosts)
             notes = [n for n in schema.notes() if n.startswith("Left out") and "as asked" not in n]
+            notes += map(str, find_codes(X) if announce else ())
         elif columns is not None:
             raise InputError("columns names the columns of a data frame, but X is an array.")
         else:
             X = hosts.matrix(X)
 
         target = name if isinstance(name, str) and name else None
-        data = cls(X, is_positive, weights, labels, labelled, precision, target, hosts)
+        data = cls(
+            X,
+            is_positive,
+            weights,
+            labels,
+            labelled,
+            precision,
+            target,
+            hosts,
+            Sampling(groups, bool(counts)),
+        )
         if not labelled.all():
             notes.append(f"Left out {np.count_nonzero(~labelled):,} rows without a label")
             data = data.take(np.flatnonzero(labelled))
         if sample_weight is not None and not data.has_both_classes(1):
             raise InputError("All rows of one class have weight zero. Both classes are needed.")
         if announce and notes:
-            warnings.warn(". ".join(notes) + ".", JaxlrWarning, stacklevel=3)
+            warnings.warn(
+                ". ".join(note.rstrip(".") for note in notes) + ".", JaxlrWarning, stacklevel=3
+            )
         return data
 
     def __len__(self) -> int:
@@ -169,7 +197,13 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         features = self.features.take(rows) if self.is_table else self.features[rows]
-        return replace(self, features=features, y=self.y[rows], weights=self.weights[rows])
+        return replace(
+            self,
+            features=features,
+            y=self.y[rows],
+            weights=self.weights[rows],
+            sampling=self.sampling.take(rows),
+        )
 
     def encoding(self, uses: Any, reference_level: bool, seed: int) -> "Encoding | None":
         """What a table's columns become, learned from the rows that `uses` takes."""
@@ -179,10 +213,17 @@ class Dataset:
 
         weights = self.weights * uses
         return Encoding.fit(
-            self.features, self.y, weights, reference_level=reference_level, seed=seed
+            self.features,
+            self.y,
+            weights,
+            reference_level=reference_level,
+            seed=seed,
+            sampling=self.sampling,
         )
 
     def matrix(self, encoding: "Encoding | None", uses: Any = 1) -> Any:
         if encoding is None:
             return self.features
-        return encoding.training_matrix(self.features, self.y, self.weights * uses)
+        return encoding.training_matrix(
+            self.features, self.y, self.weights * uses, sampling=self.sampling
+        )

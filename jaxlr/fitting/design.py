@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +16,7 @@ from jaxlr.kernels.rows import ALL_ROWS, Moments, survey
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Units, gains, log_sizes, medians, sample_index
 from jaxlr.matrices import refuse_non_finite, rows_at
+from jaxlr.solvers.problem import NO_RULES, ColumnRules, Problem
 from jaxlr.tables.hosts import own_rows
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class RowSets(NamedTuple):
     # those that make up the data as a whole.
     source: np.ndarray | None = None
     whole: np.ndarray | None = None
+    watched: np.ndarray | None = None  # (folds, rows), for early stopping
 
     def take(self, rows: np.ndarray) -> "RowSets":
         return map_arrays(lambda values: values[..., rows], self)
@@ -44,7 +46,8 @@ class RowSets(NamedTuple):
         if self.train is None:
             return None
         whole = np.ones(self.train.shape[1], np.uint8) if self.whole is None else self.whole
-        return np.vstack([whole, self.train, *([] if self.held is None else [self.held])])
+        sides = whole, self.train, self.held, self.watched
+        return np.vstack([side for side in sides if side is not None])
 
 
 class Options(NamedTuple):
@@ -122,6 +125,7 @@ class Design:
     options: Options
     rows: "HostRows | DeviceRows"
     moments: Moments  # of all rows, and then of each fold's training rows
+    rules: ColumnRules = NO_RULES  # of the same row sets
     notes: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -157,6 +161,12 @@ class Design:
             )
         return cls(X, y, weights, sets, options, rows, moments)
 
+    def unpenalised_problem(self) -> Problem:
+        """One lane, on all rows."""
+        whole = np.array([ALL_ROWS])
+        moments, rules = map_arrays(lambda values: values[whole], (self.moments, self.rules))
+        return Problem.of(self.rows, whole, moments, np.zeros(1), None, *self.options[:2], rules)
+
     @property
     def width(self) -> int:
         return self.X.shape[1]
@@ -175,6 +185,11 @@ class Design:
         return np.where(folds == ALL_ROWS, ALL_ROWS, folds + len(self.folds))
 
     @property
+    def watched_sets(self) -> np.ndarray:
+        """The row sets that say when each fold stops."""
+        return self.held_out(self.folds) + len(self.folds) * (self.sets.watched is not None)
+
+    @property
     def mean_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and population standard deviation, over all rows."""
         (centre, gain), moments = self.rows.units, self.moments
@@ -183,7 +198,8 @@ class Design:
         ) / gain
 
     def again(self, dtype: np.dtype) -> "Design":
-        return Design.of(self.X, self.y, self.weights, self.sets, dtype, self.options)
+        design = Design.of(self.X, self.y, self.weights, self.sets, dtype, self.options)
+        return replace(design, rules=self.rules)
 
     def centred_on(self, fold: int, dtype: np.dtype) -> "Design":
         """The same, in units that suit one fold's training rows."""
@@ -193,4 +209,4 @@ class Design:
             units = _units(self.X, self.y, weights, options)
             rows = place(self.X, self.y, self.weights, self.sets.stacked(), units, dtype, options)
             moments = survey(rows, np.arange(len(self.moments.mean)), float(np.finfo(dtype).eps))
-        return Design(self.X, self.y, self.weights, self.sets, options, rows, moments)
+        return Design(self.X, self.y, self.weights, self.sets, options, rows, moments, self.rules)

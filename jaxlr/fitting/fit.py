@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxlr.assess.collinearity import unreliable_effects
 from jaxlr.assess.inference import Inference, infer
+from jaxlr.assess.profile import profiled
 from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
 from jaxlr.fitting import provenance
 from jaxlr.fitting.bootstrap import bootstrap_intervals
 from jaxlr.fitting.data import Dataset, as_weights, feature_names
 from jaxlr.fitting.design import FLOAT64, Design, place
 from jaxlr.fitting.grid import as_candidates, as_values
+from jaxlr.fitting.grouping import auto_grouped
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.run import MOST_LANES, run
 from jaxlr.fitting.trainer import Trainer
@@ -60,6 +63,9 @@ def fit(
     bootstrap: int | None = None,
     log_every: int | None = None,
     seed: int = 0,
+    groups: Any = None,
+    counts: bool = False,
+    auto_group: bool = True,
 ) -> Model:
     """Fit one model. X is an array or a data frame, and y holds any two values.
 
@@ -89,11 +95,23 @@ def fit(
             )
         if hosts.many and validation is not None:
             raise InputError("validation does not work across processes. Use sweep with folds.")
-        hosts.agree(penalties=candidate, bootstrap=bootstrap, log_every=log_every)
+        hosts.agree(
+            penalties=candidate, bootstrap=bootstrap, log_every=log_every, auto_group=auto_group
+        )
 
         data = Dataset.of(
-            X, y, sample_weight, positive, FLOAT64 if firth else dtype, columns, hosts=hosts
+            X,
+            y,
+            sample_weight,
+            positive,
+            FLOAT64 if firth else dtype,
+            columns,
+            hosts=hosts,
+            groups=groups,
+            counts=counts,
+            keeps_constant=not fit_intercept,
         )
+        data = auto_grouped(data, X, splits=False) if auto_group else data
         solver = Firth() if firth else solver
         trainer = Trainer(
             data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
@@ -141,6 +159,11 @@ def _validation_rows(
     return Watched(rows, np.array([ALL_ROWS]))
 
 
+def _padded(params: Params, design: Design) -> Params:
+    """A table's design may have further columns, which only folds use."""
+    return params._replace(coef=np.append(params.coef, np.zeros(design.width - len(params.coef))))
+
+
 def fit_all_rows(
     design: Design,
     solver: Solver,
@@ -149,10 +172,7 @@ def fit_all_rows(
     **options: Any,
 ) -> Fits:
     """One lane, without the axes of folds and candidates."""
-    if start is not None:  # a table's design may have further columns, which only folds use
-        start = Params(
-            np.append(start.coef, np.zeros(design.width - len(start.coef))), start.intercept
-        )
+    start = start and _padded(start, design)
     fits = run(design, solver, candidate, np.array([ALL_ROWS]), start=start, **options)
     fits = map_arrays(lambda values: values[0, 0], fits)
     if not np.isfinite(fits.loss + fits.coef.sum() + fits.intercept):
@@ -162,17 +182,19 @@ def fit_all_rows(
     return fits
 
 
-def _least_loss(trainer: Trainer, X: Any, candidate: Candidates, end: Fits) -> float:
+def _least_loss(
+    trainer: Trainer, X: Any, encoding: "Encoding | None", candidate: Candidates, end: Fits
+) -> float:
     """What a descent could have reached."""
     solver = QuasiNewton(tol=1e-4)
-    design = replace(trainer, solver=solver).design(X)
+    design = replace(trainer, solver=solver).design(X, trainer.rules(encoding))
     start = end.params if end.loss < np.log(2) else None
     best = fit_all_rows(design, solver, candidate._replace(learning_rate=None), start)
     return min(float(best.loss), float(end.loss))
 
 
 def _inference(
-    trainer: Trainer, X: Any, params: Params, names: list[str], penalised: bool
+    trainer: Trainer, design: Design, X: Any, params: Params, names: list[str], penalised: bool
 ) -> Inference:
     if not penalised and trainer.rebalances:
         return Inference(
@@ -183,9 +205,20 @@ def _inference(
     data = trainer.data
     X = X if penalised or data.hosts.many else np.asarray(X)
     arguments = data.y, data.weights, *params, trainer.fit_intercept
-    return infer(
-        X, *arguments, feature_names=names, penalised=penalised, firth=trainer.solver == Firth()
+    firth = trainer.solver == Firth()
+    inference = infer(
+        X, *arguments, feature_names=names, penalised=penalised, firth=firth, sampling=data.sampling
     )
+    if firth and inference.method == "wald" and not inference.withheld:
+        return profiled(inference, design.unpenalised_problem(), _padded(params, design))
+    return inference
+
+
+def _unreliable(trainer: Trainer, X: Any, encoding: "Encoding | None", params: Params) -> list[int]:
+    if encoding is None or not trainer.fit_intercept:
+        return []
+    weights = trainer.data.sampling.rescaled(trainer.data.weights)
+    return unreliable_effects(X, weights, *params, encoding.sources, encoding.baselines(True))
 
 
 def _warn_if_unfinished(model: Model, solver: Solver) -> None:
@@ -227,7 +260,7 @@ def fit_candidate(
     if placed is None:
         encoding = data.encoding(1, not penalised and trainer.fit_intercept, trainer.seed)
         X = data.matrix(encoding)
-        placed = encoding, X, trainer.design(X)
+        placed = encoding, X, trainer.design(X, trainer.rules(encoding))
     encoding, X, design = placed
     names = feature_names(encoding, X.shape[1])
     start = None if init is None else _start(init, names)
@@ -236,8 +269,18 @@ def fit_candidate(
         None if validation is None else _validation_rows(trainer, design, encoding, validation)
     )
     fits = fit_all_rows(design, solver, candidate, start, watched=watched, log_every=log_every)
-    least = _least_loss(trainer, X, candidate, fits) if solver.descends else None
-    intervals = bootstrap_intervals(trainer, X, candidate, bootstrap) if bootstrap else None
+    least = _least_loss(trainer, X, encoding, candidate, fits) if solver.descends else None
+    intervals = None
+    if bootstrap:
+        # Resamples have no validation rows, so they train for as long as this fit did.
+        refits = (
+            solver
+            if watched is None
+            else solver.for_refit(candidate, map_arrays(lambda v: v[None], fits))
+        )
+        intervals = bootstrap_intervals(
+            replace(trainer, solver=refits), X, encoding, candidate, bootstrap
+        )
 
     coef, intercept, status = (
         fits.coef[: len(names)],
@@ -246,7 +289,7 @@ def fit_candidate(
     )
     if trainer.rebalances:
         intercept += float(trainer.base_rate_shift(np.ones((1, len(data))))[0])
-    inference = _inference(trainer, X, Params(coef, intercept), names, penalised)
+    inference = _inference(trainer, design, X, Params(coef, intercept), names, penalised)
     if inference.cause == "separation" and not solver.descends:
         status = Status.SEPARATED
 
@@ -273,6 +316,7 @@ def fit_candidate(
         encoding=encoding,
         bootstrap=intervals,
         history=None if solver == Firth() else fits.history,
+        unreliable=_unreliable(trainer, X, encoding, Params(coef, intercept)),
     )
     if not early_stopped:
         _warn_if_unfinished(model, solver)

@@ -7,20 +7,37 @@ import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.design import RowSets
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.limits import check_bytes
-from jaxlr.tables.splits import stratified_folds
+from jaxlr.tables.splits import fold_ids
+
+_WATCHED = 6  # one training row in so many says when to stop
 
 
 class Folds(NamedTuple):
-    """Both are (folds, rows)."""
+    """Each is (folds, rows)."""
 
     train: np.ndarray
     held: np.ndarray
+    watched: np.ndarray | None = None  # rows that say when to stop, and neither train nor score
 
     @property
     def hold_nothing_out(self) -> bool:
         return self.train is self.held
+
+    @property
+    def sets(self) -> RowSets:
+        return RowSets(self.train, self.held, watched=self.watched)
+
+    def with_watched_rows(self, data: Dataset, seed: int) -> "Folds":
+        """A score that also chose where to stop would be the luckiest of many."""
+        is_watched = fold_ids(data.y, data.sampling.groups, _WATCHED, seed + 1) == 0
+        train, watched = self.train * ~is_watched, self.train * is_watched
+        has_rows = np.logical_and(watched, data.weights > 0).any(axis=1)
+        if not (data.has_both_classes(train) & has_rows).all():
+            raise InputError("A fold has too few rows to set some aside for patience.")
+        return Folds(train, self.held, watched)
 
 
 def check_size(folds: int, rows: int) -> None:
@@ -88,7 +105,8 @@ def as_folds(folds: Any, data: Dataset, seed: int, hosts: Hosts = ALONE) -> Fold
         return Folds(everything, everything)
     if isinstance(folds, Integral):
         result = _from_ids(
-            stratified_folds(data.y, int(folds), seed), np.arange(int(folds), dtype=np.int32)
+            fold_ids(data.y, data.sampling.groups, int(folds), seed),
+            np.arange(int(folds), dtype=np.int32),
         )
     else:
         result = _from_user(folds, data.labelled, hosts)

@@ -8,9 +8,6 @@ import numpy as np
 from jaxlr.errors import InputError
 from jaxlr.fitting.design import Design
 from jaxlr.fitting.run import check_lanes
-from jaxlr.kernels.arrays import map_arrays
-from jaxlr.kernels.rows import ALL_ROWS
-from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Candidates
 
 GRID_SIZE = 20
@@ -29,10 +26,10 @@ def as_values(name: str, given: Any) -> np.ndarray:
     return values
 
 
-def default_l2(weights: np.ndarray, width: int, rates: Any) -> np.ndarray:
+def default_l2(weights: np.ndarray, counts: bool, width: int, rates: Any) -> np.ndarray:
     """From too weak to matter, to strong enough to flatten the fit, for data of this size."""
     total = float(weights.sum(dtype=np.float64))
-    row = min(total / np.count_nonzero(weights), 1)
+    row = 1 if counts else total / np.count_nonzero(weights)  # the weight of one case
     strongest = 10 * max(total, width * row)
     if rates is not None:  # a stronger one would make descent overshoot
         strongest = min(strongest, total / as_values("learning_rate", rates).max())
@@ -41,10 +38,8 @@ def default_l2(weights: np.ndarray, width: int, rates: Any) -> np.ndarray:
 
 def default_l1(design: Design, rows: int, width: int) -> np.ndarray:
     """From the smallest penalty that zeroes every coefficient; less far down for wide data."""
-    whole, unpenalised = np.array([ALL_ROWS]), np.zeros(1)
-    moments = map_arrays(lambda values: values[whole], design.moments)
-    problem = Problem.of(design.rows, whole, moments, unpenalised, None, *design.options[:2])
-    slopes = abs(problem.base_rate.gradient) * problem.free / problem.scale
+    problem = design.unpenalised_problem()
+    slopes = abs(problem.base_rate.gradient) * problem.free / problem.unit
     # A little past rounding, so that it does zero them.
     zeroing = (
         slopes[0, :-1].max() * problem.total[0] * (1 + 32 * float(np.finfo(design.rows.dtype).eps))

@@ -43,6 +43,7 @@ def settings(trainer: Trainer, candidate: Candidates) -> dict[str, Any]:
         "fit_intercept": bool(trainer.fit_intercept),
         "class_weight": trainer.class_weight,
         "undersample": None if trainer.undersample is None else float(trainer.undersample),
+        "counts": trainer.data.sampling.counts,
         "seed": int(trainer.seed),
         "dtype": trainer.data.dtype.name,
         "solver": _describe(trainer.solver),

@@ -72,7 +72,8 @@ def search_rates(trainer: Trainer, l2: float) -> RateSearch:
             trials[float(rate)] = (np.inf,) * 2 if is_broken(status) else (cost, curve[-1])
         return min(sorted(trials), key=lambda rate: trials[rate][0])
 
-    design = trainer.design(data.matrix(data.encoding(1, False, trainer.seed)))
+    encoding = data.encoding(1, False, trainer.seed)
+    design = trainer.design(data.matrix(encoding), trainer.rules(encoding))
     best = best_after(FIRST_RATES)
     for _ in range(_MOST_MOVES):
         if min(trials) < best < max(trials):

@@ -116,7 +116,15 @@ def run(
     ) -> tuple[Any, Fits]:
         points = None if start is None else np.array(design.rows.units.to_points(start), ndmin=3)
         arguments = design.rows, design.moments, folds, candidates, *design.options[:2], points
-        batch = Batch(*arguments, watched, log_every, shape[0] * shape[1], progress, design.notes)
+        batch = Batch(
+            *arguments,
+            watched,
+            log_every,
+            shape[0] * shape[1],
+            progress,
+            design.notes,
+            design.rules,
+        )
         if (len(some), len(chosen)) != shape:
             batch = _part(batch, some, chosen)
         return np.ix_(some, chosen), _in_chunks(design, solver, batch, score)

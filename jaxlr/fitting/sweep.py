@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_candidate
 from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.grouping import auto_grouped
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.selection import choose, edge_advice
 from jaxlr.fitting.trainer import Trainer
@@ -103,6 +105,9 @@ def sweep(
     columns: ColumnOptions | None = None,
     class_weight: str | None = None,
     undersample: float | None = None,
+    groups: Any = None,
+    counts: bool = False,
+    auto_group: bool = True,
 ) -> Sweep:
     """Cross-validate the product of `learning_rate`, `l1` and `l2`, or paired `candidates`.
 
@@ -124,7 +129,20 @@ def sweep(
             solver = Descent()
         solver = QuasiNewton() if solver is None else solver
         hosts.agree(grid=paired or given, metric=metric, one_standard_error=one_standard_error)
-        data = Dataset.of(X, y, sample_weight, positive, dtype, columns, hosts=hosts)
+        hosts.agree(auto_group=auto_group, count_of_folds=isinstance(folds, Integral))
+        data = Dataset.of(
+            X,
+            y,
+            sample_weight,
+            positive,
+            dtype,
+            columns,
+            hosts=hosts,
+            groups=groups,
+            counts=counts,
+            keeps_constant=not fit_intercept,
+        )
+        data = auto_grouped(data, X, splits=isinstance(folds, Integral)) if auto_group else data
         trainer = Trainer(
             data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
         )

@@ -12,6 +12,8 @@ import numpy as np
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import RowSets
 from jaxlr.fitting.folds import Folds
+from jaxlr.fitting.trainer import Trainer
+from jaxlr.solvers.problem import ColumnRules
 from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target
 from jaxlr.tables.encoding import Encoding
 
@@ -40,25 +42,31 @@ class TableFolds:
 
     def __init__(self, data: Dataset, folds: Folds, whole: Encoding, reference_level: bool) -> None:
         self._data, self._folds, self._whole = data, folds, whole
-        self._encodings: list[Any] = [
+        self.encodings: list[Any] = [
             data.encoding(uses, reference_level, whole.seed) for uses in folds.train
         ]
         places = {name: place for place, name in enumerate(whole.feature_names)}
         self.columns = [
             np.array([places.setdefault(name, len(places)) for name in encoding.feature_names], int)
-            for encoding in self._encodings
+            for encoding in self.encodings
         ]
         self.names = list(places)
 
+    def rules(self, trainer: Trainer) -> ColumnRules:
+        """On all features: a row for all rows, and then one for each fold."""
+        places = [np.arange(len(self._whole.sources)), *self.columns]
+        each = [trainer.rules(encoding) for encoding in (self._whole, *self.encodings)]
+        return ColumnRules.stacked(each, places, len(self.names))
+
     def matrix(self, fold: int, rows: np.ndarray | None = None) -> Any:
         """Some rows, or all, on one fold's own features."""
-        data, encoding = self._data, self._encodings[fold]
+        data, encoding = self._data, self.encodings[fold]
         if rows is None:
             return data.matrix(encoding, self._folds.train[fold])
         return encoding.transform(data.features.take(rows))[0]
 
     def _changed_rows(self) -> Iterator[np.ndarray]:
-        for encoding in self._encodings:
+        for encoding in self.encodings:
             changed = np.zeros(len(self._data), bool)
             for name, column in self._data.features.columns.items():
                 changed |= _differences(self._whole.encoders[name], encoding.encoders[name], column)
@@ -66,22 +74,22 @@ class TableFolds:
 
     def shared(self, X: np.ndarray) -> tuple[np.ndarray, RowSets] | None:
         """X, the matrix of all rows, with the folds' own rows appended; or None if too large."""
+        if self._data.features.is_plain:
+            return X, self._folds.sets
         changed, (count, width) = list(self._changed_rows()), X.shape
         source = np.concatenate([np.arange(count), *changed])
         if (len(source) - count) * len(self.names) * X.itemsize > max(X.nbytes, _SPARE_BYTES):
             return None
         if (len(source), len(self.names)) == X.shape:
-            return X, RowSets(*self._folds)
+            return X, self._folds.sets
         stacked = np.zeros((len(source), len(self.names)), X.dtype)
         stacked[:count, :width] = X
-        train, held = (np.pad(side, ((0, 0), (0, len(source) - count))) for side in self._folds)
+        train, held = (np.pad(side, ((0, 0), (0, len(source) - count))) for side in self._folds[:2])
         start = count
         for fold, rows in enumerate(changed):
             own = slice(start, start := start + len(rows))
             # A target encoding changes every row, and training rows take theirs from other rows.
-            is_targeted = any(
-                isinstance(e, Target) for e in self._encodings[fold].encoders.values()
-            )
+            is_targeted = any(isinstance(e, Target) for e in self.encodings[fold].encoders.values())
             if len(rows):
                 stacked[own, self.columns[fold]] = self.matrix(fold, None if is_targeted else rows)
             for side in (train, held):

@@ -1,6 +1,6 @@
 """The settings that `fit` and `sweep` share, and how they turn a dataset into a `Design`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -10,10 +10,15 @@ import numpy as np
 from jaxlr.errors import InputError
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import Design, Options, RowSets
+from jaxlr.kernels.arrays import map_arrays
+from jaxlr.solvers.firth import Firth
+from jaxlr.solvers.problem import NO_RULES, ColumnRules
 from jaxlr.solvers.protocol import Solver, check_solver
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
+
+    from jaxlr.tables.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Trainer:
     def weights(self) -> np.ndarray:
         """The training weights of the kept rows."""
         y, weights = self.data.y[self.kept], self.data.weights[self.kept]
+        if self.solver == Firth():  # whose prior is worth a fixed number of cases
+            weights = self.data.sampling.rescaled(weights)
         if self.class_weight is None:
             return weights
         totals = np.bincount(y, weights)
@@ -89,8 +96,25 @@ class Trainer:
         true = log_odds(uses, y, self.data.weights.astype(np.float64))
         return true - log_odds(uses[:, kept], y[kept], self.weights.astype(np.float64))
 
-    def design(self, X: Any, sets: RowSets | None = None, dtype: Any = None) -> Design:
-        """Place the kept rows of X. `sets` cover all of its rows."""
+    @cached_property
+    def _case_weight(self) -> float:
+        """What one case counts for in training; with class weights, one of the heavier class."""
+        y, cases = self.data.y[self.kept], self.data.sampling.cases(self.data.weights)[self.kept]
+        if self.class_weight is None:
+            return float(self.weights.sum() / cases.sum())
+        return float((np.bincount(y, self.weights) / np.bincount(y, cases)).max())
+
+    def rules(self, encoding: "Encoding | None") -> ColumnRules:
+        """How each feature is penalised."""
+        if encoding is None or not (penalties := encoding.penalties).any():
+            return NO_RULES
+        return ColumnRules(penalties[0], penalties[1] * self._case_weight)
+
+    def design(self, X: Any, rules: ColumnRules, sets: RowSets | None = None) -> Design:
+        """Place the kept rows of X. `sets` cover all of its rows.
+
+        `rules` are those of all row sets, or have a row for all rows and one for each fold.
+        """
         sets, y, weights = sets or RowSets(), self.data.y, self.weights
         if self.undersample is not None:
             weights = np.zeros(len(y))
@@ -103,4 +127,6 @@ class Trainer:
         options = Options(
             bool(self.standardize), bool(self.fit_intercept), self.solver.is_compiled, self.mesh
         )
-        return Design.of(X, y, weights, sets, np.dtype(dtype or self.data.dtype), options)
+        design = Design.of(X, y, weights, sets, self.data.dtype, options)
+        shape = len(design.moments.mean), design.width
+        return replace(design, rules=map_arrays(lambda each: np.broadcast_to(each, shape), rules))

@@ -11,6 +11,7 @@ from jaxlr.fitting.run import run
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.descent import Descent
+from jaxlr.solvers.problem import NO_RULES
 from jaxlr.solvers.protocol import Candidates, Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
 
@@ -41,7 +42,7 @@ def rate_gaps(data: Dataset) -> np.ndarray:
     X = data.matrix(data.encoding(1, reference_level=False, seed=0))
 
     def losses(solver: Solver, candidates: Candidates) -> np.ndarray:
-        return run(Trainer(data, solver).design(X), solver, candidates).loss[0]
+        return run(Trainer(data, solver).design(X, NO_RULES), solver, candidates).loss[0]
 
     ends, least = (
         losses(Descent(epochs=EPOCHS), grid),

@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.assess.data_findings import data_findings
-from jaxlr.assess.findings import Finding, merge_findings
+from jaxlr.assess.findings import Finding, distinct, merge_findings
 from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_findings
 from jaxlr.assess.metrics import log_loss, roc_auc
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
+from jaxlr.solvers.problem import NO_RULES
 from jaxlr.solvers.protocol import Candidates
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.solution import Status
+from jaxlr.tables.codes import find_codes
+from jaxlr.tables.text import listing
+
+_QUOTABLE = 0.1  # a column of less influence moves the odds by under a tenth
 
 
 class Split(NamedTuple):
@@ -28,14 +33,15 @@ class Split(NamedTuple):
     rows: np.ndarray
 
 
-def pooled(splits: list[Split]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The labels, logits and weights of the validation rows, each from its first split.
+def pooled(splits: list[Split]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The labels, logits, weights and numbers of the validation rows, each from its first split.
 
     A repeat is no new evidence, and a mean of logits would score an ensemble, not the model.
     """
-    first = np.sort(np.unique(np.concatenate([s.rows for s in splits]), return_index=True)[1])
+    rows = np.concatenate([split.rows for split in splits])
+    first = np.sort(np.unique(rows, return_index=True)[1])
     y, logits, weights = map(np.concatenate, zip(*(split[:3] for split in splits), strict=True))
-    return y[first], logits[first], weights[first]
+    return y[first], logits[first], weights[first], rows[first]
 
 
 def split_coefficients(splits: list[Split], names: list[str]) -> np.ndarray:
@@ -47,15 +53,32 @@ def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray, mesh: Any) 
     if not roc_auc(train.y, logits, train.weights) > 0.99:
         return False
     trainer = Trainer(replace(train, dtype=np.dtype(np.float64)), QuasiNewton(), mesh=mesh)
-    best = fit_all_rows(trainer.design(X), trainer.solver, Candidates.one(0))
+    best = fit_all_rows(trainer.design(X, NO_RULES), trainer.solver, Candidates.one(0))
     return bool(((X @ best.coef + best.intercept > 0) == train.y)[train.weights > 0].all())
 
 
-def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Any) -> list[Finding]:
+def _unreliable(model: Model, explained: list[Finding]) -> list[Finding]:
+    """Of the marked effects that are large enough to be quoted, and that no other finding names."""
+    named = {name for f in explained if f.code in ("collinear", "leakage") for name in f.columns}
+    rows = [row for row in model.summary().rows if row["unreliable"]]
+    columns = distinct(row["column"] for row in rows if row["influence"] > _QUOTABLE)
+    if not (columns := tuple(name for name in columns if name not in named)):
+        return []
+    message = (
+        f"Other columns all but determine {listing(columns)}, so the size and even the sign of "
+        "such an effect are unreliable. Predictions are unharmed. To quote one, drop the columns "
+        "that it follows from."
+    )
+    return [Finding("collinear", columns, message)]
+
+
+def diagnose(
+    model: Model, train: Dataset, splits: list[Split], copies: str | None, mesh: Any
+) -> list[Finding]:
     assert model.encoding is not None
     X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
     logits = X @ model.coef + model.intercept
-    y, held_logits, weights = pooled(splits)
+    y, held_logits, weights, judged = pooled(splits)
     aucs = np.array([roc_auc(*split[:3]) for split in splits])
     positives = np.mean([split.y.sum() for split in splits])
     negatives = np.mean([len(split.y) for split in splits]) - positives
@@ -64,7 +87,13 @@ def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Any) -> li
             *(X, train.y, train.weights, names, sources, train.features.missing_rates),
             completely_separated=_is_separable(train, X, logits, mesh),
         ),
-        score_findings(y, held_logits, weights, log_loss(train.y, logits, train.weights)),
+        score_findings(
+            y,
+            held_logits,
+            weights,
+            log_loss(train.y, logits, train.weights),
+            train.sampling.take(judged),
+        ),
         model_findings(
             model.coef * model.scale,
             sources,
@@ -73,6 +102,9 @@ def diagnose(model: Model, train: Dataset, splits: list[Split], mesh: Any) -> li
             rarer_rows=max(float(min(positives, negatives)), 1),
         ),
     ]
+    groups.append(_unreliable(model, groups[0]))
+    groups.append([Finding("code", (c.column,), str(c)) for c in find_codes(train.features)])
+    groups.append([Finding("copies", (), copies)] if copies else [])
     least = model.training["optimum_loss"]
     if least is not None and model.history is not None and model.status != Status.EARLY_STOPPED:
         loss, watched = model.history.loss, model.history.validation_loss

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxlr.errors import InputError
 from jaxlr.fitting.data import Dataset
 from jaxlr.jobs.reading import roles
 from jaxlr.settings import TableSettings
@@ -20,6 +21,8 @@ def dataset(
 ) -> Dataset:
     (target, columns), label = roles(frame, settings, *others), settings.label
     weights = None if label.weight is None else frame[find_column(frame, label.weight)]
+    if label.counts and weights is None:
+        raise InputError("counts says what the weights are. Name their column with --weight.")
     features = frame.drop(columns=target)
     return Dataset.of(
         features,
@@ -30,4 +33,5 @@ def dataset(
         columns,
         announce=False,
         hosts=hosts,
+        counts=label.counts,
     )

@@ -13,7 +13,7 @@ from jaxlr.tables import read as files
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.hosts import Hosts
-from jaxlr.tables.options import COLUMN_LISTS, ColumnOptions
+from jaxlr.tables.options import COLUMN_LISTS, COLUMN_MAPS, ColumnOptions
 from jaxlr.tables.text import listing
 
 
@@ -63,6 +63,9 @@ def roles(
         option: tuple(find_column(frame, name) for name in getattr(settings.columns, option))
         for option in COLUMN_LISTS
     }
+    for option in COLUMN_MAPS:
+        given = getattr(settings.columns, option)
+        named[option] = {find_column(frame, name): value for name, value in given.items()}
     named["drop"] += tuple(find_column(frame, name) for name in (label.weight, *others) if name)
     if any(target in names for names in named.values()):
         raise InputError(f"{target!r} is the label, so it can have no other role.")

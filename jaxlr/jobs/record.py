@@ -10,8 +10,9 @@ from jaxlr.assess.metrics import evaluate
 from jaxlr.errors import InputError
 from jaxlr.fitting.sweep import Sweep
 from jaxlr.jobs.diagnosis import Split, split_coefficients
+from jaxlr.model import Model
 from jaxlr.solvers.solution import History
-from jaxlr.summary import Summary
+from jaxlr.summary import Summary, contrasts
 
 _CURVE_POINTS = 500
 _PATH_FEATURES = 50
@@ -74,12 +75,12 @@ def spread(splits: list[Split], threshold: float) -> dict[str, Any]:
     return {"splits": len(splits), "metrics": metrics}
 
 
-def coefficients(summary: Summary, splits: list[Split]) -> list[dict[str, Any]]:
+def coefficients(model: Model, summary: Summary, splits: list[Split]) -> list[dict[str, Any]]:
     """The summary's rows, each with its coefficient's standard deviation between the splits."""
-    names = [row["feature"] for row in summary.rows]
-    deviations = split_coefficients(splits, names).std(axis=0, ddof=min(len(splits) - 1, 1))
-    return [
-        row
-        | {"split_deviation": None if len(splits) < 2 or row["standardised"] is None else deviation}
-        for row, deviation in zip(summary.rows, deviations, strict=True)
-    ]
+    assert model.encoding is not None
+    estimates = np.pad(split_coefficients(splits, model.feature_names), ((0, 0), (0, 1)))
+    deviations = {}
+    if len(splits) > 1:
+        spread = contrasts(estimates, model.encoding.baselines(True)).std(axis=0, ddof=1)
+        deviations = dict(zip(model.feature_names, spread[:-1], strict=True))
+    return [row | {"split_deviation": deviations.get(row["feature"])} for row in summary.rows]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.assess.metrics import Confusion, evaluate
+from jaxlr.tables.sampling import Sampling
 
 
 def cost(counts: Mapping[str, Any], costs: Sequence[float] | None) -> dict[str, float] | None:
@@ -26,8 +27,9 @@ def scores(
     y: np.ndarray,
     logits: np.ndarray,
     weights: np.ndarray,
+    sampling: Sampling,
     threshold: float,
     costs: Sequence[float] | None,
 ) -> dict[str, Any]:
-    metrics = evaluate(y, logits, weights, threshold).to_dict()
+    metrics = evaluate(y, logits, weights, threshold, *sampling).to_dict()
     return metrics | {"cost": cost(metrics["confusion"], costs)}

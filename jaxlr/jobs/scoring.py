@@ -12,11 +12,12 @@ from jaxlr.errors import InputError
 from jaxlr.jobs.scores import scores
 from jaxlr.model import Model
 from jaxlr.tables.encoding import Notes
-from jaxlr.tables.frames import as_cells, find_column
+from jaxlr.tables.frames import as_cells, find_column, match_names
 from jaxlr.tables.numbers import Numbers
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import GIVEN_DECIMAL, Origin
 from jaxlr.tables.read import read_chunks
+from jaxlr.tables.sampling import Sampling
 
 _NO_LABELS = "Name the labels with --target; a file without labels is for `jaxlr predict`."
 _NO_WEIGHTS = "Name the weights with --weight, or give --unweighted."
@@ -73,6 +74,7 @@ class FileScorer:
         if target is None:
             raise InputError("The model does not know its label column. Name it with --target.")
         weight, parts = self._job.get("weight") if weight is None else weight, []
+        group, ids = self._job.get("group"), []
         for chunk, logits in self._scored(keep_blank=False):
             y, labelled = self.model.labels.encode(_column(chunk, target, _NO_LABELS))
             weights = self._weights(chunk, weight) if weight else np.ones(len(y))
@@ -82,10 +84,14 @@ class FileScorer:
                     "a finite number, zero or more. Correct the cell, or give --unweighted."
                 )
             parts.append((y[labelled], logits[labelled], weights[labelled]))
+            if found := match_names([group] if group else [], chunk.columns):
+                ids.append(chunk[found[group]][labelled])
         y, logits, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
         if not len(y):
             raise InputError(f"No row has a label in {target!r}, so there is nothing to evaluate.")
-        return scores(y, logits, weights, self.model.threshold, self._job.get("costs"))
+        sampling = Sampling(pd.concat(ids) if ids else None, self._job.get("counts", False))
+        scored = scores(y, logits, weights, sampling, self.model.threshold, self._job.get("costs"))
+        return scored | {"weight": weight or None}
 
     def _weights(self, chunk: pd.DataFrame, weight: str) -> np.ndarray:
         cells = _column(chunk, weight, _NO_WEIGHTS)

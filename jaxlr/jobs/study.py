@@ -1,7 +1,6 @@
 """The main job: split, sweep, choose a threshold, refit, test once, and look for faults."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from jaxlr.errors import InputError
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.grouping import by_repeating_id, grouped, id_note, with_copies_together
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
@@ -22,7 +22,7 @@ from jaxlr.jobs import inputs, record
 from jaxlr.jobs.diagnosis import Split, diagnose, pooled
 from jaxlr.jobs.scores import cost, scores
 from jaxlr.model import Model
-from jaxlr.settings import DescentOptions, TrainSettings, flat
+from jaxlr.settings import DescentOptions, TrainSettings, ValidationOptions, flat
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
@@ -32,8 +32,6 @@ from jaxlr.tables.frames import find_column
 from jaxlr.tables.parts import whole_column
 from jaxlr.tables.splits import Plan, plan_validation
 from jaxlr.version import __version__
-
-_ENOUGH_GROUPS = 20  # to fill the test rows and five folds with a few each
 
 
 @dataclass(frozen=True)
@@ -50,34 +48,37 @@ class _Validated(NamedTuple):
     splits: list[Split]
 
 
-def _widest_repeating(ids: Iterable[pd.Series]) -> str | None:
-    """The id that repeats most, since whole customers keep their orders whole too."""
-    counts = {column.name: (column.nunique(), len(column)) for column in ids}
-    ranks = {
-        name: (groups >= _ENOUGH_GROUPS, rows - groups)
-        for name, (groups, rows) in counts.items()
-        if groups < rows
-    }
-    return max(ranks, key=ranks.__getitem__, default=None)
+class _Grouping(NamedTuple):
+    data: Dataset
+    column: str | None = None
+    notes: tuple[str, ...] = ()
+    copies: str | None = None
+
+
+def _grouping(frame: pd.DataFrame, data: Dataset, options: ValidationOptions) -> _Grouping:
+    """By the named column, or else by a repeating id; and with copies together."""
+    column, copies = options.group and find_column(frame, options.group), None
+    notes: tuple[str, ...] = ()
+    if column:
+        data = grouped(data, whole_column(frame[column], data.hosts)[data.labelled])
+    elif options.auto_group:
+        data, column = by_repeating_id(data, frame)
+        notes = (id_note(column),) if column else ()
+    if options.auto_group and not options.time:
+        data, copies = with_copies_together(data, bool(options.group))
+    return _Grouping(data, column, notes, copies)
 
 
 def _plan(
-    frame: pd.DataFrame, data: Dataset, settings: TrainSettings
+    frame: pd.DataFrame, grouping: _Grouping, options: ValidationOptions
 ) -> tuple[Plan, dict[str, Any]]:
-    def keys(name: str) -> pd.Series:
-        return whole_column(frame[name], data.hosts)
-
-    options = settings.validation
-    group, when = (name and find_column(frame, name) for name in (options.group, options.time))
+    data, when = grouping.data, options.time and find_column(frame, options.time)
     design = options.design or ("time" if when else None)
-    if (when and design != "time") or (group and design == "time"):
+    if (when and design != "time") or (options.group and design == "time"):
         raise InputError("A time column goes with the time design, and a group with any other.")
     check_count("repeats", options.repeats, 1000)
     check_count("folds", options.folds, 1000)
-    if not group and design != "time":
-        ids = (keys(name)[data.labelled].dropna() for name in data.features.schema.id_columns)
-        group = _widest_repeating(ids)
-    design = design or ("grouped" if group else "kfold")
+    design = design or ("kfold" if data.sampling.groups is None else "grouped")
     plan = plan_validation(
         data.y,
         design,
@@ -85,9 +86,12 @@ def _plan(
         test_share=options.test_share,
         repeats=options.repeats,
         seed=options.seed,
-        groups=keys(group)[data.labelled] if group else None,
-        times=sortable_times(keys(when))[data.labelled] if when else None,
+        groups=data.sampling.groups,
+        times=sortable_times(whole_column(frame[when], data.hosts))[data.labelled]
+        if when
+        else None,
     )
+    group = None if when else grouping.column
     return plan, {"design": design, "group": group, "time": when, "metric": options.metric}
 
 
@@ -159,18 +163,20 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
         seed=splitting.seed,
         mesh=mesh,
     )
-    plan, design = _plan(frame, data, settings)
+    grouping = _grouping(frame, data, splitting)
+    data, (plan, design) = grouping.data, _plan(frame, grouping, splitting)
     train, test = (data.take(np.flatnonzero(side)) for side in (~plan.test, plan.test))
     trainer = replace(trainer, data=replace(train, labelled=np.ones(len(train), bool)))
 
     model, sweep, splits = _swept(trainer, plan, settings)
-    out_of_fold = pooled(splits)
-    threshold = choose_threshold(*out_of_fold, **rule)
+    y, logits, weights, judged = pooled(splits)
+    threshold = choose_threshold(y, logits, weights, **rule)
     # Scoring looks these up in other files, where a position would mean another column.
     job = flat(settings)
     job |= {role: find_column(frame, job[role]) for role in ("group", "weight") if job[role]}
+    job_of_model = job | {"group": design["group"]}
     model = replace(
-        model, threshold=threshold, settings={**model.settings, "job": record.plain(job)}
+        model, threshold=threshold, settings={**model.settings, "job": record.plain(job_of_model)}
     )
     costs = settings.threshold.costs
     scored = partial(scores, threshold=threshold, costs=costs)
@@ -185,24 +191,29 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
         "rows_without_label": len(data.labelled) - len(data),
         "training_rows": len(train),
         "positive_rate": np.average(data.y, weights=data.weights),
-        "test": scored(test.y, _logits(model, test), test.weights) if len(test) else None,
-        "findings": [finding.to_dict() for finding in diagnose(model, train, splits, mesh)],
-        "reading": schema.notes(),
+        "positive_rows": np.count_nonzero(data.y),
+        "test": scored(test.y, _logits(model, test), test.weights, test.sampling)
+        if len(test)
+        else None,
+        "findings": [
+            finding.to_dict() for finding in diagnose(model, train, splits, grouping.copies, mesh)
+        ],
+        "reading": [*schema.notes(), *grouping.notes],
         "columns": [
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
         ],
         "validation": design | record.spread(splits, threshold),
-        "out_of_fold": scored(*out_of_fold),
+        "out_of_fold": scored(y, logits, weights, train.sampling.take(judged)),
         "threshold": threshold,
         "threshold_rule": {name: value for name, value in rule.items() if value} or {"best": "f1"},
         "threshold_table": [
-            row | {"cost": cost(row, costs)} for row in threshold_table(*out_of_fold)
+            row | {"cost": cost(row, costs)} for row in threshold_table(y, logits, weights)
         ],
         "sweep": sweep and record.sweep(sweep),
         "model": {name: model.settings[name] for name in ("l2", "l1", "firth", "solver")}
         | model.training,
         "history": model.history and record.history(model.history),
-        "coefficients": record.coefficients(summary, splits),
+        "coefficients": record.coefficients(model, summary, splits),
         "coefficient_notes": summary.notes,
         "settings": job,
         "device": model.training["device"],

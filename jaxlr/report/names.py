@@ -30,3 +30,14 @@ def threshold_rule(rule: dict[str, Any]) -> str:
         case {"min_precision": least}:
             return f"the best recall with a precision of {least:g} or more"
     return "the best F1"
+
+
+def positive_share(record: dict[str, Any]) -> str:
+    if not record["settings"]["weight"]:
+        return f"{record['positive_rate']:.1%}"
+    of_rows = record["positive_rows"] / record["rows"]
+    return f"{of_rows:.1%} of rows, {record['positive_rate']:.1%} of weight"
+
+
+def by_weight(column: str | None) -> str:
+    return f"; shares and rates are of weight ({column!r}), not of rows" if column else ""

@@ -1,14 +1,13 @@
 """report.html: one file, with no script and no outside resource, made from metrics.json alone."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
 from jaxlr.report import charts
-from jaxlr.report.names import METRICS, SWEPT, amount, threshold_rule
+from jaxlr.report.names import METRICS, SWEPT, amount, positive_share, threshold_rule
 from jaxlr.report.svg import svg
 from jaxlr.tables.text import printable
 
@@ -45,10 +44,6 @@ def _number(value: float | None, form: str = ".3f") -> str:
     return "–" if value is None else format(value, form).replace("-", "−")
 
 
-def _odds(log_odds: float | None) -> float | None:
-    return None if log_odds is None or log_odds > 700 else math.exp(log_odds)
-
-
 def _thresholds(record: dict[str, Any]) -> list[dict[str, Any]]:
     """The table's rows, with the chosen threshold in its place among them."""
     scores = record["out_of_fold"]
@@ -67,8 +62,11 @@ def _toml(settings: dict[str, Any]) -> list[str]:
     def escaped(char: str) -> str:
         return char if char.isprintable() else f"\\U{ord(char):08x}"
 
-    given = {key: value for key, value in settings.items() if value not in (None, [])}
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items())
+    given = {key: value for key, value in settings.items() if value not in (None, [], {})}
+    lines = (
+        f"{key} = {json.dumps(value, ensure_ascii=False, separators=(', ', ' = '))}"
+        for key, value in given.items()
+    )
     return ["".join(map(escaped, line)) for line in lines]
 
 
@@ -77,7 +75,7 @@ def render(record: dict[str, Any]) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_as_text, trim_blocks=True
     )
-    environment.filters.update(n=_number, svg=svg, amount=amount, rule=threshold_rule, odds=_odds)
+    environment.filters.update(n=_number, svg=svg, amount=amount, rule=threshold_rule)
     folder = Path(__file__).parent
     template = environment.from_string((folder / "page.html").read_text("utf-8"))
     scores = record["test"] or record["out_of_fold"]
@@ -92,6 +90,8 @@ def render(record: dict[str, Any]) -> str:
         names=METRICS,
         scores=scores,
         tone=tone,
+        positive_share=positive_share(record),
+        whole="weight" if record["settings"]["weight"] else "rows",
         headline=headline,
         chosen={name: chosen[key] for key, name in SWEPT.items() if chosen[key]},
         training_charts=[
@@ -101,7 +101,7 @@ def render(record: dict[str, Any]) -> str:
         score_charts=charts.score_charts(scores),
         ranked=features[:_MOST_COEFFICIENTS] + intercept,
         unlisted=len(features[_MOST_COEFFICIENTS:]),
-        strongest=max((abs(row["standardised"]) for row in features), default=0) or 1,
+        strongest=max((row["influence"] for row in features), default=0) or 1,
         thresholds=_thresholds(record),
         warned=record.get("warnings", []),
         toml=_toml(record["settings"]),

@@ -58,7 +58,11 @@ class PenalisedLikelihood:
         )
 
     def minimise(
-        self, start: np.ndarray, progress: Progress, directions: np.ndarray | None = None
+        self,
+        start: np.ndarray,
+        progress: Progress,
+        directions: np.ndarray | None = None,
+        tolerance: float = _TOLERANCE,
     ) -> tuple[Visit, int, bool]:
         """From `start`, moving only along `directions`: the end, the steps, and if it converged."""
         directions = np.eye(len(start)) if directions is None else directions
@@ -68,7 +72,7 @@ class PenalisedLikelihood:
             step = -directions @ np.linalg.solve(curvature, here.slope @ directions)
             length = np.sqrt(abs(step @ here.slope))
             # Nearly repeated columns set a floor of rounding, at which steps stop shrinking.
-            if not length > _TOLERANCE or last_length <= length < _SHORT**1.5:
+            if not length > tolerance or last_length <= length < _SHORT**1.5:
                 return here, steps, bool(np.isfinite(length))
             trial = self.visit(here.place + step)
             while length > _SHORT and not trial.cost <= here.cost + 1e-12 * (1 + abs(here.cost)):

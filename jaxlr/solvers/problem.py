@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import Array, PerLane, Points, append, inner, namespace
 from jaxlr.kernels.rows import Moments, Rows
@@ -29,6 +31,29 @@ class Evaluated(NamedTuple):
     gradient: Points
 
 
+class ColumnRules(NamedTuple):
+    """Where columns are not all penalised alike. Each is (..., columns), in the input's units."""
+
+    unit: Array = None  # what is penalised in place of a standard deviation; zero for none
+    least_l2: Array = None  # on that unit, whenever there is any penalty
+
+    @classmethod
+    def stacked(cls, each: list["ColumnRules"], places: list[Array], width: int) -> "ColumnRules":
+        """A row for each of these, whose columns stand at `places` among `width`."""
+        fields = {}
+        for name, neutral in _NEUTRAL.items():
+            given = [getattr(rules, name) for rules in each]
+            if any(values is not None for values in given):
+                fields[name] = np.full((len(each), width), neutral)
+                for row, columns, values in zip(fields[name], places, given, strict=True):
+                    row[columns] = neutral if values is None else values
+        return cls(**fields)
+
+
+NO_RULES = ColumnRules()
+_NEUTRAL = {"unit": 0.0, "least_l2": 0.0}
+
+
 class Problem(NamedTuple):
     """Points are in the conditioned units of `rows`, and losses are means."""
 
@@ -36,7 +61,10 @@ class Problem(NamedTuple):
     sets: PerLane  # the row set that each lane trains on
     moments: Moments
     total: PerLane  # the weight of those rows
-    scale: Points  # turns a point into the coefficients that are penalised
+    scale: Points  # turns a point into standardised coefficients, if those are asked for
+    unit: Points  # turns a point into the coefficients that are penalised
+    l2: PerLane  # over `total`
+    least_ridge: Points | None
     ridge: Points  # the L2 penalty's curvature along each entry
     lasso: Points | None  # the L1 penalty's slope along each entry; None if no lane has one
     free: Points  # whether each entry may move
@@ -56,15 +84,26 @@ class Problem(NamedTuple):
         l1: PerLane | None,
         standardize: bool,
         fit_intercept: bool,
+        rules: ColumnRules = NO_RULES,
     ) -> "Problem":
         xp, variance, total = namespace(l2), moments.variance[..., :-1], moments.total
-        scale = xp.broadcast_to(rows.units.gain, variance.shape)
+        unit = gain = xp.broadcast_to(rows.units.gain, variance.shape)
         if standardize:
-            scale = xp.where(variance > 0, xp.sqrt(variance), scale)
-        root = xp.sqrt(l2 / total)[..., None] * scale
+            unit = xp.where(variance > 0, xp.sqrt(variance), gain)
+        scale, unpenalised = unit, l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0)
+        if rules.unit is not None and standardize:
+            unit = xp.where(rules.unit > 0, rules.unit * gain, unit)
         # Capped, so that its products with a point stay finite.
-        ridge = append(xp.minimum(root**2, xp.finfo(root.dtype).max ** 0.75), 0)
-        lasso = None if l1 is None else append((l1 / total)[..., None] * scale, 0)
+        root, cap = xp.sqrt(l2 / total)[..., None] * unit, xp.finfo(l2.dtype).max ** 0.75
+        ridge, least_ridge = xp.minimum(root**2, cap), None
+        if rules.unit is not None:
+            least_ridge = (
+                rules.least_l2 * (rules.unit * gain) ** 2 * (~unpenalised / total)[..., None]
+            )
+            ridge = xp.maximum(ridge, least_ridge)
+            if standardize:  # so that a strong penalty does not make descent overshoot
+                scale = xp.where(rules.unit > 0, xp.sqrt(scale**2 + ridge), scale)
+        lasso = None if l1 is None else append((l1 / total)[..., None] * unit, 0)
         spread = variance if fit_intercept else moments.mean_square[..., :-1]
         return cls(
             rows=rows,
@@ -72,12 +111,15 @@ class Problem(NamedTuple):
             moments=moments,
             total=total,
             scale=append(scale, 1),
-            ridge=ridge,
+            unit=append(unit, 1),
+            l2=l2 / total,
+            least_ridge=None if least_ridge is None else append(least_ridge, 0),
+            ridge=append(ridge, 0),
             lasso=lasso,
             free=append(spread != 0, fit_intercept),  # the intercept does a constant's work
             mean=append(moments.mean[..., :-1] * float(fit_intercept), 0),
             spread=append(spread, 1),
-            unpenalised=l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0),
+            unpenalised=unpenalised,
             has_one_class=((moments.positives == 0) | (moments.negatives == 0)) & fit_intercept,
             fit_intercept=fit_intercept,
         )
@@ -94,7 +136,8 @@ class Problem(NamedTuple):
         logs = xp.log(predicted)
         gradient = predicted[0][..., None] * moments.mean - moments.mean_times_y
         point = append(xp.zeros_like(self.ridge[..., :-1]), logs[0] - logs[1])
-        return Evaluated(point, -(shares * logs).sum(axis=0), gradient)
+        # The penalty is zero here, unless it is no number.
+        return Evaluated(point, self.penalty(point) - (shares * logs).sum(axis=0), gradient)
 
     def sampled(self, stride: Any) -> "Problem":
         """The same objective, estimated from one row in every `stride`."""

@@ -9,7 +9,7 @@ from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import Array, PerLane, Points, map_arrays
 from jaxlr.kernels.rows import Moments, Rows
 from jaxlr.progress import Progress
-from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.problem import NO_RULES, ColumnRules, Problem
 from jaxlr.solvers.solution import Ending, Fits
 
 
@@ -55,6 +55,7 @@ class Batch:
     sweep_lanes: int = 1  # of all the batches that make up the job
     progress: Progress = field(default_factory=Progress)
     notes: dict[str, Any] = field(default_factory=dict)  # left for later batches on the same rows
+    rules: ColumnRules = NO_RULES  # by row set, like `moments`
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,10 +63,10 @@ class Batch:
 
     def problem_of(self, sets: np.ndarray, candidates: Candidates) -> Problem:
         """One lane for each pair of a row set and a candidate."""
-        moments = map_arrays(lambda values: values[sets], self.moments)
+        moments, rules = map_arrays(lambda values: values[sets], (self.moments, self.rules))
         penalties = candidates.l2, candidates.l1
         return Problem.of(
-            self.rows, sets, moments, *penalties, self.standardize, self.fit_intercept
+            self.rows, sets, moments, *penalties, self.standardize, self.fit_intercept, rules
         )
 
     def problem(self) -> Problem:

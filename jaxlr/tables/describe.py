@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlr.tables.encoders import Target
+from jaxlr.tables.encoders import Training, cross_fitted_effects
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.frames import as_frame, find_column
 from jaxlr.tables.labels import Labels
@@ -133,7 +133,8 @@ def _summarise(
         counts = np.bincount(values.codes, minlength=len(values.keys))
         codes = [code for code in np.argsort(-counts) if values.keys[code] != MISSING_LEVEL]
         # Cross-fitted, so that many levels earn no signal by memorising their rows.
-        effects = Target.cross_fit(values[labelled], y[labelled], np.ones(labelled.sum()), seed=0)
+        training = Training(y[labelled], *np.ones((2, labelled.sum())))
+        effects = cross_fitted_effects(values.codes[labelled], len(values.keys), training, seed=0)
         return replace(
             summary,
             missing_rate=float(1 - counts[codes].sum() / len(y)),

@@ -4,8 +4,9 @@
 into a (features, rows) array.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,17 +14,57 @@ from jaxlr.tables.frames import spread_rows
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.levels import MISSING_LEVEL, Levels
 from jaxlr.tables.options import ColumnOptions
+from jaxlr.tables.terms import Term
 from jaxlr.tables.text import MISSING_WORDS
 
 SMOOTHING_ROWS = 20
 CROSS_FIT_FOLDS = 5
 RARE_SHARE = 0.01
+FEW_ROWS = 30  # a feature that sets fewer rows apart has a least penalty
+_FEWEST_CASES = 3  # the effect of a level with fewer would give their labels away
 _REFERENCE, _UNSEEN = -1, -2
 _SAMPLE_ROWS = 1000
 
 
+class Training(NamedTuple):
+    """The rows that encoders learn from: this process's, of positive weight."""
+
+    y: np.ndarray
+    weights: np.ndarray  # in units of one case
+    cases: np.ndarray  # how many each row stands for
+    groups: np.ndarray | None = None  # of all processes' rows
+    hosts: Hosts = ALONE
+
+    def tally(self, codes: np.ndarray, length: int, values: np.ndarray) -> np.ndarray:
+        return self.hosts.sum(np.bincount(codes, values, length))
+
+
 @dataclass(frozen=True)
-class Filled:
+class _Penalised:
+    """How each of an encoder's features is penalised.
+
+    Standardising a feature that few rows set would all but free it of the penalty. Such a feature
+    is penalised on its own scale, its `unit`, and no less than one of its rows weighs.
+    """
+
+    units: list[float] = field(default_factory=list, kw_only=True)  # zero: the deviation
+    least_l2: list[float] = field(default_factory=list, kw_only=True)  # in units of one case
+
+
+def _least_l2(cases: np.ndarray, weights: np.ndarray) -> list[float]:
+    """For each of some sets of rows that make up all rows: the mean weight on its rarer side."""
+    is_rarer = cases <= cases.sum() / 2
+    cases, weights = (np.where(is_rarer, each, each.sum() - each) for each in (cases, weights))
+    return np.where(cases < FEW_ROWS, weights / np.maximum(cases, 1), 0).tolist()
+
+
+def _rates(positives: np.ndarray, weights: np.ndarray, shown: np.ndarray) -> list[float | None]:
+    rates = (positives / np.where(weights > 0, weights, 1)).tolist()
+    return [rate if is_shown else None for rate, is_shown in zip(rates, shown, strict=True)]
+
+
+@dataclass(frozen=True)
+class Filled(_Penalised):
     """A number. A gap takes the training mean, and is flagged if training had gaps."""
 
     fill: float
@@ -31,6 +72,8 @@ class Filled:
     # The training range of the nonzero values' sizes: percentiles 1, 50 and 99, if there are any.
     sizes: list[float] = field(default_factory=list)
     nonzero_share: float = 1.0
+    blank_rows: float | None = None
+    blank_rate: float | None = None
 
     def __post_init__(self) -> None:
         if len(self.sizes) not in (0, 3):
@@ -39,6 +82,10 @@ class Filled:
     @property
     def suffixes(self) -> list[str]:
         return ["", " (missing)"] if self.indicator else [""]
+
+    def terms(self, column: str) -> list[Term]:
+        blank = Term(column, "(missing)", None, self.blank_rows, self.blank_rate)
+        return [Term(column), blank][: len(self.suffixes)]
 
     def look_up(self, values: Any) -> np.ndarray:
         return values
@@ -50,7 +97,7 @@ class Filled:
 
 
 @dataclass(frozen=True)
-class _Category:
+class _Category(_Penalised):
     levels: list[str]
 
     def positions(self, column: Levels) -> np.ndarray:
@@ -72,12 +119,28 @@ class OneHot(_Category):
     slots: list[int]
     suffixes: list[str]
     shares: list[float]
+    reference: str = ""  # the level that others are compared with
+    reference_slot: int = 0  # -1 if it has no feature
+    # By slot, and last the reference's if it has none. A rate is left out where rows are few.
+    rows: list[float] = field(default_factory=list)
+    rates: list[float | None] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         width = len(self.suffixes)
-        in_range = all(_REFERENCE <= slot < width for slot in self.slots)
+        in_range = all(_REFERENCE <= slot < width for slot in (*self.slots, self.reference_slot))
         if not in_range or len(self.slots) != len(self.levels) or len(self.shares) != width:
             raise ValueError("levels and features do not pair up")
+        if len(self.rows) != len(self.rates) or 0 < len(self.rows) < width:
+            raise ValueError("levels and their counts do not pair up")
+
+    def terms(self, column: str) -> list[Term]:
+        facts: list[Any] = list(zip(self.rows, self.rates, strict=True)) or [(None, None)] * len(
+            self.suffixes
+        )
+        return [
+            Term(column, suffix[1:], self.reference, *facts[slot], *facts[self.reference_slot])
+            for slot, suffix in enumerate(self.suffixes)
+        ]
 
     def look_up(self, column: Any) -> np.ndarray:
         return np.array([*self.slots, _UNSEEN], dtype=np.int32)[self.positions(column)]
@@ -93,7 +156,7 @@ class Target(_Category):
     """One feature: how far a level's smoothed log odds lie from those of all rows."""
 
     effects: list[float]
-    recurring_share: float = 1.0  # of the training rows, whose level another row has too
+    recurring_share: float = 1.0  # of the training rows, whose level is one of these
 
     def __post_init__(self) -> None:
         if len(self.effects) != len(self.levels):
@@ -103,76 +166,166 @@ class Target(_Category):
     def suffixes(self) -> list[str]:
         return [" (target encoded)"]
 
+    def terms(self, column: str) -> list[Term]:
+        return [Term(column, "(target encoded)")]
+
     def look_up(self, column: Any) -> np.ndarray:
         return np.array([*self.effects, 0.0])[self.positions(column)]
 
     def expand(self, effects: np.ndarray) -> np.ndarray:
         return effects[None]
 
-    @staticmethod
-    def cross_fit(
-        column: Levels, y: np.ndarray, weights: np.ndarray, seed: int, hosts: Hosts = ALONE
-    ) -> np.ndarray:
-        """Each row's effect as learned from the other folds."""
-        order = np.random.default_rng(seed).permutation(hosts.sum(len(y)))[hosts.own]
-        cells = order % CROSS_FIT_FOLDS * len(column.keys) + column.codes
-        totals = _class_totals(cells, CROSS_FIT_FOLDS * len(column.keys), y, weights, hosts)
-        by_fold = totals.reshape(CROSS_FIT_FOLDS, -1, 2)
-        others = (np.delete(by_fold, fold, axis=0).sum(axis=0) for fold in range(CROSS_FIT_FOLDS))
-        return np.concatenate(list(map(_effects, others)))[cells]
+    def cross_fit(self, column: Levels, training: Training, seed: int) -> np.ndarray:
+        positions, unseen = self.positions(column), len(self.levels)
+        return cross_fitted_effects(positions, unseen + 1, training, seed) * (positions != unseen)
 
 
 Encoder = Filled | OneHot | Target
 
 
-def fit_number(values: np.ndarray, weights: np.ndarray, hosts: Hosts) -> Filled:
-    gaps = np.isnan(values)
-    if has_gaps := bool(hosts.sum(gaps.any())):
-        values, weights = values[~gaps], weights[~gaps]
-    if not len(firsts := hosts.concatenate(values[:1])):
-        return Filled(0.0, has_gaps)
-    # Averaging offsets fills a constant column with exactly its value.
-    offsets, total = hosts.sum([((values - firsts[0]) * weights).sum(), weights.sum()])
+def _sizes(values: np.ndarray, hosts: Hosts) -> tuple[list[float], float]:
+    """The range of the nonzero values' sizes, and their share."""
     nonzero = np.flatnonzero(values != 0)
     sample = values[nonzero[spread_rows(len(nonzero), _SAMPLE_ROWS, hosts)]]
     sizes = np.sort(np.abs(hosts.concatenate(sample)))
     tail = len(sizes) // 100
     sizes = sizes[[tail, len(sizes) // 2, -1 - tail]] if len(sizes) else sizes
-    share = np.divide(*hosts.sum([len(nonzero), len(values)]))
-    return Filled(float(firsts[0] + offsets / total), has_gaps, sizes.tolist(), float(share))
+    return sizes.tolist(), float(np.divide(*hosts.sum([len(nonzero), len(values)])))
+
+
+def _number_penalty(values: np.ndarray, fill: float, training: Training) -> tuple[float, float]:
+    """The unit and least L2 penalty: of a flag, or of a number that most rows share."""
+    hosts = training.hosts
+    filled = values[spread_rows(len(values), 4 * FEW_ROWS, hosts)]
+    sample = np.sort(np.nan_to_num(hosts.concatenate(filled), nan=fill))
+    usual = sample[len(sample) // 2]
+    is_flag = all(value in (0, 1, fill) for value in sample)
+    is_flag = is_flag and not hosts.sum((abs(values * (values - 1)) > 0).any())
+    if not is_flag and np.count_nonzero(sample != usual) >= min(FEW_ROWS, len(sample) / 2):
+        return 0, 0
+    distances = np.where(np.isnan(values), fill, values) - usual
+    differs = (distances != 0).view(np.uint8)
+    cases, weights = (
+        training.tally(differs, 2, each) for each in (training.cases, training.weights)
+    )
+    least = _least_l2(cases, weights)[1]
+    if not least:
+        return float(is_flag), 0
+    typical = np.sqrt(hosts.sum(distances**2 @ training.weights) / weights[1])
+    return 1.0 if is_flag else float(typical), least
+
+
+def fit_number(values: np.ndarray, training: Training, options: ColumnOptions) -> Filled:
+    gaps, hosts = np.isnan(values), training.hosts
+    present, weights = values, training.weights
+    if has_gaps := bool(hosts.sum(gaps.any())):
+        present, weights = values[~gaps], weights[~gaps]
+    if not len(firsts := hosts.concatenate(present[:1])):
+        return Filled(0.0, has_gaps, units=[0, 1], least_l2=[0, 0])
+    # Averaging offsets fills a constant column with exactly its value.
+    offsets, total = hosts.sum([((present - firsts[0]) * weights).sum(), weights.sum()])
+    fill = float(firsts[0] + offsets / total)
+    unit, least = _number_penalty(values, fill, training)
+    number = Filled(fill, has_gaps, *_sizes(present, hosts), units=[unit], least_l2=[least])
+    if not has_gaps:
+        return number
+    cases, totals = training.tally(gaps, 2, training.cases), _class_totals(gaps, 2, training)
+    return replace(
+        number,
+        blank_rows=float(cases[1]),
+        blank_rate=_rates(totals[:, 1], totals.sum(axis=1), _is_quotable(cases, options))[1],
+        units=[unit, 1],
+        least_l2=[least, _least_l2(cases, totals.sum(axis=1))[1]],
+    )
+
+
+def _is_quotable(cases: np.ndarray, options: ColumnOptions) -> np.ndarray:
+    return cases >= max(options.min_level_rows, _FEWEST_CASES)
+
+
+def _fit_target(
+    column: Levels, cases: np.ndarray, training: Training, options: ColumnOptions
+) -> Target:
+    """Only of the levels that enough rows, and enough groups, share."""
+    is_kept, count = (cases > 0) & (cases >= options.min_level_rows), len(column.keys)
+    if training.groups is not None and options.min_level_rows:
+        groups = training.groups[training.hosts.own].astype(np.int64)
+        pairs = np.unique(training.hosts.concatenate(np.unique(groups * count + column.codes)))
+        is_kept &= np.bincount(pairs % count, minlength=count) >= _FEWEST_CASES
+    kept, effects = np.flatnonzero(is_kept), _effects(_class_totals(column.codes, count, training))
+    levels, share = [column.keys[code] for code in kept], float(cases[kept].sum() / cases.sum())
+    # Where few rows have any effect, that effect is penalised as the log odds that it is.
+    is_thin = float(cases[kept].sum() < FEW_ROWS)
+    return Target(levels, effects[kept].tolist(), share, units=[is_thin], least_l2=[is_thin])
+
+
+def _pool(names: list[str], cases: np.ndarray, is_rare: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The features' names, and each level's feature."""
+    is_private = 0 < cases[is_rare].sum() < _FEWEST_CASES
+    if is_rare.sum() < 2 and not is_private:  # A pool of one level would only hide its name.
+        return names, np.arange(len(names))
+    kept, slots = list(compress(names, ~is_rare)), np.cumsum(~is_rare) - 1
+    if is_private:
+        return kept, np.where(is_rare, slots[cases.argmax()], slots)
+    return [*kept, "(rare)"], np.where(is_rare, len(kept), slots)
 
 
 def fit_category(
     column: Levels,
-    y: np.ndarray,
-    weights: np.ndarray,
+    training: Training,
     options: ColumnOptions,
-    reference: bool,
-    hosts: Hosts,
+    reference: str | None,
+    drops_reference: bool,
 ) -> OneHot | Target:
-    totals = hosts.sum(np.bincount(column.codes, weights, len(column.keys)))
-    seen = np.flatnonzero(totals)
-    levels, totals = [column.keys[code] for code in seen], totals[seen]
+    """`reference` is the key of the baseline level. By default that is the first."""
+    cases = training.tally(column.codes, len(column.keys), training.cases)
+    seen = np.flatnonzero(cases)
     if len(seen) > options.max_one_hot_levels:
-        effects = _effects(_class_totals(column.codes, len(column.keys), y, weights, hosts))
-        rows = hosts.sum(np.bincount(column.codes, minlength=len(column.keys)))
-        return Target(levels, effects[seen].tolist(), float(rows[rows > 1].sum() / rows.sum()))
-    rare = totals < min(options.min_level_rows, RARE_SHARE * totals.sum())
-    if rare.sum() < 2:  # A pool of one level would only hide its name.
-        rare[:] = False
-    names = [column.names[code] for code in seen[~rare]] + ["(rare)"] * bool(rare.any())
-    slots = np.where(rare, len(names) - 1, np.cumsum(~rare) - 1)
-    shares = np.bincount(slots, totals) / totals.sum()
-    first = int(reference)
-    suffixes = [f"={name}" for name in names[first:]]
-    return OneHot(levels, (slots - first).tolist(), suffixes, shares[first:].tolist())
+        return _fit_target(column, cases, training, options)
+    levels, cases = [column.keys[code] for code in seen], cases[seen]
+    is_chosen = np.array([level == reference for level in levels]) & (cases >= _FEWEST_CASES)
+    is_rare = (cases < min(options.min_level_rows, RARE_SHARE * cases.sum())) & ~is_chosen
+    names, slots = _pool([column.names[code] for code in seen], cases, is_rare)
+    base = int(slots[levels.index(reference)]) if reference in levels else 0
+    order = np.arange(len(names))
+    if drops_reference:  # it goes last, where slot -1 finds it
+        order = np.append(np.delete(order, base), base)
+        slots = order.argsort()[slots]
+    totals = _class_totals(column.codes, len(column.keys), training)[seen]
+    cases, weights, positives = (
+        np.bincount(slots, each) for each in (cases, totals.sum(1), totals[:, 1])
+    )
+    width = len(names) - drops_reference
+    return OneHot(
+        levels=levels,
+        slots=np.where(slots < width, slots, _REFERENCE).tolist(),
+        suffixes=[f"={names[slot]}" for slot in order[:width]],
+        shares=(weights / weights.sum())[:width].tolist(),
+        reference=names[base],
+        reference_slot=_REFERENCE if drops_reference else base,
+        rows=cases.tolist(),
+        rates=_rates(positives, weights, _is_quotable(cases, options)),
+        units=[1.0] * width,
+        least_l2=_least_l2(cases, weights)[:width],
+    )
 
 
-def _class_totals(
-    codes: np.ndarray, count: int, y: np.ndarray, weights: np.ndarray, hosts: Hosts
+def cross_fitted_effects(
+    codes: np.ndarray, count: int, training: Training, seed: int
 ) -> np.ndarray:
+    """Each row's level's effect, as learned from other folds, which hold none of its group."""
+    hosts, groups = training.hosts, training.groups
+    groups = np.arange(hosts.sum(len(codes))) if groups is None else groups
+    order = np.random.default_rng(seed).permutation(groups.max(initial=0) + 1)[groups[hosts.own]]
+    cells = order % CROSS_FIT_FOLDS * count + codes
+    by_fold = _class_totals(cells, CROSS_FIT_FOLDS * count, training).reshape(-1, count, 2)
+    others = (np.delete(by_fold, fold, axis=0).sum(axis=0) for fold in range(CROSS_FIT_FOLDS))
+    return np.concatenate(list(map(_effects, others)))[cells]
+
+
+def _class_totals(codes: np.ndarray, count: int, training: Training) -> np.ndarray:
     """The weight of each code's negative and positive rows, as (count, 2)."""
-    return hosts.sum(np.bincount(2 * codes + y, weights, 2 * count)).reshape(count, 2)
+    return training.tally(2 * codes + training.y, 2 * count, training.weights).reshape(count, 2)
 
 
 def _effects(totals: np.ndarray) -> np.ndarray:

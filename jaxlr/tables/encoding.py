@@ -1,6 +1,7 @@
 """From parsed columns to a design matrix, by what the training rows alone say."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,7 +9,15 @@ import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.tables.dates import DATE_FORMATS
-from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target, fit_category, fit_number
+from jaxlr.tables.encoders import (
+    Encoder,
+    Filled,
+    OneHot,
+    Target,
+    Training,
+    fit_category,
+    fit_number,
+)
 from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, NUMBER
 from jaxlr.tables.levels import Levels
@@ -16,8 +25,10 @@ from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.origin import Origin
 from jaxlr.tables.records import from_record
+from jaxlr.tables.sampling import INDEPENDENT, Sampling
 from jaxlr.tables.schema import Column, Parsed, Schema
 from jaxlr.tables.shifts import Tally
+from jaxlr.tables.terms import Term
 from jaxlr.tables.text import printable
 
 _ENCODERS: dict[str, type[Encoder]] = {"Filled": Filled, "OneHot": OneHot, "Target": Target}
@@ -47,7 +58,7 @@ class Notes:
 
     def lines(self) -> list[str]:
         causes = (
-            (self.unseen, "with a level that training never saw, scored as the average level"),
+            (self.unseen, "with a level that training saw too seldom or never, scored as average"),
             (self.unreadable, "unreadable, scored as missing"),
             (self.blank, "blank, though none was in training, scored as the training mean"),
         )
@@ -73,14 +84,18 @@ class Encoding:
         *,
         reference_level: bool = False,
         seed: int = 0,
+        sampling: Sampling = INDEPENDENT,
     ) -> "Encoding":
-        """Learn from the rows of positive weight. A weight of 2 counts as two rows."""
-        rows, y, weights, hosts = _training_rows(y, weights, parsed.hosts)
-        options = parsed.schema.options
+        """Learn from the rows of positive weight. `reference_level` drops the baselines."""
+        rows, training = _training_rows(y, weights, sampling, parsed.hosts)
+        options, references = (
+            parsed.schema.options,
+            {c.name: c.reference for c in parsed.schema.used},
+        )
         encoders = {
-            name: fit_category(column[rows], y, weights, options, reference_level, hosts)
+            name: fit_category(column[rows], training, options, references[name], reference_level)
             if isinstance(column, Levels)
-            else fit_number(column[rows], weights, hosts)
+            else fit_number(column[rows], training, options)
             for name, column in parsed.columns.items()
         }
         return cls(parsed.schema, encoders, int(seed))
@@ -100,19 +115,55 @@ class Encoding:
                 names[name] = None
         return list(names)
 
+    @property
+    def penalties(self) -> np.ndarray:
+        """Each feature's unit and its least L2 penalty, as (2, features)."""
+        pairs = (zip(e.units, e.least_l2, strict=True) for e in self.encoders.values())
+        return np.array([pair for some in pairs for pair in some], float).reshape(-1, 2).T
+
+    def _spans(self) -> Iterator[tuple[Encoder, slice]]:
+        end = 0
+        for encoder in self.encoders.values():
+            yield encoder, slice(end, end := end + len(encoder.suffixes))
+
+    def terms(self, has_intercept: bool) -> list[Term]:
+        """Without an intercept to stand for the baselines, each level speaks for itself."""
+        terms = [term for name, encoder in self.encoders.items() for term in encoder.terms(name)]
+        return terms if has_intercept else [Term(*t[:2], None, t.rows, t.rate) for t in terms]
+
+    def baselines(self, has_intercept: bool) -> np.ndarray:
+        """For each feature, the one that it is compared with; or -1."""
+        baselines = np.full(len(self.sources), -1)
+        for encoder, span in self._spans():
+            if has_intercept and isinstance(encoder, OneHot) and encoder.reference_slot >= 0:
+                baselines[span] = span.start + encoder.reference_slot
+        return baselines
+
+    def influences(self, coef: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """For each feature, the standard deviation of what its whole column adds to the logit."""
+        influences = np.zeros(len(coef))
+        for encoder, span in self._spans():
+            if isinstance(encoder, OneHot):
+                variance = encoder.shares @ coef[span] ** 2 - (encoder.shares @ coef[span]) ** 2
+            else:  # a gap is filled with the mean, so its flag and the number are uncorrelated
+                variance = coef[span] ** 2 @ scale[span] ** 2
+            influences[span] = np.sqrt(max(variance, 0))
+        return influences
+
     def training_matrix(
         self,
         parsed: Parsed,
         y: np.ndarray,
         weights: np.ndarray | None = None,
         dtype: Any = np.float64,
+        sampling: Sampling = INDEPENDENT,
     ) -> np.ndarray:
         """The matrix in which no row's target encoding has seen that row's own label."""
-        rows, y, weights, hosts = _training_rows(y, weights, parsed.hosts)
+        rows, training = _training_rows(y, weights, sampling, parsed.hosts)
         inputs = self._inputs(parsed)
         for name, encoder in self.encoders.items():
             if isinstance(encoder, Target) and isinstance(levels := parsed.columns[name], Levels):
-                inputs[name][rows] = encoder.cross_fit(levels[rows], y, weights, self.seed, hosts)
+                inputs[name][rows] = encoder.cross_fit(levels[rows], training, self.seed)
         return self._matrix(inputs, parsed, dtype)
 
     def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
@@ -170,6 +221,7 @@ class Encoding:
             "origin": asdict(self.schema.origin),
             "min_level_rows": options.min_level_rows,
             "max_one_hot_levels": options.max_one_hot_levels,
+            "missing": list(options.missing),
             "encoders": [{"type": type(e).__name__, **vars(e)} for e in self.encoders.values()],
             "seed": self.seed,
         }
@@ -179,7 +231,14 @@ class Encoding:
         try:
             schema = Schema(
                 tuple(from_record(Column, column) for column in saved["columns"]),
-                ColumnOptions((), (), (), saved["min_level_rows"], saved["max_one_hot_levels"]),
+                ColumnOptions(
+                    (),
+                    (),
+                    (),
+                    saved["min_level_rows"],
+                    saved["max_one_hot_levels"],
+                    missing=saved["missing"],
+                ),
                 from_record(Origin, saved["origin"]),
             )
             encoders = {}
@@ -205,12 +264,16 @@ def _fits(column: Column, encoder: Encoder) -> bool:
 
 
 def _training_rows(
-    y: np.ndarray, weights: np.ndarray | None, hosts: Hosts
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Hosts]:
-    """The indices, labels and weights of this process's rows of positive weight."""
+    y: np.ndarray, weights: np.ndarray | None, sampling: Sampling, hosts: Hosts
+) -> tuple[np.ndarray, Training]:
+    """This process's rows of positive weight: their indices, and what is known of them."""
     weights = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
     rows = np.flatnonzero(weights > 0)
     if not len(rows):
         raise InputError("No row has a positive weight, so there is nothing to learn from.")
     here, hosts = hosts.take(rows)
-    return here, np.asarray(y, dtype=bool)[rows[hosts.own]], weights[rows[hosts.own]], hosts
+    y, weights = (
+        np.asarray(y, dtype=bool)[rows[hosts.own]],
+        sampling.rescaled(weights[rows])[hosts.own],
+    )
+    return here, Training(y, weights, sampling.cases(weights), sampling.take(rows).groups, hosts)

@@ -19,6 +19,25 @@ _ENTITY = (
     "(customer|cust|client|user|account|acct|member|subscriber|patient|subject|person|passenger"
     "|employee|student|applicant|order|loan|invoice|transaction|record|row|case|sample|phone)"
 )
+_NAMES_A_PARTY = re.compile(
+    rf"({_ENTITY}|household|family|company|firm|business|organi[sz]ation|borrower|policyholder"
+    r"|participant|respondent|donor|guest|buyer|player|e-?mail|login)(name|address)?"
+    r"|(full|last|sur)?name"
+)
+# New cases come from the places, and buy the products, that earlier cases did.
+_NAMES_A_TRAIT = re.compile(
+    r"town|city|village|count(y|ry)|state|province|region|district|area|zone|zip|post|location"
+    r"|place|site|neighbou?rhood|shop|store|branch|school|hospital|airport|station|product|item"
+    r"|sku|model|brand|make|categor|type|class|group|level|code|segment|plan|job|occupation|title"
+    r"|industry|agent|merchant|campaign|source|channel|tag|ville|stadt|ciudad|城|市|区|县"
+)
+_CONTACT = re.compile(
+    r"[^@\s]+@[^@\s]+\.\w+"  # an email address
+    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # a UUID
+    r"|(\+\d{1,3}[ .-]?)?(\(\d{2,4}\) ?|\d{3}[ .-])\d{3,4}[ .-]\d{4}"  # a phone number
+    r"|\+\d[\d ]{8,}",
+    re.IGNORECASE,
+)
 _ENTITY_ID = re.compile(
     rf"{_ENTITY}[.-]?(id|no\.?|nr|num|number|key)|id{_ENTITY}|id|uid|uuid|guid|row\.?names?"
     r"|unnamed:0|indexlevel0|(客户|用户)(id|号)|.*编号|序号"
@@ -35,8 +54,11 @@ _QUANTITY_NAME = re.compile(
     r"| (at|on) .*date$"
 )
 _A_DATE = DATE, "dates do not recur; name it under --features to use it as a number"
+ONE_VALUE = "it has one value"
 SENTENCES = "few of its sentences repeat"
 _FEW_LEVELS = 50
+_FEWEST_CASES = 20  # fewer addresses are a team's, not the customers'
+_ROWS_OF_A_CASE = 15  # a person or a firm seldom has more rows, and a real category seldom fewer
 # In a shorter table, distinct whole numbers in a narrow range are as likely a measurement.
 _ROWS_TO_TELL = 30
 
@@ -64,6 +86,16 @@ def _count_levels(cells: pa.Array, hosts: Hosts) -> int:
     return _count_distinct(pd.util.hash_array(texts.to_numpy(False)), hosts)
 
 
+def _rows_per_level(cells: pa.Array, hosts: Hosts) -> float:
+    """How many rows share the level of an average row."""
+    texts, rows = cells.drop_null().value_counts().flatten()
+    hashes = hosts.concatenate(pd.util.hash_array(texts.to_numpy(False)))
+    sizes = np.bincount(
+        np.unique(hashes, return_inverse=True)[1], hosts.concatenate(rows.to_numpy())
+    )
+    return float(sizes @ sizes / sizes.sum())
+
+
 def kind_of_numbers(
     name: str, values: np.ndarray, leads_headerless: bool, hosts: Hosts = ALONE
 ) -> tuple[str, str]:
@@ -77,7 +109,7 @@ def kind_of_numbers(
     )
     low, high, complete = min(lows), max(highs), filled == rows
     if low == high and complete:
-        return CONSTANT, "it has one value"
+        return CONSTANT, ONE_VALUE
     if are_days(low, high) and _is_named_as_date(name):
         return _A_DATE
     if fractions:
@@ -101,13 +133,18 @@ def kind_of_text(name: str, cells: pa.Array, hosts: Hosts = ALONE) -> tuple[str,
     levels = _count_levels(cells, hosts)
     filled, blanks = hosts.sum([len(cells) - cells.null_count, cells.null_count])
     if levels + bool(blanks) <= 1:
-        return CONSTANT, "it has one value" if filled else "it is empty"
+        return CONSTANT, ONE_VALUE if filled else "it is empty"
     if is_named_as_id(name):
         return _kind_of_named_id(name, levels, filled)
     if are_dates(sample):
         return _A_DATE
-    if levels > _FEW_LEVELS and re.fullmatch(_ENTITY, name_key(name)):
+    if levels > _FEW_LEVELS and _NAMES_A_PARTY.fullmatch(name_key(name)):
         return ID, "its name says so"
+    if (
+        levels >= _FEWEST_CASES
+        and sum(map(bool, map(_CONTACT.fullmatch, sample))) > len(sample) / 2
+    ):
+        return ID, "it holds addresses, phone numbers or UUIDs"
     is_distinct = filled >= 10 and levels > 0.9 * filled
     if (levels > _FEW_LEVELS or is_distinct) and (example := unread_quantity(sample)):
         return (
@@ -118,6 +155,9 @@ def kind_of_text(name: str, cells: pa.Array, hosts: Hosts = ALONE) -> tuple[str,
         return TEXT, SENTENCES
     if is_distinct:
         return ID, "nearly every value is different"
+    may_name_cases = levels > _FEW_LEVELS and not _NAMES_A_TRAIT.search(name_key(name))
+    if may_name_cases and _rows_per_level(cells, hosts) <= _ROWS_OF_A_CASE:
+        return ID, "each value has a few rows, as a customer does; if not, give --categorical"
     return CATEGORY, ""
 
 

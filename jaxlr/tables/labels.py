@@ -16,6 +16,7 @@ POSITIVE_WORDS = frozenset(
     ("yes", "y", "t", "positive", "pos", "churn", "churned", "default", "defaulted", "fraud")
 ) | {"oui", "vrai", "ja", "wahr", "si", "sí", "sì", "sim", "да", "是", "有", "流失", "违约", "はい"}
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+_CLEARLY_RARER = 0.4  # of the rows: nearer to a half, the next export might swap the classes
 _NEGATIVE, _POSITIVE, _UNLABELLED = 0, 1, 2
 
 
@@ -134,6 +135,12 @@ class Labels:
             chosen = first if first in POSITIVE_WORDS else last
         else:
             chosen = first if rows[first] < rows[last] else last
+            if rows[chosen] > _CLEARLY_RARER * (rows[first] + rows[last]):
+                raise InputError(
+                    f"The labels {spelling[first]!r} and {spelling[last]!r} are about equally "
+                    "common, so nothing says which one is positive. Name it with --positive "
+                    "(positive= in Python)."
+                )
         return cls((spelling[first], spelling[last]), spelling[chosen])
 
     def _encode_distinct(

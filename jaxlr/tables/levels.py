@@ -67,12 +67,16 @@ def read_levels(
     return Levels(
         np.array([code_of[place] for place in placed], dtype=np.int32)[codes],
         [place[2] for place in code_of],
-        [names[place] or "(missing)" for place in code_of],
+        [names[place] if place[2] else "(missing)" for place in code_of],
     )
 
 
 def places(
-    texts: list[str], decimal: str = ".", exact: bool = False, percent_points: bool = False
+    texts: list[str],
+    decimal: str = ".",
+    exact: bool = False,
+    percent_points: bool = False,
+    missing: tuple[float, ...] = (),
 ) -> dict[str, Place]:
     """What sorts each spelling, ending in its key: numbers by value, then words, then a blank."""
     keys = [spelling(text) if exact else canonical(text).rstrip(".") or text for text in texts]
@@ -82,7 +86,9 @@ def places(
         cells = pa.array(texts, pa.large_string())
         numbers = Numbers(pc.if_else(matches(cells, CODE), None, cells), decimal, percent_points)
         for index, value in enumerate(numbers.values(decimal).tolist()):
-            if value == value:
+            if value in missing:
+                found[index] = 2, 0.0, MISSING_LEVEL
+            elif value == value:
                 found[index] = 0, value, keys[index] if exact else cell_text(value)
     return dict(zip(texts, found, strict=True))
 

@@ -1,12 +1,17 @@
 """Settings for reading a file and choosing its columns. Flags and TOML keys mirror the fields."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from jaxlr.errors import InputError
 
 DESIGNS = ("kfold", "holdout", "time", "grouped", "repeated")
 # The fields of `ColumnOptions` that name columns.
 COLUMN_LISTS = ("categorical", "drop", "features", "exact_levels", "merge_levels")
+COLUMN_MAPS = ("reference",)
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,23 @@ class ColumnOptions:
     merge_levels: tuple[str, ...] = field(
         default=(), metadata={"help": "categories in which a and A are surely one level"}
     )
+    reference: Mapping[str, str] = field(
+        default_factory=dict,
+        metadata={"help": "the level that a column's other levels are compared with"},
+    )
+    missing: tuple[float, ...] = field(
+        default=(), metadata={"help": "numbers that stand for unknown, such as -9999"}
+    )
 
     def __post_init__(self) -> None:
+        try:
+            codes = tuple(np.array(self.missing, float, ndmin=1).ravel().tolist())
+        except (TypeError, ValueError):
+            codes = (math.nan,)
+        if not all(map(math.isfinite, codes)):
+            raise InputError(f"missing must list finite numbers; got {self.missing!r}.")
+        object.__setattr__(self, "missing", codes)
+        if not isinstance(self.reference, Mapping):
+            raise InputError(f"reference must map columns to levels; got {self.reference!r}.")
         if self.min_level_rows < 0 or self.max_one_hot_levels < 0:
             raise InputError("min_level_rows and max_one_hot_levels cannot be negative.")

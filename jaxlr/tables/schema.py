@@ -1,6 +1,6 @@
 """The rules by which a table's columns become numbers and level codes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -36,6 +36,7 @@ class Column:
     date_format: str = ""
     exact: bool = False  # Levels that differ in letter case, or as 3.1 and 3.10 do, stay apart.
     percent_points: bool = False  # 12% is 12 to the model.
+    reference: str | None = None  # The key of the baseline level, if the user chose it.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Roles:
     exact: set[str]
     merged: set[str]
     lenient: set[str]  # may mix numbers with words
+    reference: dict[str, Any]
 
     @classmethod
     def of(cls, frame: pd.DataFrame, options: ColumnOptions) -> "Roles":
@@ -56,10 +58,13 @@ class Roles:
             {find_column(frame, name) for name in ([names] if isinstance(names, str) else names)}
             for names in named
         )
-        categorical |= exact | merged
+        reference = {find_column(frame, name): level for name, level in options.reference.items()}
+        categorical |= exact | merged | set(reference)
         unused |= set(frame.columns) - wanted if wanted else set()
         ids = set(filter(kinds.is_named_as_id, frame.columns))
-        return cls(categorical, unused, wanted, exact, merged, categorical | unused | ids)
+        return cls(
+            categorical, unused, wanted, exact, merged, categorical | unused | ids, reference
+        )
 
 
 @dataclass(frozen=True)
@@ -138,6 +143,8 @@ class Schema:
         for name, column in series.items():
             if name in numbers:
                 column = pd.Series(numbers[name].values, name=name, copy=False)
+            if options.missing and column.dtype.kind in "iuf":
+                column = column.mask(column.isin(options.missing))
             rule = Column(name, kinds.NESTED, "its cells are lists or records; give each a column")
             with faults.noting(name):
                 leads = not origin.has_header and name == "1"
@@ -152,8 +159,21 @@ class Schema:
                     name, cells, name in declared, hosts
                 )
                 rule = replace(rule, exact=exact)
-            columns.append(replace(rule, decimal=",") if name in with_comma else rule)
+            rule = replace(rule, decimal=",") if name in with_comma else rule
+            if rule.kind == CATEGORY and not rule.left_out:
+                rule = _with_reference(rule, series[name], roles, options, hosts)
+            columns.append(rule)
         return cls(tuple(columns), options, origin)
+
+    def with_constant(self, frame: Any) -> "Schema":
+        """Keeping the first column of one number, which does the work of an intercept."""
+        frame, columns = as_frame(frame), list(self.columns)
+        for place, rule in enumerate(columns):
+            is_constant = rule.left_out == kinds.ONE_VALUE
+            if is_constant and frame[rule.name].dtype.kind in _NUMERIC and frame[rule.name].any():
+                columns[place] = replace(rule, kind=NUMBER, left_out="")
+                break
+        return replace(self, columns=tuple(columns))
 
     @cached_property
     def _spellings(self) -> dict[tuple[str, str], dict[str, Place]]:
@@ -215,12 +235,13 @@ class Schema:
             column, decimal = series[found[rule.name]], given or rule.decimal
             if rule.kind == CATEGORY:
                 known = self._spellings.setdefault((rule.name, decimal), {})
-                place = partial(
-                    places, decimal=decimal, exact=rule.exact, percent_points=rule.percent_points
-                )
+                place = _placing(rule, decimal, self.options)
                 columns[rule.name] = read_levels(rule.name, as_cells(column), place, hosts, known)
                 continue
-            columns[rule.name], failed, proven = _numbers(rule, column, decimal)
+            values, failed, proven = _numbers(rule, column, decimal)
+            if self.options.missing:
+                values = np.where(np.isin(values, self.options.missing), np.nan, values)
+            columns[rule.name] = values
             if failed.any():
                 unreadable[rule.name] = int(failed.sum())
             if proven and decimal not in proven and not given:
@@ -229,6 +250,38 @@ class Schema:
             if rule.kind == NUMBER and rule.decimal in disproved:
                 _refuse_open_mark(rule, series[found[rule.name]])
         return Parsed(self, len(frame), columns, unreadable, hosts)
+
+
+def _placing(rule: Column, decimal: str, options: ColumnOptions) -> Callable[..., dict[str, Place]]:
+    how: dict[str, Any] = {"exact": rule.exact, "percent_points": rule.percent_points}
+    return partial(places, decimal=decimal, missing=options.missing, **how)
+
+
+def _with_reference(
+    rule: Column, column: pd.Series, roles: Roles, options: ColumnOptions, hosts: Hosts
+) -> Column:
+    """The baseline that the options name, or else a `pandas.Categorical`'s first level in use."""
+    is_named = rule.name in roles.reference
+    if not is_named and column.dtype != "category":
+        return rule
+    place = _placing(rule, rule.decimal, options)
+    levels = read_levels(rule.name, as_cells(column), place, hosts, {})
+    if len(levels.keys) > options.max_one_hot_levels:
+        if is_named:
+            raise InputError(
+                f"Column {rule.name!r} has so many levels that it is target encoded, and has no "
+                "baseline. Raise --max-one-hot-levels, or leave it out of --reference."
+            )
+        return rule
+    wanted = pd.Series([roles.reference[rule.name]] if is_named else column.cat.categories)
+    texts = as_cells(wanted).fill_null(MISSING_LEVEL).to_pylist()
+    found = [key for *_, key in place(texts).values() if key in levels.keys]
+    if is_named and not found:
+        raise InputError(
+            f"Column {rule.name!r} has no level {texts[0]!r} to be the reference. Its levels are "
+            f"{listing(levels.names, 30)}."
+        )
+    return replace(rule, reference=hosts.gather(found[0] if found else None)[0])
 
 
 def _is_nested(column: pd.Series) -> bool:

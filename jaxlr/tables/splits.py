@@ -53,8 +53,10 @@ def _deal(rows: int, count: int, first: int, rng: np.random.Generator) -> np.nda
     return np.concatenate([cuts.ravel(), tail], dtype=np.int32)
 
 
-def _grouped_folds(y: np.ndarray, codes: np.ndarray, count: int, seed: int) -> np.ndarray:
+def fold_ids(y: np.ndarray, codes: np.ndarray | None, count: int, seed: int) -> np.ndarray:
     """A fold id for each row, the same throughout a group, with the positives spread evenly."""
+    if codes is None:
+        return stratified_folds(y, count, seed)
     rank = _rank_groups(y, codes, np.random.default_rng(seed))
     _check_count(count, rank.max(initial=-1) + 1, "groups")
     # Dealing back and forth keeps the first fold from getting the largest group of each round.
@@ -87,7 +89,7 @@ def plan_validation(
         plan = _plan_in_time(y, times, folds, test_share)
     else:
         rng = np.random.default_rng(seed)
-        codes = None if groups is None else _group_codes(groups, len(y))
+        codes = None if groups is None else group_codes(groups, len(y))
         test = _draw(y, codes, test_share, rng)
         y_rest, codes = y[~test], None if codes is None else codes[~test]
         if design in ("holdout", "repeated"):
@@ -95,11 +97,7 @@ def plan_validation(
             draws = 1 if design == "holdout" else repeats
             splits = [_split(_draw(y_rest, codes, share, rng)) for _ in range(draws)]
         else:
-            ids = (
-                stratified_folds(y_rest, folds, seed)
-                if codes is None
-                else _grouped_folds(y_rest, codes, folds, seed)
-            )
+            ids = fold_ids(y_rest, codes, folds, seed)
             splits = [_split(ids == fold) for fold in range(folds)]
         plan = Plan(test, splits)
     _check_training_rows(y[~plan.test], plan.folds)
@@ -154,11 +152,13 @@ def _draw(
     return drawn[unit_of_row]
 
 
-def _group_codes(groups: Any, rows: int) -> np.ndarray:
+def group_codes(groups: Any, rows: int) -> np.ndarray:
     """A number for each row's group. A row without a group is a group of its own."""
     values, codes = distinct(groups)
     if len(codes) != rows:
         raise InputError(f"There are {rows:,} labels but {len(codes):,} group values.")
+    if all(type(value) is int for value in values):
+        return np.unique(values, return_inverse=True)[1][codes]
     seen = dict.fromkeys(MISSING_WORDS - {"na"}, -1)
     merged = np.array([seen.setdefault(canonical(str(value)), len(seen)) for value in values])
     return np.where(merged[codes] < 0, len(seen) + np.arange(rows), merged[codes])

@@ -46,13 +46,13 @@ def _width(text: str) -> int:
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in spacing)
 
 
-def aligned(lines: Iterable[Iterable[object]]) -> str:
+def aligned(lines: Iterable[Iterable[object]], numbers_from: float = float("inf")) -> str:
     """A table for a terminal. Columns that hold numbers are set to the right."""
     columns = []
-    for cells in zip(*lines, strict=True):
+    for place, cells in enumerate(zip(*lines, strict=True)):
         texts = [_shown(cell) for cell in cells]
         width = max(map(_width, texts))
-        right = any(isinstance(cell, int | float) for cell in cells)
+        right = place >= numbers_from or any(isinstance(cell, int | float) for cell in cells)
         gaps = [" " * (width - _width(text)) for text in texts]
         columns.append([g + t if right else t + g for g, t in zip(gaps, texts, strict=True)])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))

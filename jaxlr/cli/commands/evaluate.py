@@ -5,6 +5,7 @@ from argparse import Namespace
 from jaxlr.cli import printing
 from jaxlr.cli.scorer import open_scorer
 from jaxlr.files import replacing, write_json
+from jaxlr.report.names import by_weight
 
 
 def run(flags: Namespace) -> None:
@@ -17,4 +18,4 @@ def run(flags: Namespace) -> None:
         f"{metrics['rows']:,} labelled rows, {scorer.rows - metrics['rows']:,} without a label; "
         f"positive class {scorer.model.positive!r}; threshold {metrics['threshold']:.3g}"
     )
-    printing.show(heading, printing.metrics(metrics))
+    printing.show(heading + by_weight(metrics["weight"]), printing.metrics(metrics))

@@ -6,20 +6,19 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxlr import config
+from jaxlr import config, summary
 from jaxlr.cli import cluster, printing, runtime
 from jaxlr.files import check_destination, replacing_in, write_json
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.jobs.reading import read_parts
 from jaxlr.jobs.study import run_study
 from jaxlr.model_file import MODEL_NAME
-from jaxlr.report.names import METRICS, threshold_rule
+from jaxlr.report.names import METRICS, by_weight, positive_share, threshold_rule
 from jaxlr.report.page import render
 from jaxlr.settings import DescentOptions, TrainSettings, flat
-from jaxlr.tables.text import aligned
 
 _METRICS_NAME, _REPORT_NAME = "metrics.json", "report.html"
-_STRONGEST = 8
+_STRONGEST = 12
 
 
 def _choice(record: dict[str, Any]) -> list[str]:
@@ -54,22 +53,19 @@ def _outcome(record: dict[str, Any]) -> str:
     left_out = f" ({unlabelled:,} without a label left out)" if unlabelled else ""
     lines = [
         f"{record['rows']:,} labelled rows{left_out}; positive class {record['positive']!r} "
-        f"({record['positive_rate']:.1%}) in {record['target']!r}",
+        f"({positive_share(record)}) in {record['target']!r}",
         *map(printing.wrapped, record["reading"]),
         "",
         *_choice(record),
     ]
     if test:
-        lines += ["", f"Test on {test['rows']:,} rows that were set aside", printing.metrics(test)]
-    columns = {
-        "feature": "feature",
-        "coef": "coef",
-        "odds_ratio": "odds ratio",
-        "standardised": "per SD",
-    }
-    strongest = [row for row in record["coefficients"] if row["standardised"]][:_STRONGEST]
-    table = aligned([columns.values(), *([row[key] for key in columns] for row in strongest)])
-    lines += ["", "Strongest effects", textwrap.indent(table, "  "), ""]
+        heading = f"Test on {test['rows']:,} rows that were set aside"
+        lines += ["", heading + by_weight(record["settings"]["weight"]), printing.metrics(test)]
+    strongest = [row for row in record["coefficients"] if row["influence"]][:_STRONGEST]
+    lines += ["", "Strongest effects", textwrap.indent(summary.table(strongest), "  ")]
+    if any(row["unreliable"] for row in strongest):
+        lines.append(printing.wrapped(summary.UNRELIABLE))
+    lines.append("")
     findings = [printing.wrapped(f"{f['code']}: {f['message']}") for f in record["findings"]]
     lines += ["Findings", *findings] if findings else ["No findings."]
     return "\n".join([*lines, "", f"Trained on {record['device']} in {record['seconds']:.1f} s."])

@@ -106,7 +106,6 @@ class Spectrum(NamedTuple):
     """One Hessian's eigenvectors, in the units of the L2 penalty. They serve every such penalty."""
 
     hessian: Matrices
-    scale: Points
     root: Matrices
     values: Points
     sizes: Points  # the Hessian's diagonal along each eigenvector, which sets its rounding
@@ -114,7 +113,9 @@ class Spectrum(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, hessian: Matrices) -> "Spectrum":
         """For a `problem` of one lane."""
-        matrix, free, scale = hessian[0], problem.free[0], problem.scale[0]
+        matrix, free, scale = hessian[0], problem.free[0], problem.unit[0]
+        if problem.least_ridge is not None:  # added, which is within a factor of two
+            matrix = matrix + np.diag(problem.least_ridge[0])
         # The intercept has no penalty, so it is eliminated first.
         shift = matrix[-1, :-1] / matrix[-1, -1] * free[-1]
         unit = free[:-1] / scale[:-1]
@@ -127,12 +128,11 @@ class Spectrum(NamedTuple):
         sizes = root**2 @ matrix.diagonal() + np.append(values * 0 + values.max(), 0) * (
             np.finfo(float).eps / _eps(problem)
         )
-        return cls(hessian, scale, root[None], np.append(values, matrix[-1, -1]), sizes)
+        return cls(hessian, root[None], np.append(values, matrix[-1, -1]), sizes)
 
     def factored(self, problem: Problem, share: PerLane) -> Factored:
         """For lanes whose rows have `share` times this Hessian's curvature."""
-        ridges = np.sort(problem.ridge / self.scale**2, axis=-1)
-        ridge = ridges[:, [ridges.shape[1] // 2]] * append(np.ones(ridges.shape[1] - 1), 0)
+        ridge = np.outer(problem.l2, append(np.ones(len(self.values) - 1), 0))
         values = share[:, None] * np.maximum(self.values, _rounding(problem) * self.sizes) + ridge
         resolved = (values > 4 * _RESOLVED * _eps(problem) * self.sizes).all(axis=-1)
         diagonal = _diagonal(problem, share[:, None] * self.hessian[0].diagonal())

@@ -1,0 +1,52 @@
+"""Effects that cannot be read one by one, because other columns could stand in for them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxlr.assess.gram import unit_diagonal, weighted_gram
+from jaxlr.assess.metrics import probabilities
+from jaxlr.tables.hosts import sample_rows
+from jaxlr.tables.sampling import Z_95
+
+_MOST_FEATURES = 500  # beyond this the check would take longer than the fit
+_FEWEST_ROWS, _ROWS_PER_FEATURE = 5000, 20  # of the sample that it is made on
+_INFLATED = 10  # the usual limit for a variance inflation factor
+_JITTER = 1e-8  # makes an exact dependence a huge inflation, not an error
+
+
+def unreliable_effects(
+    X: np.ndarray,
+    weights: np.ndarray,
+    coef: np.ndarray,
+    intercept: float,
+    sources: Sequence[str],
+    baselines: np.ndarray,
+) -> list[int]:
+    """The features whose variance other columns inflate tenfold, so far that the sign is in doubt.
+
+    `weights` are in units of one case. A feature's effect is measured against its entry in
+    `baselines`, unless that is negative.
+    """
+    rows, width = X.shape
+    if width > _MOST_FEATURES or rows < 2 * width:
+        return []
+    taken = np.arange(0, rows, max(rows // max(_FEWEST_ROWS, _ROWS_PER_FEATURE * width), 1))
+    sample = sample_rows(X, taken)
+    logits = np.clip(sample @ coef + intercept, -10, 10)
+    curvatures = weights[taken] * probabilities(logits) * probabilities(-logits)
+    if not curvatures.any():
+        return []
+    gram = weighted_gram(sample, curvatures * (rows / len(taken)))
+    information, roots = unit_diagonal(gram.matrix[:-1, :-1])
+    information += _JITTER * np.eye(width)
+    contrasts = np.eye(width) - (baselines[:, None] == np.arange(width))
+    scaled = contrasts / np.where(roots > 0, roots, np.inf)
+    source = np.unique(sources, return_inverse=True)[1]
+    together, alone = (
+        (scaled * np.linalg.solve(matrix, scaled.T).T).sum(axis=1)
+        for matrix in (information, information * (source == source[:, None]))
+    )
+    is_inflated = together * (1 - width / len(taken)) > _INFLATED * alone
+    effects = contrasts @ coef
+    return np.flatnonzero(is_inflated & (effects != 0) & (effects**2 < Z_95**2 * together)).tolist()

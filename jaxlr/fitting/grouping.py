@@ -1,0 +1,94 @@
+"""Rows that belong together although nobody said so: those of one id, and copies."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxlr.errors import JaxlrWarning
+from jaxlr.fitting.data import Dataset
+from jaxlr.tables.copies import Columns, find_copies
+from jaxlr.tables.hosts import own_rows
+from jaxlr.tables.splits import group_codes
+from jaxlr.tables.text import printable
+
+UNDO = "To treat rows as independent, give --no-auto-group (auto_group=False in Python)."
+_ENOUGH_GROUPS = 20  # to fill the test rows and five folds with a few each
+_LARGEST_SHARE = 0.2  # of the rows: a larger group would be a whole fold
+
+
+def grouped(data: Dataset, groups: Any) -> Dataset:
+    """`groups` has a label for each labelled row."""
+    return replace(data, sampling=data.sampling._replace(groups=group_codes(groups, len(data))))
+
+
+def by_repeating_id(data: Dataset, frame: Any) -> tuple[Dataset, str | None]:
+    """Grouped by the id that repeats most, since whole customers keep their orders whole too."""
+    from jaxlr.tables.frames import as_frame
+    from jaxlr.tables.parts import whole_column
+
+    best, chosen = (False, 0), None
+    for name in data.features.schema.id_columns:
+        ids = whole_column(as_frame(frame)[name], data.hosts)[data.labelled]
+        count = ids.nunique()
+        repeats = ids.count() - count
+        if repeats and (rank := (count >= _ENOUGH_GROUPS, repeats)) > best:
+            best, chosen = rank, ids
+    return (data, None) if chosen is None else (grouped(data, chosen), chosen.name)
+
+
+def id_note(name: str) -> str:
+    return printable(f"Rows with the same {name!r} are one case, in splits and intervals. {UNDO}")
+
+
+def _columns(data: Dataset) -> tuple[Columns, int]:
+    if not data.is_table:
+        own = own_rows(data.features)[0]
+        return lambda some: np.asarray(own[:, some]), own.shape[1]
+    cells = [getattr(column, "codes", column) for column in data.features.columns.values()]
+    return lambda some: np.stack(cells[some], axis=1, dtype=np.float64), len(cells)
+
+
+def _joined(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """Groups that share a copied row become one."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    size = groups.max() + 1
+    links = coo_array((np.ones(len(groups)), (groups, groups[originals])), shape=(size, size))
+    joined = connected_components(links, directed=False)[1][groups]
+    return joined if np.bincount(joined).max() <= _LARGEST_SHARE * len(groups) else groups
+
+
+def with_copies_together(data: Dataset, has_named_groups: bool) -> tuple[Dataset, str | None]:
+    """And a sentence on the copies, unless the groups that the user named explain them."""
+    hosts = data.features.hosts if data.is_table else own_rows(data.features)[1]
+    if (originals := find_copies(*_columns(data), data.y, hosts)) is None:
+        return data, None
+    groups, copies = data.sampling.groups, np.count_nonzero(originals != np.arange(len(data)))
+    if groups is not None and (groups == groups[originals]).all():
+        if has_named_groups:
+            return data, None
+    else:
+        data = grouped(data, originals if groups is None else _joined(groups, originals))
+    message = (
+        f"{copies:,} of {len(data):,} rows are copies of other rows, so each row and its copies "
+        "are kept on one side of every split. If the table was oversampled, its probabilities are "
+        f"too high: train on the original rows. {UNDO}"
+    )
+    return data, message
+
+
+def auto_grouped(data: Dataset, X: Any, splits: bool) -> Dataset:
+    """For `fit` and `sweep`, which warn of what was found. Copies matter only if rows are split."""
+    notes, has_named_groups = [], data.sampling.groups is not None
+    if data.is_table and not has_named_groups:
+        data, name = by_repeating_id(data, X)
+        notes += [id_note(name)] if name else []
+    if splits:
+        data, copies = with_copies_together(data, has_named_groups)
+        notes += [copies] if copies else []
+    for note in notes:
+        warnings.warn(note, JaxlrWarning, stacklevel=3)
+    return data
