@@ -1,6 +1,6 @@
 """Gradient descent: a per-row loop, vectorised NumPy, plain jit + vmap and jaxlr on the same work.
 
-Times are per epoch for all lanes. Each way is first checked to reach the same parameters.
+Times are per epoch for all lanes, over whole calls with their overhead. Each way is first checked to reach the same parameters.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import jaxlr
@@ -110,7 +111,7 @@ def compare(
     X64, y64, y32 = X.astype(float), y.astype(float), y.astype(np.float32)
     rates = np.geomspace(0.1, 0.001, lanes) / {None: 1, 1: 1000}.get(batch, 10)
     rate, on_device = float(rates[0]), jax.device_put((X, y32, rates.astype(np.float32)))
-    brief = 1 if batch == 1 else min(epochs, 20)
+    brief = min(epochs, {None: 20, 1: 1}.get(batch, 5))  # the peers have no overhead to spread
     # Name: (the function, its epochs, how many times it would have to run to do all the work).
     ways: dict[str, tuple[Any, int, float]] = {
         BASELINE: (partial(vectorised, X64, y64, rate, batch=batch), brief, lanes),
@@ -160,14 +161,25 @@ def compare(
 
 
 def draw(groups: list[list[Row]], path: Path) -> None:
-    figure = Figure(figsize=(8, 1.7 * len(groups) + 0.5), layout="constrained")
-    for axes, rows in zip(figure.subplots(len(groups), squeeze=False)[:, 0], groups, strict=True):
-        names = [row["way"] + " (extrapolated)" * bool(row["extrapolated"]) for row in rows]
-        axes.bar_label(axes.barh(names, [row["ms per epoch"] for row in rows], log=True), padding=3)
+    """Full batch: a per-row loop, vectorised NumPy and compiled training."""
+    groups = [rows for rows in groups if rows[0]["batch"] == "full"] or groups
+    across = min(len(groups), 2)
+    down = -(-len(groups) // across)
+    figure = Figure(figsize=(4.6 * across, 1.9 * down + 0.5), layout="constrained")
+    for number, rows in enumerate(groups, 1):
+        axes, times = figure.add_subplot(down, across, number), [r["ms per epoch"] for r in rows]
+        names = [row["way"] + "*" * bool(row["extrapolated"]) for row in rows]
+        colours = ["#0b66b2" if name.startswith("jaxlr") else "#a3abb6" for name in names]
+        labels = [f"{time:,.0f}" if time >= 100 else f"{time:.2g}" for time in times]
+        axes.bar_label(axes.barh(names, times, log=True, color=colours), labels, padding=3)
+        axes.set_xlim(min(times) / 2, max(times) * 6)
         axes.invert_yaxis()
-        axes.set_title("{size}, batch {batch}, {lanes} lanes".format(**rows[0]), fontsize=10)
-    figure.supxlabel("ms per epoch")
-    figure.savefig(path)
+        axes.minorticks_off()
+        lanes = "one fit" if rows[0]["lanes"] == 1 else f"{rows[0]['lanes']} rates"
+        axes.set_title(f"{rows[0]['size']}, {lanes}", fontsize=10)
+    figure.supxlabel("ms per epoch (* extrapolated from fewer rows or fits)", fontsize=10)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "descent"}):
+        figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
@@ -197,7 +209,7 @@ def main() -> None:
         for lanes in (flags.lanes if batch != 1 else [1])
     ]
     publish("descent", [row for rows in groups for row in rows], flags.out)
-    draw(groups, flags.out / "descent.png")
+    draw(groups, flags.out / "descent.svg")
 
 
 if __name__ == "__main__":

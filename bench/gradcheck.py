@@ -7,9 +7,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxlr.assess.differences import Evaluator
-from jaxlr.assess.gradcheck import check_gradient
-from jaxlr.assess.probes import Problem, as_params, probe_points
+from jaxlr.gradcheck.logistic import check_gradient, probes_at
+from jaxlr.gradcheck.problems import Problem, as_params, probe_points
 from jaxlr.kernels.objective import gradient, loss
 
 L2, STEP = 1.0, 1e-6
@@ -47,10 +46,8 @@ def main() -> None:
 
     times = {"whole check, first call": seconds(check, 1), "whole check": seconds(check, 5)}
     with jax.enable_x64(True):
-        evaluator, point = Evaluator(problem, gradient, loss), probe_points(problem, 0)[0]
-        times["differences, one point"] = seconds(
-            lambda: evaluator.coordinate_slopes(point, STEP), 5
-        )
+        probe = probes_at(probe_points(problem, 0), problem, gradient, loss)[0]
+        times["differences, one point"] = seconds(lambda: probe.coordinate_slopes(STEP, 0), 5)
     times["NumPy loop, one point"] = loop = seconds(lambda: numpy_differences(theta, X, y), 3)
     for name, taken in times.items():
         print(f"{name:<25}{taken:6.2f} s {loop / taken:6.1f}x")

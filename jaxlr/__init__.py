@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 from jaxlr.version import __version__
 
 if TYPE_CHECKING:
-    from jaxlr.assess.differences import step_size_study
-    from jaxlr.assess.gradcheck import check_gradient
-    from jaxlr.assess.gradcheck_result import GradientCheck
     from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
+    from jaxlr.fitting.comparison import compare_descents
     from jaxlr.fitting.fit import fit
     from jaxlr.fitting.rate_search import search_learning_rate
     from jaxlr.fitting.sweep import Sweep, sweep
+    from jaxlr.gradcheck.any_function import compare_gradient
+    from jaxlr.gradcheck.logistic import check_gradient
+    from jaxlr.gradcheck.result import GradientCheck
+    from jaxlr.gradcheck.step_sizes import step_size_study
     from jaxlr.kernels.objective import gradient, hessian, loss, sigmoid
     from jaxlr.kernels.units import Params
     from jaxlr.model import Model, load
-    from jaxlr.report.figures import plot_history, plot_sweep
+    from jaxlr.report.figures import plot_comparison, plot_history, plot_sweep
     from jaxlr.solvers.descent import Descent
     from jaxlr.solvers.quasi_newton import QuasiNewton
     from jaxlr.solvers.solution import Solution, Status
@@ -29,17 +31,19 @@ if TYPE_CHECKING:
     from jaxlr.tables.read import read_table
 
 _EXPORTS = {
-    "assess.differences": "step_size_study",
-    "assess.gradcheck": "check_gradient",
-    "assess.gradcheck_result": "GradientCheck",
     "errors": "ConvergenceWarning InputError JaxlrWarning",
+    "fitting.comparison": "compare_descents",
     "fitting.fit": "fit",
     "fitting.rate_search": "search_learning_rate",
     "fitting.sweep": "Sweep sweep",
+    "gradcheck.any_function": "compare_gradient",
+    "gradcheck.logistic": "check_gradient",
+    "gradcheck.result": "GradientCheck",
+    "gradcheck.step_sizes": "step_size_study",
     "kernels.objective": "gradient hessian loss sigmoid",
     "kernels.units": "Params",
     "model": "Model load",
-    "report.figures": "plot_history plot_sweep",
+    "report.figures": "plot_comparison plot_history plot_sweep",
     "solvers.descent": "Descent",
     "solvers.quasi_newton": "QuasiNewton",
     "solvers.solution": "Solution Status",

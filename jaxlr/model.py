@@ -11,6 +11,7 @@ from jaxlr import model_file
 from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.kernels.arrays import is_jax
 from jaxlr.matrices import as_matrix, linear_scores, refuse_non_finite
 from jaxlr.solvers.solution import History, Status, is_converged
 from jaxlr.summary import Summary
@@ -19,6 +20,13 @@ from jaxlr.tables.labels import Label, Labels
 
 if TYPE_CHECKING:
     from jaxlr.tables.encoding import Encoding, Notes
+
+
+def _device_scores() -> Any:
+    """Loaded only for a JAX array, since it imports JAX."""
+    from jaxlr.kernels import device_scores
+
+    return device_scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,6 +83,10 @@ class Model:
             raise InputError(
                 f"The model takes {len(self.coef):,} columns, but X has {X.shape[1]:,}."
             )
+        if is_jax(X):
+            on_device, is_finite = _device_scores().logits(X, self.coef, self.intercept, self.mean)
+            if is_finite:
+                return on_device
         logits = linear_scores(X, self.coef, self.intercept)
         if not np.isfinite(logits).all():
             refuse_non_finite(X)
@@ -89,7 +101,7 @@ class Model:
             logits = hosts.concatenate(np.einsum("ij,j", own, self.coef)) + self.intercept
         else:
             logits, notes = self._array_logits(X), None
-        if not np.isfinite(logits).all():
+        if not (is_jax(logits) or np.isfinite(logits).all()):
             raise InputError("X holds values so large that their logits overflow.")
         return logits, notes
 
@@ -114,11 +126,14 @@ class Model:
 
     def predict_proba(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's probability of the positive class."""
-        return probabilities(self.decision_function(X, allow_shift=allow_shift))
+        logits = self.decision_function(X, allow_shift=allow_shift)
+        return _device_scores().probabilities(logits) if is_jax(logits) else probabilities(logits)
 
     def predict(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's label: the positive one where its probability reaches `threshold`."""
         logits = self.decision_function(X, allow_shift=allow_shift)
+        if is_jax(logits):
+            return _device_scores().labels(logits, self.threshold, self.labels.decode([0, 1]))
         return self.labels.decode(decide(logits, self.threshold))
 
     def summary(self) -> Summary:

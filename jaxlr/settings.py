@@ -74,6 +74,9 @@ class DescentOptions:
     judge: Literal["full", "batch"] | None = _option(None, "whose gradient grad_tol tests")
     patience: int | None = _option(None, "stop after this many epochs without a better score")
     optimizer: Literal["sgd", "momentum", "nesterov", "adam"] | None = _option(None, "update rule")
+    momentum: tuple[float, ...] = _option((), "momentums to try, with momentum or nesterov")
+    b1: tuple[float, ...] = _option((), "decays of Adam's mean gradient to try")
+    b2: tuple[float, ...] = _option((), "decays of Adam's mean squared gradient to try")
     cosine_decay: int | None = _option(None, "bring the rate down to zero over this many updates")
     record_every: int | None = _option(None, "updates between records of the loss")
     log_every: int | None = _option(None, "epochs between log lines of loss and accuracy")
@@ -81,6 +84,16 @@ class DescentOptions:
     def __post_init__(self) -> None:
         if self.search_rate and self.learning_rate:
             raise InputError("search_rate finds the rate itself. Give it or learning_rate.")
+        for name, values in self.optimizer_options.items():
+            takers = ("momentum", "nesterov") if name == "momentum" else ("adam",)
+            if self.optimizer not in takers:
+                raise InputError(f"{name} needs the optimizer {' or '.join(takers)}.")
+            if not all(0 <= value < 1 for value in values):
+                raise InputError(f"{name} must be at least 0 and below 1; got {values}.")
+
+    @property
+    def optimizer_options(self) -> dict[str, tuple[float, ...]]:
+        return {name: values for name in ("momentum", "b1", "b2") if (values := vars(self)[name])}
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ LAYERS = [
     *(
         "matrices",
         "assess",
+        "gradcheck",
         "settings",
         "summary",
         "migration",
@@ -53,13 +54,15 @@ def test_imports_point_down():
 def test_only_the_gradient_checker_uses_autodiff():
     autodiff = r"jax\.(grad|value_and_grad|jvp|vjp|jacfwd|jacrev|hessian|linearize)|optax\.lbfgs"
     users = {
-        path.name
+        path.parts[0]
         for path, source in SOURCES.items()
         for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.Attribute) and re.fullmatch(autodiff, ast.unparse(node))
     }
-    users |= {p.name for p, s in SOURCES.items() if any(re.match(autodiff, n) for n in imports(s))}
-    assert users == {"gradcheck.py"}
+    users |= {
+        p.parts[0] for p, s in SOURCES.items() if any(re.match(autodiff, n) for n in imports(s))
+    }
+    assert users == {"gradcheck"}
 
 
 def test_work_on_arrays_changes_no_setting_and_needs_no_table_library():

@@ -221,12 +221,12 @@ def test_the_deterministic_experiments_match_the_known_values(data_file):
         np.testing.assert_allclose(found, parameters, rtol=1e-6)
 
 
-def test_experiments_run_on_generated_scores_and_draw_two_figures():
+def test_experiments_run_on_generated_scores_and_draw_their_figures():
     result = run("experiment", CONFIGS / "admissions.toml", "--out", "drawn")
     assert (result.status, result.err) == (0, "")
     assert result.out.count("accuracy") == 10
     drawn = {path.name: path.read_bytes()[:4] for path in Path("drawn").iterdir()}
-    assert drawn == {"loss.png": PNG, "boundary.png": PNG}
+    assert drawn == {"loss.png": PNG, "boundary.png": PNG, "comparison.png": PNG}
 
 
 def test_gradcheck_passes_our_gradient_on_the_built_in_problems():

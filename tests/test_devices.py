@@ -16,6 +16,7 @@ from bench.reference import make_problem
 from jaxlr import Descent, QuasiNewton
 from jaxlr.fitting import design
 from jaxlr.kernels import compiling, device_rows
+from jaxlr.kernels.traced_rows import runs_on_cpu
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 SOLVERS = [QuasiNewton(), Descent(epochs=5), Descent(epochs=2, batch_size=50, seed=1)]
@@ -96,6 +97,37 @@ def test_numpy_input_goes_to_an_accelerator_only_if_one_is_there_and_repays_it(
         monkeypatch.setattr(design, "_WORTH_AN_ACCELERATOR", worthwhile)
         jaxlr.fit(X, y)
     assert programs
+
+
+def test_the_block_plan_follows_the_device_that_holds_the_data(gpu_plan):
+    assert not runs_on_cpu([np.ones(2)])
+    with jax.default_device(cpu := jax.devices("cpu")[1]):
+        assert runs_on_cpu([np.ones(2)])
+    assert runs_on_cpu([np.ones(2), jax.device_put(np.ones(2), cpu)])
+
+
+def test_only_the_loop_over_epochs_has_a_traced_count(gpu_plan):
+    solver = Descent(steps=20, batch_size=7, record_every=3)
+    program = str(jax.make_jaxpr(partial(jaxlr.solve, solver=solver))(*make_problem(300, 5)))
+    assert program.count("while[") == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_prediction_on_a_device_array_stays_there(dtype):
+    X, y = make_problem(300, 5)
+    X, device = (X + 1e5 * np.eye(5)[0]).astype(dtype), jax.devices("cpu")[1]
+    model, named = jaxlr.fit(X, y), jaxlr.fit(X, np.where(y, "yes", "no"))
+    with jax.enable_x64(True):
+        there = jax.device_put(X, device)
+    for predict in (model.decision_function, model.predict_proba, model.predict):
+        found = predict(there)
+        assert found.devices() == {device}
+        np.testing.assert_allclose(found, predict(X), atol=1e-5 if dtype == "f4" else 1e-9)
+    assert (named.predict(there) == named.predict(X)).all()
+    traced = jax.jit(model.predict_proba)(single := X.astype("f4"))
+    np.testing.assert_allclose(traced, model.predict_proba(single), atol=1e-5)
+    with pytest.raises(jaxlr.InputError, match=r"X\[0, 0\] is nan"):
+        model.predict(jnp.full((2, 5), jnp.nan))
 
 
 def test_old_programs_are_dropped():

@@ -251,6 +251,19 @@ def test_the_coordinator_listens_on_the_given_address_only(flags, method, monkey
     assert initialize.call_args.kwargs["cluster_detection_method"] == method
 
 
+@pytest.mark.parametrize(("shown", "own"), [("3", [0]), ("0,1,2,3", None)])
+def test_slurm_tasks_find_their_gpu_and_refuse_a_loopback_coordinator(shown, own, monkeypatch):
+    monkeypatch.setattr(jax.distributed, "initialize", initialize := Mock())
+    monkeypatch.setattr(jax.config, "update", Mock())
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", shown)
+    flags = build_parser().parse_args(f"train a.csv --slurm --coordinator {free_address()}".split())
+    cluster.join(flags)
+    assert initialize.call_args.kwargs["local_device_ids"] == own
+    monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
+    with pytest.raises(jaxlr.InputError, match="cannot reach"):
+        cluster.join(flags)
+
+
 if __name__ == "__main__":
     address, index = sys.argv[1], int(sys.argv[2])
     warnings.simplefilter("ignore", jaxlr.JaxlrWarning)

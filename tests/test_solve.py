@@ -121,6 +121,18 @@ def test_new_values_compile_nothing():
     assert first and not second
 
 
+@pytest.mark.parametrize("solver", [QuasiNewton(), Descent(epochs=9, batch_size=4, loss_tol=1.0)])
+def test_a_healthy_solve_runs_under_jaxs_strict_options(solver):
+    def train(l2):
+        return solve(X8, Y8, l2=l2, solver=solver).params
+
+    with jax.debug_nans(True), jax.debug_infs(True), jax.numpy_rank_promotion("raise"):
+        alone, lanes = train(1.0), jax.jit(jax.vmap(train))(jnp.ones(2))
+        assert np.isfinite(estimates(jaxlr.gradient(alone, X8, Y8))).all()
+        assert np.isfinite(jaxlr.hessian(alone, X8, Y8)).all()
+    np.testing.assert_allclose(lanes.coef[1], alone.coef, rtol=1e-4)
+
+
 @pytest.mark.parametrize("solver", [QuasiNewton(), Descent(epochs=3, batch_size=4)])
 def test_no_dtype_is_promoted_implicitly(solver):
     with jax.numpy_dtype_promotion("strict"):

@@ -1,10 +1,11 @@
 """Joining the other processes of a job, and leaving them after a failure."""
 
+import ipaddress
 import os
 import socket
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from jaxlr.cli.printing import complain
@@ -28,6 +29,26 @@ def _check_address(address: str, listens: bool) -> None:
             ) from None
 
 
+def _check_reachable(address: str) -> None:
+    """Debian resolves a host's own name to 127.0.1.1, where no other node could join it."""
+    if os.environ.get("SLURM_STEP_NUM_NODES", "1") == "1":
+        return
+    host = address.rpartition(":")[0].strip("[]")
+    with suppress(OSError):  # JAX reports a name that does not resolve
+        found = socket.getaddrinfo(host, None)[0][4][0]
+        if ipaddress.ip_address(found).is_loopback:
+            raise InputError(
+                f"{host} is {found} here, which the job's other nodes cannot reach. Give "
+                "--coordinator the first node's network address, as from `hostname -I`."
+            )
+
+
+def _own_gpus() -> list[int] | None:
+    """JAX takes SLURM_LOCALID as the GPU's number, but a task that is shown one has only GPU 0."""
+    shown = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [0] if shown and "," not in shown else None
+
+
 def join(flags: Namespace) -> None:
     """Start `jax.distributed`, if the flags ask for it."""
     address, count, index = given = flags.coordinator, flags.processes, flags.process_index
@@ -40,13 +61,17 @@ def join(flags: Namespace) -> None:
         )
     if not flags.slurm and not 0 <= index < count:
         raise InputError(f"--process-index counts from 0, and must be below {count}; got {index}.")
-    _check_address(address, listens=index == 0)
+    is_first = os.environ.get("SLURM_PROCID") == "0" if flags.slurm else index == 0
+    _check_address(address, listens=is_first)
+    if flags.slurm:
+        _check_reachable(address)
     import jax
 
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(
             *given,
+            local_device_ids=_own_gpus() if flags.slurm else None,
             cluster_detection_method="slurm" if flags.slurm else "deactivate",
             coordinator_bind_address=address,
             initialization_timeout=_JOIN_SECONDS,

@@ -87,7 +87,9 @@ def place(
 
     if options.needs_device and not options.standardize and isinstance(own, np.ndarray):
         own = own.astype(dtype, copy=False)  # so that it is not shifted: descent is on raw columns
-    rows = DeviceRows.of(own, y, weights, uses, units, dtype, options.mesh, hosts.bounds)
+    rows = DeviceRows.of(
+        own, y, weights, uses, units, dtype, options.mesh, hosts.bounds, options.needs_device
+    )
     hosts.check_in()  # a compiled program would wait for a process that has failed
     return rows
 

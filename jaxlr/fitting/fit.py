@@ -220,6 +220,7 @@ def fit_candidate(
     bootstrap: int | None = None,
     log_every: int | None = None,
     early_stopped: bool = False,
+    fits: Fits | None = None,  # if that fit is made already
 ) -> Model:
     """Fit one candidate to all rows. `placed` is an encoding, its matrix and their design."""
     started, data, solver = time.perf_counter(), trainer.data, trainer.solver
@@ -235,7 +236,8 @@ def fit_candidate(
     watched = (
         None if validation is None else _validation_rows(trainer, design, encoding, validation)
     )
-    fits = fit_all_rows(design, solver, candidate, start, watched=watched, log_every=log_every)
+    if fits is None:
+        fits = fit_all_rows(design, solver, candidate, start, watched=watched, log_every=log_every)
     least = _least_loss(trainer, X, candidate, fits) if solver.descends else None
     intervals = bootstrap_intervals(trainer, X, candidate, bootstrap) if bootstrap else None
 

@@ -1,6 +1,7 @@
 """The candidates of a sweep."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxlr.fitting.run import check_lanes
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.protocol import Candidates
+from jaxlr.solvers.protocol import Candidates, Solver
 
 GRID_SIZE = 20
 NAMES = ("learning_rate", "l1", "l2")  # slowest first
@@ -27,6 +28,35 @@ def as_values(name: str, given: Any) -> np.ndarray:
         sign = "above zero" if least else "zero or more"
         raise InputError(f"{name} must hold finite numbers, each {sign}; got {given!r}.")
     return values
+
+
+def option_axes(options: Any, solver: Solver) -> dict[str, np.ndarray]:
+    """The values to try for each keyword of a descent's optimizer, and for its `seed`."""
+    if options is None:
+        return {}
+    if not (isinstance(options, Mapping) and all(isinstance(name, str) for name in options)):
+        raise InputError(f"options must map keywords to lists of numbers; got {options!r}.")
+    if options and not solver.descends:
+        raise InputError("QuasiNewton has no options. Pass solver=Descent(), or no solver.")
+    axes = {}
+    for name, given in options.items():
+        if name in NAMES:
+            raise InputError(f"{name} is an argument of sweep itself, not one of its options.")
+        try:
+            values = np.atleast_1d(np.asarray(given))
+        except (TypeError, ValueError):
+            values = np.array([None])
+        is_numeric = values.ndim == 1 and values.size and values.dtype.kind in "iuf"
+        if not (is_numeric and np.isfinite(values).all()):
+            raise InputError(
+                f"The option {name} must hold finite numbers; got {given!r}. Give any other "
+                "kind of value in Descent(options=...)."
+            )
+        if name == "seed":
+            for seed in values.tolist():
+                replace(solver, seed=seed)  # type: ignore[type-var]  # which checks it
+        axes[name] = values.astype(np.int32 if name == "seed" else np.float64)
+    return axes
 
 
 def default_l2(weights: np.ndarray, width: int, rates: Any) -> np.ndarray:
@@ -52,17 +82,26 @@ def default_l1(design: Design, rows: int, width: int) -> np.ndarray:
     return max(zeroing, 1e-30) * np.geomspace(1, 1e-4 if rows > width else 1e-2, GRID_SIZE)
 
 
+def crossed(grid: Mapping[str, np.ndarray], axes: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Every candidate of `grid` at every point of `axes`, of which the first changes slowest."""
+    sizes = [*map(len, axes.values()), len(grid["l2"])]
+    check_lanes(1, int(np.prod(sizes, dtype=float)), 1)
+    *places, own = np.indices(sizes).reshape(len(sizes), -1)
+    outer = {name: axis[place] for (name, axis), place in zip(axes.items(), places, strict=True)}
+    return outer | {name: values[own] for name, values in grid.items()}
+
+
 def product(
     given: Mapping[str, Any], defaults: Mapping[str, Callable[[], Any]]
 ) -> dict[str, np.ndarray]:
+    """Any further keys of `given` are `option_axes`."""
     axes = {
         name: as_values(name, defaults[name]() if given[name] is None else given[name])
         for name in NAMES
         if given[name] is not None or name in defaults
     }
-    check_lanes(1, int(np.prod([len(axis) for axis in axes.values()], dtype=float)), 1)
-    grids = np.meshgrid(*axes.values(), indexing="ij")
-    return {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
+    options = {name: values for name, values in given.items() if name not in NAMES}
+    return crossed({"l2": axes.pop("l2")}, options | axes)
 
 
 def paired(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -77,6 +116,6 @@ def paired(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 def as_candidates(grid: Mapping[str, Any]) -> Candidates:
-    return Candidates(
-        grid["l2"], grid["l1"] if np.any(grid["l1"]) else None, grid.get("learning_rate")
-    )
+    l1 = grid["l1"] if np.any(grid["l1"]) else None
+    options = tuple((name, values) for name, values in grid.items() if name not in NAMES)
+    return Candidates(grid["l2"], l1, grid.get("learning_rate"), options)

@@ -26,9 +26,13 @@ def _fingerprint(X: Any, y: np.ndarray, moments: tuple[np.ndarray, ...]) -> str:
 
 def _describe(solver: Solver) -> dict[str, Any]:
     def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: plain(each) for name, each in value.items()}
         if callable(value):
             return getattr(value, "__name__", type(value).__name__)
-        return value.item() if hasattr(value, "item") else value
+        if "key" in str(getattr(value, "dtype", "")):  # a JAX key has no plain form
+            return str(value.dtype)
+        return value.tolist() if hasattr(value, "tolist") else value
 
     values = {field.name: plain(getattr(solver, field.name)) for field in fields(solver)}  # type: ignore[arg-type]
     return {"name": type(solver).__name__, **values}

@@ -84,7 +84,7 @@ def _in_chunks(design: Design, solver: Solver, batch: Batch, score: bool) -> Fit
         return _scored(design, solver, batch, score)
     fold_chunks = np.array_split(np.arange(folds), -(-folds // most))
     # Neighbouring penalties take about as many steps, so they share a chunk.
-    order = np.lexsort([values for values in batch.candidates if values is not None])
+    order = np.lexsort([values for values in batch.candidates if isinstance(values, np.ndarray)])
     chunks = np.array_split(order, -(-count // (most // len(fold_chunks[0]))))
     parts = [
         (np.ix_(*lanes), _scored(design, solver, _part(batch, *lanes), score))

@@ -43,7 +43,7 @@ def edge_advice(costs: np.ndarray, grid: Mapping[str, np.ndarray], best: int) ->
         others = [other == other[best] for key, other in grid.items() if key != name]
         line = np.flatnonzero(np.all(others, axis=0) & (values != values[best]))
         lowest, highest = (values[line] > values[best]).all(), (values[line] < values[best]).all()
-        if not len(line) or not (highest or (lowest and values[best] > 0)):
+        if name == "seed" or not len(line) or not (highest or (lowest and values[best] > 0)):
             continue
         neighbour = line[np.abs(values[line] - values[best]).argmin()]
         gain = costs[neighbour] - costs[best]

@@ -98,6 +98,7 @@ def sweep(
     seed: int = 0,
     mesh: "Mesh | None" = None,
     candidates: Mapping[str, Any] | None = None,
+    options: Mapping[str, Any] | None = None,
     one_standard_error: bool = False,
     dtype: Any = None,
     columns: ColumnOptions | None = None,
@@ -108,7 +109,8 @@ def sweep(
 
     None for a penalty means its default grid. `folds` is a count, a fold id per row, a list of
     (train, validation) indices, or None to train and score on all rows. If `mesh` spans
-    processes, each passes its own rows.
+    processes, each passes its own rows. `options` maps keywords of a descent's optimizer, or
+    "seed", to lists that are further axes of the grid.
     """
     hosts = hosts_of(mesh)
     with hosts.together(), at_work():
@@ -118,11 +120,13 @@ def sweep(
         ):
             raise InputError("Give either candidates, or lists of l2, l1 and learning_rate.")
         paired = None if candidates is None else grids.paired(candidates)
-        if solver is None and (paired or given).get("learning_rate") is not None:
+        if solver is None and (options or (paired or given).get("learning_rate") is not None):
             from jaxlr.solvers.descent import Descent
 
             solver = Descent()
         solver = QuasiNewton() if solver is None else solver
+        axes = grids.option_axes(options, solver)
+        given, paired = given | axes, paired and grids.crossed(paired, axes)
         hosts.agree(grid=paired or given, metric=metric, one_standard_error=one_standard_error)
         data = Dataset.of(X, y, sample_weight, positive, dtype, columns, hosts=hosts)
         trainer = Trainer(
@@ -146,6 +150,11 @@ def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
     lacks_reference = trainer.data.is_table and not (is_penalised or validation.reference_level)
     placed = None if lacks_reference else (validation.encoding, validation.X, validation.design)
     options["early_stopped"] = fits.history.validation_loss is not None
+    if validation.folds.hold_nothing_out and solver.descends and placed is not None:
+        is_same_run = not (
+            trainer.rebalances or options["early_stopped"] or options.get("log_every")
+        )
+        options["fits"] = map_arrays(lambda values: values[0], fits) if is_same_run else None
     return fit_candidate(
         replace(trainer, solver=solver), candidate, placed=placed, init=init, **options
     )
@@ -184,7 +193,7 @@ def choose_and_refit(
 
     rate = getattr(trainer.solver, "learning_rate", np.nan)
     rates = np.full(len(usable), np.nan if callable(rate) else rate, float)
-    listed = {name: grid.get(name, rates) for name in grids.NAMES}
+    listed = {name: grid.get(name, rates) for name in grids.NAMES} | grid
     return Sweep(
         candidates=listed,
         feature_names=validation.feature_names,

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlr.assess.probes import builtin_problems
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.grid import as_candidates, product
 from jaxlr.fitting.run import run
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.gradcheck.problems import builtin_problems
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.protocol import Candidates, Solver

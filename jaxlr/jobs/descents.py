@@ -24,22 +24,22 @@ def _optimizer(name: str, decay: int | None) -> Any:
     if name == "sgd" and decay is None:
         return optax.sgd
 
-    def factory(rate: Any) -> optax.GradientTransformation:
-        return _OPTIMIZERS[name](
-            rate if decay is None else optax.cosine_decay_schedule(rate, decay)
-        )
+    def factory(rate: Any, **options: Any) -> optax.GradientTransformation:
+        schedule = rate if decay is None else optax.cosine_decay_schedule(rate, decay)
+        return _OPTIMIZERS[name](schedule, **options)
 
     factory.__name__ = name if decay is None else f"{name}, cosine decay over {decay} updates"
     return factory
 
 
 def descent(options: DescentOptions, seed: int) -> Descent:
-    """With the first of the learning rates, if any is given."""
+    """With the first value of each list."""
     check_count("cosine_decay", options.cosine_decay)
     check_count("log_every", options.log_every)
     shared = vars(options).keys() & vars(Descent()).keys()
     given = {name: value for name in shared if (value := getattr(options, name)) not in (None, ())}
     given["optimizer"] = _optimizer(options.optimizer or "sgd", options.cosine_decay)
+    given["options"] = {name: values[0] for name, values in options.optimizer_options.items()}
     if options.learning_rate:
         given["learning_rate"] = options.learning_rate[0]
     return Descent(**given, seed=seed if options.batch_size else 0)

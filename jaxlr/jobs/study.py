@@ -14,6 +14,7 @@ from jaxlr.errors import InputError
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.grid import option_axes
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
@@ -101,6 +102,7 @@ def _swept(trainer: Trainer, plan: Plan, settings: TrainSettings) -> _Validated:
         "learning_rate": rates,
         "l1": None if options.lasso else options.l1 or 0,
         "l2": options.l2 or (0 if options.lasso or options.firth or any(options.l1) else None),
+        **option_axes(settings.descent.optimizer_options, trainer.solver),
     }
     folds, choice = as_folds(plan.folds, trainer.data, trainer.seed), settings.validation
     validation = CrossValidation(trainer, folds, grid, metric=choice.metric)

@@ -1,7 +1,8 @@
 """`jax.jit` that forgets old programs."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, wraps
 from typing import Any
 
@@ -12,14 +13,21 @@ _MOST_PROGRAMS = 64
 _lookup = threading.Lock()
 
 
+@contextmanager
+def our_arithmetic() -> Iterator[None]:
+    """Trace with full precision and NumPy's broadcasting, whatever the caller has set."""
+    # GPUs multiply float32 in TF32, with three digits, unless told otherwise.
+    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
 class _Program:
     """A function of its own for each shape, because JAX drops a program with its function."""
 
     def __init__(self, function: Callable[..., Any], static: Any) -> None:
         @wraps(function, assigned=("__name__",), updated=())
         def specialised(*args: Any) -> Any:
-            # GPUs multiply float32 in TF32, with three digits, unless told otherwise.
-            with jax.default_matmul_precision("highest"):
+            with our_arithmetic():
                 return function(static, *args)
 
         self._jitted = jax.jit(specialised, compiler_options=getattr(static, "options", None))

@@ -14,7 +14,7 @@ from jaxlr.kernels.compiling import compiled
 from jaxlr.kernels.host_rows import HostRows
 from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.threads import share_out, thread_count
-from jaxlr.kernels.traced_rows import TracedRows, gather
+from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
 from jaxlr.kernels.units import Units
 
 Sums = tuple[np.ndarray, ...]
@@ -149,6 +149,7 @@ class DeviceRows:
     dtype: np.dtype
     mesh: Mesh | None
     in_memory: HostRows | None = None  # the same X, where the device is the host's own CPU
+    is_read_in_memory: bool = False  # by every pass that is not part of a larger program
     stride: int | None = None
     _widths: set[int] = field(default_factory=set)  # the lane counts that are compiled for
 
@@ -163,8 +164,12 @@ class DeviceRows:
         dtype: np.dtype,
         mesh: Mesh | None = None,
         processes: Sequence[int] = (),
+        few_passes: bool = False,
     ) -> "DeviceRows":
-        """X holds this process's rows, whose bounds are among `processes`; the rest hold all."""
+        """X holds this process's rows, whose bounds are among `processes`; the rest hold all.
+
+        `few_passes`, as around a descent, repay no program, so NumPy makes them if it can.
+        """
         devices: list[Any] = list(X.devices()) if isinstance(X, jax.Array) else [None]
         if mesh is not None or len(devices) > 1:
             mesh = _row_mesh(devices if mesh is None else mesh.devices.flat)
@@ -172,7 +177,7 @@ class DeviceRows:
         else:
             layout = _Layout(None, np.array([0, len(y)]), len(y), devices[0])
         centre, in_memory = units.centre, None
-        if mesh is None and isinstance(X, jax.Array) and devices[0].platform == "cpu":
+        if mesh is None and (few_passes or isinstance(X, jax.Array)) and runs_on_cpu(X):
             in_memory = HostRows.of(np.asarray(X), y, weights, uses, units, dtype, may_copy=False)
         if isinstance(X, np.ndarray) and X.dtype != dtype:
             # Subtracting the centre comes before any rounding, or a timestamp would lose digits.
@@ -192,7 +197,7 @@ class DeviceRows:
                 on_cpu=next(iter(placed.devices())).platform == "cpu",
                 soft_labels=False,
             )
-        return cls(traced, len(y), units, dtype, mesh, in_memory)
+        return cls(traced, len(y), units, dtype, mesh, in_memory, few_passes)
 
     @property
     def on_cpu(self) -> bool:
@@ -238,6 +243,8 @@ class DeviceRows:
     def total(
         self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray, where: Any = None
     ) -> Sums:
+        if self.is_read_in_memory and self.in_memory is not None:
+            return self.in_memory.total(kernel, sets, *per_lane, where=where)
         # As lanes finish, those that are left fill a program that is compiled already.
         count = len(sets)
         rounded = count if count == 1 else max(count, _LEAST_WIDTH)
@@ -248,6 +255,8 @@ class DeviceRows:
         return tuple(part[:count] for part in sums)
 
     def total_by_set(self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray) -> Sums:
+        if self.is_read_in_memory and self.in_memory is not None:
+            return self.in_memory.total_by_set(kernel, sets, *per_lane)
         if not per_lane:
             return self._pass(_total_by_set, kernel, sets, per_lane)
         # As plain lanes, whose program the next pass needs anyway.

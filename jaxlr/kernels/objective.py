@@ -20,6 +20,7 @@ from jax.typing import ArrayLike
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.blocks import PlainBlock
+from jaxlr.kernels.compiling import our_arithmetic
 from jaxlr.kernels.units import Params, pack, unpack
 
 # GPUs multiply float32 in TF32, with three digits, unless told otherwise.
@@ -86,7 +87,7 @@ def _checked(
 
 
 def _summed(kernel: sums.Kernel, params: Params, rows: Labelled) -> tuple[Array, ...]:
-    with jax.default_matmul_precision("highest"):
+    with our_arithmetic():
         return kernel(PlainBlock.of_labels(*rows), pack(params))
 
 

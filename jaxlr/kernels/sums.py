@@ -73,6 +73,11 @@ def _residuals(block: Block, odds: PerRow) -> PerRow:
     return residuals if block.softness is None else residuals - block.softness
 
 
+def row_residuals(block: Block, wrong: PerRow) -> PerRow:
+    """p - y, times the row's sign."""
+    return _residuals(block, _odds(wrong)[0])
+
+
 def curvatures(wrong: PerRow) -> PerRow:
     """p * (1 - p), accurate where p rounds to 1."""
     odds = namespace(wrong).exp(-abs(wrong))

@@ -28,6 +28,15 @@ def window(values: Array, start: Array, size: int, axis: int = 0) -> Array:
     return lax.dynamic_slice_in_dim(values, start, size, axis, allow_negative_indices=False)
 
 
+def runs_on_cpu(arrays: Any) -> bool:
+    """Where a program on these arrays will run. A tracer does not say, so the default decides."""
+    for array in jax.tree.leaves(arrays):
+        if isinstance(array, Array) and not isinstance(array, jax.core.Tracer):
+            return next(iter(array.devices())).platform == "cpu"
+    chosen = jax.default_device.value or jax.default_backend()
+    return getattr(chosen, "platform", chosen) == "cpu"
+
+
 def block_rows(lanes: int, columns: int, on_cpu: bool, one_core: bool = False) -> int:
     """Rows per block: a CPU wants rows x lanes in cache, a GPU enough work for each launch.
 

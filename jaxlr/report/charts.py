@@ -68,12 +68,12 @@ def _log_axis(label: str, values: list[float]) -> tuple[Axis, list[float]]:
 
 def varied(candidates: dict[str, Any]) -> list[str]:
     """The settings that differ between candidates."""
-    return [name for name in SWEPT if len(set(candidates[name])) > 1]
+    return [name for name in SWEPT | candidates if len(set(candidates[name])) > 1]
 
 
 def candidate_label(candidates: dict[str, Any], names: list[str], index: int) -> str:
     short = {"learning_rate": "rate", "l1": "L1", "l2": "L2"}
-    return ", ".join(f"{short[name]} {candidates[name][index]:.4g}" for name in names)
+    return ", ".join(f"{short.get(name, name)} {candidates[name][index]:.4g}" for name in names)
 
 
 def _series(candidates: dict[str, Any], along: str) -> dict[str, list[int]]:
@@ -86,7 +86,8 @@ def _series(candidates: dict[str, Any], along: str) -> dict[str, list[int]]:
 
 
 def _score_chart(sweep: dict[str, Any], scores: list[Any], along: str) -> Chart:
-    axis, x = _log_axis(SWEPT[along], sweep["candidates"][along])
+    values = sweep["candidates"][along]
+    axis, x = _log_axis(SWEPT[along], values) if along in SWEPT else (Axis(along), values)
     lines = _named(
         [
             Line([x[i] for i in indices], [scores[i] for i in indices], label, style="dotted")
@@ -96,7 +97,7 @@ def _score_chart(sweep: dict[str, Any], scores: list[Any], along: str) -> Chart:
     if (best := sweep["best"]) is not None:
         lines.append(Line([x[best]], [scores[best]], "chosen", _INK, "ring"))
     metric = METRICS[sweep["metric"]]
-    return Chart(f"Score against {SWEPT[along]}", axis, _loss_axis(metric, lines), lines)
+    return Chart(f"Score against {axis.label}", axis, _loss_axis(metric, lines), lines)
 
 
 def _heat_map(sweep: dict[str, Any], scores: list[Any]) -> HeatMap:

@@ -27,9 +27,9 @@ from jaxlr.solvers.solution import History
 from jaxlr.tables.text import listing, printable
 
 if TYPE_CHECKING:
-    from jaxlr.assess.differences import StepSizeStudy
+    from jaxlr.fitting.comparison import Outcome
     from jaxlr.fitting.data import Dataset
-    from jaxlr.jobs.experiments import Outcome
+    from jaxlr.gradcheck.step_sizes import StepSizeStudy
 
 _CJK_FONTS = re.compile("Sans CJK|Source Han Sans|PingFang|Hiragino Sans|YaHei|SimHei|WenQuanYi")
 _STYLES: dict[str, dict[str, Any]] = {
@@ -146,6 +146,32 @@ def plot_history(result: Any, labels: Sequence[str] | None = None) -> Figure:
     return _figure([charts.loss_chart(list(zip(names, curves, strict=True)))])
 
 
+def plot_comparison(outcomes: Sequence["Outcome"]) -> Figure:
+    """Loss against epochs and against seconds, with a line for each descent.
+
+    Args:
+        outcomes: What `compare_descents` returns.
+
+    >>> import jaxlr
+    >>> runs = jaxlr.compare_descents([[1], [2], [3]], [0, 1, 0], {"plain": jaxlr.Descent()})
+    >>> [axes.get_xlabel() for axes in jaxlr.plot_comparison(runs).axes]
+    ['epochs', 'seconds']
+    """
+    if not (isinstance(outcomes, list) and outcomes and hasattr(outcomes[0], "seconds")):
+        raise InputError("plot_comparison takes what jaxlr.compare_descents returns.")
+
+    def against(measure: str) -> Chart:
+        curves = []
+        for number, run in enumerate(outcomes, 1):
+            curve = record.history(run.model.history, points=_MOST_POINTS)
+            # Every update of a run takes the same time.
+            done = np.minimum(curve["step"] / max(run.model.training["steps"], 1), 1)
+            curves.append((f"{number}. {run.name}", curve | {"step": done * getattr(run, measure)}))
+        return charts.loss_chart(curves, f"Loss against {measure}")._replace(x=Axis(measure))
+
+    return _figure([against("epochs"), against("seconds")])
+
+
 def plot_step_sizes(study: "StepSizeStudy") -> Figure:
     step, steps = Axis("step", log=True), study.steps.tolist()
     errors = [
@@ -185,13 +211,15 @@ def _boundary(outcomes: Sequence["Outcome"], data: "Dataset") -> Figure:
 
 
 def experiment_figures(outcomes: Sequence["Outcome"], data: "Dataset") -> dict[str, Figure]:
-    """Under "loss", a panel for each experiment; with two numeric features, a "boundary" too."""
+    """Under "loss", a panel each; a "comparison" of several; for two features, a "boundary"."""
     panels = [
         charts.loss_chart([("", record.history(history))], f"{number}. {outcome.name}")
         for number, outcome in enumerate(outcomes, 1)
         if (history := outcome.model.history) is not None
     ]
     figures, model = {"loss": _figure(panels, across=2)}, outcomes[0].model
+    if len(outcomes) > 1:
+        figures["comparison"] = plot_comparison(outcomes)
     if len(model.coef) == 2 and model.encoding and model.encoding.sources == model.feature_names:
         figures["boundary"] = _boundary(outcomes, data)
     return figures

@@ -19,6 +19,7 @@ class Candidates(NamedTuple):
     l2: Array
     l1: Array = None
     learning_rate: Array = None
+    options: tuple[tuple[str, Array], ...] = ()  # of a descent's optimizer, and its seed
 
     @classmethod
     def one(cls, l2: float) -> "Candidates":
@@ -27,6 +28,12 @@ class Candidates(NamedTuple):
     @property
     def strength(self) -> np.ndarray:
         return self.l2 if self.l1 is None else self.l2 + self.l1
+
+    @property
+    def settings(self) -> dict[str, Array]:
+        """What varies in the solver itself."""
+        rate = {} if self.learning_rate is None else {"learning_rate": self.learning_rate}
+        return rate | dict(self.options)
 
     def take(self, chosen: Any) -> "Candidates":
         return map_arrays(lambda values: values[chosen], self)

@@ -19,6 +19,24 @@ def with_values(settings: Settings, **values: Any) -> Settings:
     return copy
 
 
+def is_static(value: Any) -> bool:
+    """Whether an optimizer's option shapes its program: a count, a flag, a name or a function."""
+    return type(value) is int or isinstance(value, bool | str | None) or _is_function(value)
+
+
+def _is_function(value: Any) -> bool:
+    """Other than a `jax.tree_util.Partial`, which is a pytree."""
+    import jax
+
+    return callable(value) and not isinstance(value, jax.tree_util.Partial)
+
+
+def unsigned(settings: Any) -> list[Any]:
+    """The traced numbers that may not be negative."""
+    names = (name for name in settings.traced if name not in ("options", "seed"))
+    return [value for name in names if not callable(value := getattr(settings, name))]
+
+
 @cache
 def register_pytree(cls: Any) -> None:
     """Let a solver pass through `jit`. A `traced` field that holds a function is static."""
@@ -26,12 +44,18 @@ def register_pytree(cls: Any) -> None:
 
     def flatten(settings: Any) -> tuple[list[Any], Any]:
         values = {field.name: getattr(settings, field.name) for field in fields(cls)}
-        names = tuple(name for name in cls.traced if not callable(values[name]))
-        return [values.pop(name) for name in names], (names, tuple(values.items()))
+        fixed = {k: v for k, v in values.get("options", {}).items() if is_static(v)}
+        if fixed:
+            values["options"] = {k: v for k, v in values["options"].items() if k not in fixed}
+        names = tuple(name for name in cls.traced if not _is_function(values[name]))
+        leaves = [values.pop(name) for name in names]
+        return leaves, (names, tuple(values.items()), tuple(fixed.items()))
 
     def unflatten(layout: Any, leaves: Any) -> Any:
-        names, static = layout
+        names, static, fixed = layout
         values = dict(static) | dict(zip(names, leaves, strict=True))
+        if fixed:
+            values["options"] = dict(fixed) | values["options"]
         return with_values(object.__new__(cls), **values)
 
     with suppress(ValueError):  # another thread came first

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +14,28 @@ from jax.typing import ArrayLike
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import map_arrays
-from jaxlr.kernels.compiling import compiled
+from jaxlr.kernels.compiling import compiled, our_arithmetic
 from jaxlr.kernels.objective import as_labelled, as_params, is_invalid
 from jaxlr.kernels.rows import ALL_ROWS, survey
-from jaxlr.kernels.traced_rows import TracedRows, gather
+from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
 from jaxlr.kernels.units import Params, Units, gains, log_sizes, medians, sample_index
+from jaxlr.solvers.implicit import Inputs, differentiable
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import check_solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
-from jaxlr.solvers.settings import register_pytree
+from jaxlr.solvers.settings import register_pytree, unsigned
 from jaxlr.solvers.solution import Solution, Status, is_converged
 from jaxlr.solvers.traced_lanes import TracedLanes, lane_aware
 
 register_pytree(QuasiNewton)
 _CACHE_BYTES = 2**20  # of the data sets that one CPU core works on at a time
+
+
+class _Plan(NamedTuple):
+    """What a program is compiled for, beside shapes."""
+
+    fit_intercept: bool
+    on_cpu: bool
 
 
 def _conditioned(rows: TracedRows, is_weighted: bool, centred: bool, lanes: TracedLanes) -> Units:
@@ -62,7 +70,7 @@ def _solve_lane(
     solver: Any,
     init: Params | None,
 ) -> Solution:
-    with jax.default_matmul_precision("highest"):  # a caller's `vmap` traces this again later
+    with our_arithmetic():  # a caller's `vmap` traces this again later
         rows = replace(rows, lanes=lanes.count)
         if lanes.sharing != lanes.axes:  # or `vmap` transposes all of X for each sum over rows
             rows = replace(rows, weight=rows.weight + 0 * rows.X[:, 0])
@@ -81,15 +89,15 @@ def _solve_lane(
         point, loss, steps, status, history = solver.trace(problem, start, validation, lanes)
 
     infinite = jnp.isinf(l2 if l1 is None else l2 + l1)
-    invalid = is_invalid(rows.y, rows.weight, l2, l1, solver) | infinite
+    invalid = is_invalid(rows.y, rows.weight, l2, l1, unsigned(solver)) | infinite
     status = jnp.where(invalid, jnp.int32(Status.INVALID_INPUT.value), status)
     return Solution(units.to_params(point), loss, steps, status, is_converged(status), history)
 
 
 def _solve_one(
-    fit_intercept: bool, data: Any, validation: Any, l2: Any, l1: Any, solver: Any, init: Any
+    plan: _Plan, data: Any, validation: Any, l2: Any, l1: Any, solver: Any, init: Any
 ) -> Solution:
-    on_cpu = jax.default_backend() == "cpu"
+    fit_intercept, on_cpu = plan
     rows = TracedRows(*as_labelled(*data), on_cpu=on_cpu)
     if validation is not None:
         X, y, *weight = validation
@@ -99,7 +107,8 @@ def _solve_one(
                 f"X has {rows.X.shape[1]} columns, but the validation rows have "
                 f"{validation.X.shape[1]}."
             )
-    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves((l2, l1, solver))):
+    seed = getattr(solver, "seed", 0)
+    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves((l2, l1, unsigned(solver), seed))):
         raise InputError("solve takes one value of each setting. For several, use vmap or sweep.")
     l2, l1 = jax.tree.map(lambda penalty: jnp.asarray(penalty, rows.dtype), (l2, l1))
     init = None if init is None else as_params(init, rows.X)
@@ -107,13 +116,22 @@ def _solve_one(
         lambda lanes: partial(_solve_lane, lanes, data[2] is not None, fit_intercept),
         _CACHE_BYTES if on_cpu and not solver.descends else None,
     )
-    solution: Solution = lane(rows, validation, l2, l1, solver, init)
-    return solution
+
+    def minimise(inputs: Inputs, validation: Any, solver: Any, init: Any) -> Solution:
+        solution: Solution = lane(
+            TracedRows(*inputs[:3], on_cpu=on_cpu), validation, *inputs[3:], solver, init
+        )
+        return solution
+
+    inputs = Inputs(rows.X, rows.y, rows.weight, l2, l1)
+    return differentiable(minimise, fit_intercept, solver.descends)(
+        inputs, validation, solver, init
+    )
 
 
 @compiled
-def _solve(fit_intercept: bool, *arguments: Any) -> Solution:
-    run = partial(_solve_one, fit_intercept)
+def _solve(plan: _Plan, *arguments: Any) -> Solution:
+    run = partial(_solve_one, plan)
     meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
     if explicit := next((mesh for mesh in meshes if mesh.explicit_axes), None):
         # Blocks and samples cut across shards, so the compiler must be free to place them.
@@ -136,7 +154,8 @@ def solve(
 ) -> Solution:
     """Minimise the objective on X as it stands. It works under `jit` and `vmap`.
 
-    A failure is reported in `Solution.status`, not raised.
+    A failure is reported in `Solution.status`, not raised. With `QuasiNewton`, `params` and `loss`
+    have derivatives in X, y, `sample_weight`, `l2` and `l1`; they are NaN if the fit failed.
 
     Args:
         X: The features, as (rows, columns). Its precision is that of the fit.
@@ -157,5 +176,12 @@ def solve(
     check_solver(solver, validation is not None)
     data = [jnp.asarray(part) if isinstance(part, list) else part for part in (X, y, sample_weight)]
     lasso = None if isinstance(l1, Real) and l1 == 0 else l1
-    solution: Solution = _solve(bool(fit_intercept), data, validation, l2, lasso, solver, init)
+    plan = _Plan(bool(fit_intercept), runs_on_cpu(data))
+    # A history ends in NaN by design, and a failure is a status.
+    with jax.debug_nans(False), jax.debug_infs(False), our_arithmetic():
+        if solver.descends and (callable(solver.learning_rate) or not solver.is_plain):
+            cells = jax.eval_shape(as_labelled, *data).X
+            shapes = (jax.ShapeDtypeStruct(shape, cells.dtype) for shape in (cells.shape[1:], ()))
+            solver = solver.for_tracing(Params(*shapes))
+        solution: Solution = _solve(plan, data, validation, l2, lasso, solver, init)
     return solution

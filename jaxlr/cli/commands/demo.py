@@ -5,12 +5,12 @@ from argparse import Namespace
 
 import numpy as np
 
-from jaxlr.assess.gradcheck import check_gradient
 from jaxlr.cli import printing
 from jaxlr.cli.commands.gradcheck import verdicts
 from jaxlr.cli.commands.train import train
 from jaxlr.errors import InputError
 from jaxlr.files import replacing
+from jaxlr.gradcheck.logistic import check_gradient
 from jaxlr.jobs import inputs
 from jaxlr.jobs.checks import EPOCHS, PENALTIES, RATES, gradient_problem, rate_gaps
 from jaxlr.settings import LabelOptions, TrainSettings

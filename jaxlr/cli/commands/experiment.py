@@ -6,16 +6,17 @@ from dataclasses import replace
 from jaxlr import config
 from jaxlr.cli import printing
 from jaxlr.files import check_destination, replacing_in
+from jaxlr.fitting.comparison import Comparison
 from jaxlr.fitting.data import Dataset
 from jaxlr.jobs import inputs
-from jaxlr.jobs.experiments import Outcome, run_experiments
+from jaxlr.jobs.experiments import run_experiments
 from jaxlr.jobs.reading import read
 from jaxlr.report.figures import experiment_figures, save
 from jaxlr.tables.synthetic import exam_scores
 from jaxlr.tables.text import printable
 
 
-def _outcomes(data: Dataset, outcomes: list[Outcome]) -> str:
+def _outcomes(data: Dataset, outcomes: Comparison) -> str:
     names = ", ".join(["intercept", *map(printable, outcomes[0].model.feature_names)])
     lines = [f"{len(data):,} rows; positive class {data.labels.positive!r} in {data.target!r}"]
     lines += [*map(printing.wrapped, data.features.schema.notes()), f"  Parameters: {names}", ""]
@@ -29,12 +30,12 @@ def _outcomes(data: Dataset, outcomes: list[Outcome]) -> str:
             f"{outcome.seconds:.2f} s",
             f"   {outcome.model.status.message}",
         ]
-    return "\n".join([*lines, ""])
+    return "\n".join([*lines, "", repr(outcomes), ""])
 
 
 def run(flags: Namespace) -> None:
     settings, experiments = config.experiment_settings(flags)
-    for name in ("loss.png", "boundary.png"):
+    for name in ("loss.png", "comparison.png", "boundary.png"):
         check_destination(flags.out / name, flags.data, flags.config)
     frame = exam_scores() if flags.data is None else read(flags.data, settings)
     if settings.label.target is None:
@@ -45,5 +46,5 @@ def run(flags: Namespace) -> None:
     with replacing_in(flags.out) as scratch:
         for name, figure in figures.items():
             save(figure, scratch / f"{name}.png")
-    written = " and ".join(f"{name}.png" for name in figures)
+    written = ", ".join(f"{name}.png" for name in figures)
     printing.show(_outcomes(data, outcomes), f"Wrote {written} in {flags.out}")

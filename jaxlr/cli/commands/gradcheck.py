@@ -9,10 +9,10 @@ from typing import Any
 
 import jaxlr
 from jaxlr import config
-from jaxlr.assess.gradcheck_result import GradientCheck
 from jaxlr.cli import printing
 from jaxlr.errors import InputError
 from jaxlr.files import check_destination
+from jaxlr.gradcheck.result import GradientCheck
 from jaxlr.jobs import checks, inputs
 from jaxlr.jobs.reading import read
 from jaxlr.settings import TableSettings

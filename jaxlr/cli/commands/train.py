@@ -32,6 +32,7 @@ def _choice(record: dict[str, Any]) -> list[str]:
     if sweep:
         values = {
             "rate": model["solver"].get("learning_rate"),
+            **model["solver"].get("options", {}),
             "l1": model["l1"] or None,
             "l2": model["l2"],
         }

@@ -26,6 +26,7 @@ from jaxlr.solvers.traced_lanes import TracedLanes
 if TYPE_CHECKING:
     from jaxlr.solvers.descent.solver import Descent, Timetable
 
+SECONDS = "descent seconds"  # in a batch's notes: how long it ran, without compiling
 _STRETCH_SECONDS = 0.2
 _STRETCH_WORK = 2e8  # multiply-adds, for as long as the pace is not known
 
@@ -49,6 +50,7 @@ class _Job(NamedTuple):
     watched: TracedRows | None
     folds: _Folds
     candidates: Candidates
+    settings: dict[str, Array]
     solver: "Descent"
 
 
@@ -64,10 +66,8 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
         result = function(*jax.tree.map(lambda values: values[0], args))
         return jax.tree.map(lambda value: value[None], result)
 
-    def for_candidate(candidate: Candidates, states: Any) -> Any:
-        solver = job.solver
-        if candidate.learning_rate is not None:
-            solver = with_values(solver, learning_rate=candidate.learning_rate)
+    def for_candidate(candidate: Candidates, settings: Any, states: Any) -> Any:
+        solver = job.solver.with_candidate(settings)
 
         def for_fold(fold: _Folds, states: Any) -> Any:
             rows, penalties = replace(job.rows, lanes=count), (candidate.l2, candidate.l1)
@@ -83,7 +83,7 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
 
         return each(for_fold, "fold", job.folds, states)
 
-    return each(for_candidate, "candidate", job.candidates, states)
+    return each(for_candidate, "candidate", job.candidates, job.settings, states)
 
 
 def _begin(plan: _Plan, job: _Job, start: Array) -> Run:
@@ -107,13 +107,15 @@ def _job(batch: Batch, solver: "Descent") -> _Job:
 
     moments = map_arrays(lambda values: cast(values[batch.folds]), batch.moments)
     folds = _Folds(batch.folds.astype(np.int32), moments, watched and watched.sets.astype(np.int32))
-    if batch.candidates.learning_rate is not None:
+    candidates = map_arrays(cast, batch.candidates)
+    if candidates.learning_rate is not None:
         solver = with_values(solver, learning_rate=None)
     return _Job(
         rows.traced,
         watched and watched.rows.traced,
         folds,
-        map_arrays(cast, batch.candidates),
+        candidates._replace(learning_rate=None, options=()),
+        candidates.settings,
         solver,
     )
 
@@ -137,6 +139,9 @@ def descend(batch: Batch, solver: "Descent", timetable: "Timetable") -> Fits:
     lanes = int(np.prod(batch.shape))
     run = rows.call(_begin, plan, lanes, job, start.astype(rows.dtype))
 
+    run, ending = rows.call(_advance, plan, lanes, job, run, np.int32(0))  # which only compiles
+    begun = time.perf_counter()
+
     work = (timetable.batch + 100) * (width + 10) * lanes
     stretch = max(int(_STRETCH_WORK / work), 1)
     # Processes must all choose the same stretches, which their clocks would not.
@@ -148,7 +153,7 @@ def descend(batch: Batch, solver: "Descent", timetable: "Timetable") -> Fits:
         run, ending = rows.call(_advance, plan, lanes, job, run, np.int32(until))
         running = bool((np.asarray(ending.status) == Status.RUNNING).any())
         done, took = int(np.asarray(run.clock).max()), time.perf_counter() - started
-        if is_timed and clock:  # the first stretch includes compiling
+        if is_timed:
             stretch = int((done - clock) * min(_STRETCH_SECONDS / took, 16)) + 1
         clock = done
         if not log_every:
@@ -156,6 +161,8 @@ def descend(batch: Batch, solver: "Descent", timetable: "Timetable") -> Fits:
         elif clock >= next_log or not running:
             next_log += log_interval
             _log(batch, clock / timetable.per_epoch, ending)
+
+    batch.notes[SECONDS] = time.perf_counter() - begun
 
     def by_lane(values: Array) -> np.ndarray:
         return np.array(values).swapaxes(0, 1).reshape(-1, *values.shape[2:])

@@ -3,20 +3,20 @@
 Its points are in the frame that the user asked for: standardised columns, or raw ones.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import append, inner
 from jaxlr.kernels.blocks import PlainBlock
-from jaxlr.kernels.traced_rows import TracedRows, block_rows, gather, window
+from jaxlr.kernels.traced_rows import TracedRows, block_rows, gather
 from jaxlr.kernels.units import Params, pack, unpack
 from jaxlr.solvers.descent.loop import Position, Run, advance, begin
 from jaxlr.solvers.descent.shuffle import shuffled
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 _DIVERGED = 100  # times the starting loss
 _FLAT = 1e-3  # the share of the loss that is certainly still to be gained
+# An epoch that moves so many times the mean of those before it is gathering speed. A linear warm-up
+# gives 2, and the noise of batches seldom reaches this.
+_SPEEDING = 1.25
 
 
 class _Memory(NamedTuple):
@@ -37,6 +40,8 @@ class _Memory(NamedTuple):
     optimizer: Any
     ceiling: Array
     epoch_loss: Array
+    epoch_point: Array
+    travelled: Array  # the summed lengths of the epochs' moves
     best: Any  # the `Position` of the best epoch, if `patience` is set
     epochs_since_best: Array
 
@@ -55,7 +60,7 @@ class Lane:
     def __post_init__(self) -> None:
         if self.solver.patience is not None and self.watched is None:
             raise InputError("patience watches the validation loss: give validation rows or folds.")
-        if self.problem.lasso is not None and self.solver.optimizer is not optax.sgd:
+        if self.problem.lasso is not None and not self.solver.is_plain:
             raise InputError(
                 "With l1, Descent takes only its plain optimizer: thresholding after Adam or "
                 "momentum does not minimise the objective. Leave optimizer out, or use QuasiNewton."
@@ -97,11 +102,17 @@ class Lane:
         return None if self.problem.lasso is None else self.problem.lasso / self.problem.scale
 
     def _update(
-        self, params: Params, slope: Params, state: Any, clock: Array
+        self,
+        params: Params,
+        slope: Params,
+        state: Any,
+        clock: Array,
+        loss: Array,
+        loss_at: Callable[[Params], Array],
     ) -> tuple[Params, Any]:
         rate = self.solver.learning_rate
-        updates, state = self.solver.optimizer(rate).update(slope, state, params)
-        params = optax.apply_updates(params, updates)
+        moves, state = self.solver.update_rule.update(params, slope, state, loss, loss_at)
+        params = jax.tree.map(jnp.add, params, moves)
         if self._own_lasso is not None:
             now = jnp.asarray(rate(clock) if callable(rate) else rate, params.coef.dtype)
             params = params._replace(coef=soft_threshold(params.coef, now * self._own_lasso[:-1]))
@@ -130,56 +141,68 @@ class Lane:
         cells = self.timetable.batch * self._rows.X.shape[1] * (self.lanes.count + 8)
         return max(2**18 // (1 + cells // 10_000), self.timetable.per_epoch // 16, 1)
 
-    def _batches(self, position: Position, state: Any, clock: Array, stop: Array) -> Any:
-        """Update up to `stop`, within one epoch: (point, state, steps, whether grad_tol held)."""
-        problem, solver, rows = self.problem, self.solver, self._rows
-        count, batch, per_epoch, _, every = self.timetable
-        # Gathering many batches at once leaves each update only its own arithmetic.
-        together = min(
-            max(block_rows(1, 8 * rows.X.shape[1], rows.on_cpu) // batch, 1), per_epoch, every
-        )
-        positions = jnp.arange((per_epoch + together) * batch, dtype=jnp.int32)
-        order = shuffled(positions, count, solver.seed, clock // per_epoch) - rows.first
-        epoch = rows.take(order, problem.sets)
+    def _on_batch(self, block: PlainBlock, params: Params) -> tuple[Array, Params]:
+        """The objective and its gradient, as one batch estimates them."""
+        problem = self.problem
+        loss, summed = self._rows.across_devices(sums.loss_and_gradient(block, pack(params)))
+        decay, (coef, intercept) = (problem.ridge / problem.scale**2)[:-1], unpack(summed)
+        slope = Params(coef + decay * params.coef, intercept * float(problem.fit_intercept))
+        return loss + problem.penalty(pack(params) / problem.scale), slope
+
+    def _gathered(self, positions: Array, order: Array) -> Any:
+        """The batches at (batches, rows) `positions` of an epoch, weighted to give their means."""
+        problem, rows, (count, batch, *_) = self.problem, self._rows, self.timetable
+        block = rows.take(order.ravel(), problem.sets)
+        X = gather(rows.X, order.ravel()).astype(rows.dtype)
+        if self.standardize:
+            gain = jnp.where(self._moves[:-1], rows.units.gain / problem.scale[:-1], 0)
+            X = (X - rows.units.centre - self._origin[:-1] / rows.units.gain) * gain
         length = jnp.where(positions < count - count % batch, batch, max(count % batch, 1))
-        weights = epoch.weight * (count / problem.total) / length.astype(rows.dtype)
-        decay = (problem.ridge / problem.scale**2)[:-1]
-        offset = self._origin[:-1] / rows.units.gain
-        gain = jnp.where(self._moves[:-1], rows.units.gain / problem.scale[:-1], 0)
+        weight = block.weight * (count / problem.total) / length.ravel().astype(rows.dtype)
+        parts = X, block.sign, weight, block.softness
+        return jax.tree.map(lambda part: part.reshape(order.shape + part.shape[1:]), parts)
 
-        def stretch(index: Array, carry: Any) -> Any:
-            first = clock + index * together
-            take = partial(window, start=first % per_epoch * batch, size=together * batch)
-            per_row = jax.tree.map(take, (epoch.sign, weights, epoch.softness))
-            gathered = gather(rows.X, take(order)).astype(rows.dtype), *per_row
+    def _batches(self, position: Position, state: Any, clock: Array, stop: Array) -> Any:
+        """Update up to `stop`, within one epoch: (point, state, steps, whether grad_tol held).
 
-            def update(place: Array, carry: Any) -> Any:
-                params, state, *judged = carry
-                X, sign, weight, softness = jax.tree.map(
-                    partial(window, start=place * batch, size=batch), gathered
-                )
-                if self.standardize:
-                    X = (X - rows.units.centre - offset) * gain
-                block = PlainBlock(X, sign, weight, softness=softness)
-                slope = unpack(rows.across_devices(sums.loss_and_gradient(block, pack(params))[1]))
-                slope = Params(
-                    slope.coef + decay * params.coef, slope.intercept * float(problem.fit_intercept)
-                )
-                moved = self._update(params, slope, state, first + place)
-                if not judged or solver.grad_tol is None:
-                    return moved
-                small = self._norm(pack(params), pack(slope)) < solver.grad_tol
-                return select(judged[1], carry, (*moved, judged[0] + 1, small))
-
-            return lax.fori_loop(jnp.int32(0), jnp.minimum(together, stop - first), update, carry)
-
-        judging = (clock, jnp.bool_(False)) if solver.judge == "batch" else ()
-        params, state, *judged = lax.fori_loop(
-            jnp.int32(0),
-            -((clock - stop) // together),
-            stretch,
-            (unpack(position.point), state, *judging),
+        The loops have static counts, since a GPU waits for the host at each turn of any other.
+        """
+        solver, rows, (count, batch, per_epoch, limit, every) = (
+            self.solver,
+            self._rows,
+            self.timetable,
         )
+        longest = min(per_epoch, every, limit, self._pause)
+        # Gathering many batches at once leaves each update only its own arithmetic.
+        gathers = -(-longest // max(block_rows(1, 8 * rows.X.shape[1], rows.on_cpu) // batch, 1))
+        together = -(-longest // gathers)
+        overshoots = any(span % (gathers * together) for span in (per_epoch, every, limit))
+        judges = solver.judge == "batch"
+
+        def update(carry: Any, given: Any) -> tuple[Any, None]:
+            (params, state, *judged), (now, (X, sign, weight, softness)) = carry, given
+            on_batch = partial(self._on_batch, PlainBlock(X, sign, weight, softness=softness))
+            loss, slope = on_batch(params)
+            moved = self._update(params, slope, state, now, loss, lambda at: on_batch(at)[0])
+            if judges:
+                moved += now + 1, self._norm(pack(params), pack(slope)) < solver.grad_tol
+            if not (judges or overshoots):
+                return moved, None
+            is_over = (now >= stop) | (judges and judged[1])
+            return jax.tree.map(partial(jnp.where, is_over), carry, moved), None
+
+        def stretch(carry: Any, given: Any) -> tuple[Any, None]:
+            times, order = given
+            return lax.scan(update, carry, (times, self._gathered(places(times), order)))
+
+        def places(times: Array) -> Array:
+            first = times - clock // per_epoch * per_epoch
+            return first[..., None] * batch + jnp.arange(batch, dtype=jnp.int32)
+
+        times = clock + jnp.arange(gathers * together, dtype=jnp.int32).reshape(gathers, together)
+        order = shuffled(places(times), count, solver.seed, clock // per_epoch) - rows.first
+        begun = unpack(position.point), state, *((clock, jnp.bool_(False)) if judges else ())
+        (params, state, *judged), _ = lax.scan(stretch, begun, (times, order))
         return pack(params), state, *(judged or (stop, jnp.bool_(False)))
 
     def _is_flat(self, point: Array, loss: Array, gradient: Array) -> Array:
@@ -204,7 +227,12 @@ class Lane:
             steps = stop = clock + 1
             judged = old.point, self._own_gradient(memory.gradient)
             params, state = self._update(
-                unpack(old.point), unpack(judged[1]), memory.optimizer, clock
+                unpack(old.point),
+                unpack(judged[1]),
+                memory.optimizer,
+                clock,
+                old.loss,
+                lambda at: self._measure(pack(at))[0],
             )
             point = pack(params)
             loss, gradient, validation_loss = self._measure(point)
@@ -214,7 +242,17 @@ class Lane:
             small_gradient = epoch_ends & (self._norm(*judged) < solver.grad_tol)
         if solver.loss_tol is not None:
             small_change = epoch_ends & (abs(loss - memory.epoch_loss) < solver.loss_tol)
-            flat = small_change & self._is_flat(point, loss, gradient)
+            flat = self._is_flat(point, loss, gradient)
+            if callable(solver.learning_rate) or not solver.is_plain:  # it may be warming up
+                move = jnp.linalg.norm(point - memory.epoch_point)
+                earlier = (stop // per_epoch - 1).astype(move.dtype)
+                is_steady = (earlier > 0) & (move * earlier <= _SPEEDING * memory.travelled)
+                small_change &= is_steady & ((memory.travelled > 0) | ~flat)
+                memory = memory._replace(
+                    epoch_point=jnp.where(epoch_ends, point, memory.epoch_point),
+                    travelled=memory.travelled + jnp.where(epoch_ends, move, 0),
+                )
+            flat &= small_change
 
         new = Position(point, loss, steps, old.status, validation_loss)
         best, waited = memory.best, memory.epochs_since_best
@@ -233,7 +271,13 @@ class Lane:
             (stop >= limit, Status.STEP_LIMIT),
         )
         epoch_loss = jnp.where(epoch_ends, loss, memory.epoch_loss)
-        memory = _Memory(gradient, state, memory.ceiling, epoch_loss, best, waited)
+        memory = memory._replace(
+            gradient=gradient,
+            optimizer=state,
+            epoch_loss=epoch_loss,
+            best=best,
+            epochs_since_best=waited,
+        )
         return new._replace(status=status), memory, stop
 
     def begin(self, start: Array) -> Run:
@@ -242,10 +286,12 @@ class Lane:
         loss, gradient, validation_loss = self._measure(point)
         status = first_status((~jnp.isfinite(loss), Status.NON_FINITE))
         position = Position(point, loss, jnp.int32(0), status, validation_loss)
-        state = self.solver.optimizer(self.solver.learning_rate).init(unpack(point))
+        state = self.solver.update_rule.init(unpack(point))
         best = None if self.solver.patience is None else position
         ceiling = _DIVERGED * jnp.maximum(loss, 0.7)
-        memory = _Memory(gradient, state, ceiling, loss, best, jnp.int32(0))
+        memory = _Memory(
+            gradient, state, ceiling, loss, point, jnp.zeros_like(loss), best, jnp.int32(0)
+        )
         return begin(position, memory, self.timetable.limit, self.timetable.record_every)
 
     def advance(self, run: Run, until: Array | None = None) -> Run:

@@ -1,9 +1,28 @@
 """A seeded order of the rows, at a tenth of the cost of sorting random keys."""
 
+from numbers import Integral
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import scramble
+
+
+def as_seed(seed: Any) -> Any:
+    """A whole number for each JAX key, such that `jax.random.key(n)` is the seed n."""
+    dtype = getattr(seed, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        words = jax.random.key_data(seed)
+    elif dtype == jnp.uint32 and seed.shape == (2,):  # from `jax.random.PRNGKey`
+        words = seed
+    elif isinstance(seed, Integral) or (dtype is not None and dtype.kind in "iu"):
+        return seed
+    else:
+        raise InputError(f"seed must be a whole number or a JAX key; got {seed!r}.")
+    return ((scramble(words[..., -2]) ^ words[..., -1]) & (2**31 - 1)).astype(jnp.int32)
 
 
 def shuffled(positions: Array, count: int, seed: Array | int, epoch: Array) -> Array:

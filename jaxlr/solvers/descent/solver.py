@@ -1,7 +1,7 @@
 """`Descent`: the settings of gradient descent, and the schedule of updates that they imply."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -13,11 +13,14 @@ from jax import Array
 from jaxlr.errors import InputError
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.kernels.traced_rows import TracedRows
+from jaxlr.kernels.units import Params
 from jaxlr.solvers.descent.batches import descend
 from jaxlr.solvers.descent.lane import Lane
+from jaxlr.solvers.descent.optimizer import Optimizer, with_open_closures
+from jaxlr.solvers.descent.shuffle import as_seed
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
-from jaxlr.solvers.settings import check_count, check_number, register_pytree
+from jaxlr.solvers.settings import check_count, check_number, register_pytree, with_values
 from jaxlr.solvers.solution import Ending, Fits
 from jaxlr.solvers.traced_lanes import TracedLanes
 
@@ -43,7 +46,26 @@ class Descent:
 
     A run ends at the first of `epochs`, `steps`, `loss_tol`, `grad_tol` and `patience`. With none
     of the first four it takes 3,000 epochs, or 50 with a `batch_size`; tolerances alone allow a
-    million updates. `optimizer` is an optax factory such as `optax.adam`, called with the rate.
+    million updates.
+
+    Args:
+        learning_rate: A number, or an optax schedule.
+        epochs: The most passes over the rows.
+        steps: The most updates.
+        batch_size: Rows for each update; all of them if left out.
+        loss_tol: Stop when an epoch changes the loss by less.
+        grad_tol: Stop when the gradient's norm is less.
+        judge: Whether `grad_tol` tests the gradient on all rows, or each batch's own.
+        patience: Stop after so many epochs without a better validation loss.
+        optimizer: An optax factory such as `optax.adam`, called as `optimizer(rate, **options)`.
+        record_every: Updates between records of the loss; an epoch's if left out.
+        seed: A whole number or a JAX key, which orders the batches.
+        options: Keywords for `optimizer`. Floats and arrays are traced, so they can be lanes.
+
+    >>> import jaxlr
+    >>> solver = jaxlr.Descent(0.5, epochs=200, options={"momentum": 0.9})
+    >>> round(float(jaxlr.solve([[1.0], [2], [3], [4]], [0, 1, 0, 1], solver=solver).loss), 3)
+    0.587
     """
 
     learning_rate: Any = 0.1
@@ -54,15 +76,31 @@ class Descent:
     grad_tol: float | None = None
     judge: Literal["full", "batch"] = "full"
     patience: int | None = None
-    optimizer: Callable[[Any], optax.GradientTransformation] = optax.sgd
+    optimizer: Callable[..., optax.GradientTransformation] = optax.sgd
     record_every: int | None = None
-    seed: int = 0
+    seed: Any = 0
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     descends: ClassVar[bool] = True
     is_compiled: ClassVar[bool] = True
-    traced: ClassVar[tuple[str, ...]] = ("learning_rate", "loss_tol", "grad_tol", "seed")
+    traced: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "loss_tol",
+        "grad_tol",
+        "optimizer",
+        "seed",
+        "options",
+    )
 
     def __post_init__(self) -> None:
+        if not (
+            isinstance(self.options, Mapping) and all(isinstance(k, str) for k in self.options)
+        ):
+            raise InputError(f"options must map keywords to values; got {self.options!r}.")
+        if lists := [name for name, value in self.options.items() if isinstance(value, list)]:
+            raise InputError(f"Descent takes one {lists[0]}. Give several to sweep, as options.")
+        options = dict(self.options)
+        vars(self).update(seed=as_seed(options.pop("seed", self.seed)), options=options)
         for name in ("epochs", "steps", "batch_size", "patience", "record_every"):
             check_count(name, getattr(self, name))
         check_number("loss_tol", self.loss_tol)
@@ -87,6 +125,26 @@ class Descent:
                 raise InputError(f"seed must be from 0 to {2**31 - 1}; got {self.seed}.")
             if self.batch_size is None and self.seed != 0:
                 raise InputError("seed orders the batches, so it has no effect without batch_size.")
+
+    @property
+    def update_rule(self) -> Optimizer:
+        return Optimizer(self.optimizer, self.learning_rate, self.options)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each update is the gradient times the rate."""
+        return self.optimizer is optax.sgd and not self.options
+
+    def with_candidate(self, values: Mapping[str, Any]) -> Self:
+        """With one lane's learning rate, seed and options, which may be traced."""
+        options = dict(values)
+        own = {name: options.pop(name) for name in ("learning_rate", "seed") if name in options}
+        return with_values(self, **own, options={**self.options, **options})
+
+    def for_tracing(self, params: Params) -> Self:
+        """With all that a caller's `vmap` may vary among its leaves. `params` gives the shapes."""
+        factory, rate, options = with_open_closures(self.update_rule, params)
+        return with_values(self, optimizer=factory, learning_rate=rate, options=options)
 
     def timetable(self, rows: int, most_records: int = MOST_RECORDS) -> Timetable:
         """The history is thinned to `most_records` entries, unless `record_every` forbids it."""
@@ -119,9 +177,7 @@ class Descent:
 
     def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
         """With `patience`, no rows are left to watch, so it stops where the folds did."""
-        solver = self
-        if candidate.learning_rate is not None:
-            solver = replace(solver, learning_rate=candidate.learning_rate.item())
+        solver = self.with_candidate({k: v.item() for k, v in candidate.settings.items()})
         if self.patience is not None:
             steps = np.nanargmin(fits.history.validation_loss, axis=-1) * fits.history.every
             solver = replace(solver, patience=None, steps=max(int(np.median(steps)), 1))

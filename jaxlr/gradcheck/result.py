@@ -11,7 +11,7 @@ class PointCheck(NamedTuple):
     """The largest relative error at one point against each reference; None if it was not used."""
 
     point: str
-    l2: float
+    l2: float | None  # None from `compare_gradient`
     finite_difference_error: float
     autodiff_error: float | None
     directions: int | None  # how many random directions; None if every coordinate was moved
@@ -55,18 +55,22 @@ class GradientCheck:
         lines = [f"Gradient check: {self.verdict}"]
         if self.likely_mistake:
             lines.append(f"Likely mistake: {self.likely_mistake}")
-        lines += ["", f"{'point':<12}{'l2':>10}{'differences':>14}{'autodiff':>11}"]
+        heading = "" if self.points[0].l2 is None else "l2"
+        lines += ["", f"{'point':<12}{heading:>10}{'differences':>14}{'autodiff':>11}"]
         for name, l2, differences, autodiff, directions in self.points:
             second = "-" if autodiff is None else f"{autodiff:.1e}"
             note = f"   ({directions} random directions)" if directions else ""
-            lines.append(f"{name:<12}{l2:>10.3g}{differences:>14.1e}{second:>11}{note}")
+            penalty = "" if l2 is None else f"{l2:.3g}"
+            lines.append(f"{name:<12}{penalty:>10}{differences:>14.1e}{second:>11}{note}")
         if self.hessian_error is not None:
             lines.append(f"{'Hessian':<12}{'':>10}{'-':>14}{self.hessian_error:>11.1e}")
         if offenders := [entry for entry in self.worst if entry.error > OK_UP_TO]:
-            lines += ["", f"{'worst':<12}{'point':>10}{'gradient':>14}{'reference':>14}    error"]
+            width = max(12, *(len(entry.name) for entry in offenders))
+            columns = f"{'point':>10}{'gradient':>14}{'reference':>14}    error"
+            lines += ["", "worst".ljust(width) + columns]
             for name, point, gradient, reference, error in offenders:
                 lines.append(
-                    f"{name:<12}{point:>10}{gradient:>14.6g}{reference:>14.6g}{error:9.1e}"
+                    f"{name:<{width}}{point:>10}{gradient:>14.6g}{reference:>14.6g}{error:9.1e}"
                 )
         if self.not_exercised:
             lines += ["", "Not exercised: " + "; ".join(self.not_exercised)]

@@ -2,12 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, log_ndtr
 from sklearn.linear_model import LogisticRegression
 
-from jaxlr.assess.gradcheck import check_gradient, step_size_study
-from jaxlr.assess.probes import builtin_problems
+from jaxlr import check_gradient, step_size_study
 from jaxlr.errors import InputError
+from jaxlr.gradcheck.problems import builtin_problems
 from jaxlr.kernels import objective
 from jaxlr.kernels.units import Params
 
@@ -147,6 +147,18 @@ def test_dividing_by_one_row_too_few_is_named_by_its_factor():
     result = check(FULL, gradient=gradient)
     assert result.verdict == "suspicious"
     assert "1.00503 times" in result.likely_mistake
+
+
+@pytest.mark.parametrize("weights", [None, np.full(200, 2.0)])
+@pytest.mark.parametrize("l2", [0.0, 2.0])
+def test_a_mistake_that_was_not_exercised_is_not_named(weights, l2):
+    def probit(params, X, y, *, l2, sample_weight):
+        total = len(y) if sample_weight is None else sample_weight.sum()
+        margins = (2 * y - 1) * (X @ params.coef + params.intercept)
+        return -log_ndtr(margins).mean() + l2 * params.coef @ params.coef / 2 / total
+
+    result = check(FULL._replace(l2=l2, sample_weight=weights), loss=probit)
+    assert result.verdict == "wrong" and "look at the loss" in result.likely_mistake
 
 
 def test_a_wrong_loss_is_told_from_a_wrong_gradient():

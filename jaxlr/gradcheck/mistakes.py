@@ -3,17 +3,18 @@
 import numpy as np
 
 from jaxlr.assess.metrics import probabilities
-from jaxlr.assess.probes import Point, Problem, as_params
+from jaxlr.gradcheck.comparison import Comparison
+from jaxlr.gradcheck.problems import Problem, as_params
 from jaxlr.kernels import objective
 
 
-def mistaken_gradients(
-    problem: Problem, point: Point, right: np.ndarray, factor: float
-) -> dict[str, np.ndarray]:
-    """Each mistake in words, with the gradient that it gives where `right` is the true one.
+def mistaken_gradients(problem: Problem, comparison: Comparison) -> dict[str, np.ndarray]:
+    """Each mistake that this problem exercises, with the gradient that it would give.
 
-    The more specific come first. `factor` is the ratio of wrong to right in some coordinate.
+    Where several match, the first is named.
     """
+    point, right = comparison.probe.point, comparison.reference
+    assert right is not None
     X, y, weights, total = problem.X, problem.y, problem.sample_weight, problem.total_weight
     coef, intercept = point.theta[:-1], point.theta[-1]
     is_intercept = np.arange(len(right)) == len(coef)
@@ -32,23 +33,31 @@ def mistaken_gradients(
     unweighted = row_sum(ones)
     # The floor keeps the total weight above zero when every row is saturated.
     extra_factor = row_sum(weights * np.maximum(p * (1 - p), 1e-100))
-    return {
+    general = {
+        "the gradient equals jaxlr's, so look at the loss": row_sum(weights) / total + penalty,
         "the sign is flipped": -right,
         "the sign is flipped in the data term: it is p - y, not y - p": penalty - data,
         "the 1/m is missing: divide by the total weight": right * total,
         "the 1/m is missing from the data term": data * total + penalty,
-        "the 1/m is missing from the L2 term": data + penalty * total,
         "it is divided by the number of rows, not by the total weight": right * total / len(y),
+        "the intercept's gradient is missing": right * ~is_intercept,
+        "an extra p(1-p) factor: it cancels in the chain rule": extra_factor / total + penalty,
+    }
+    in_penalty = {
+        "the 1/m is missing from the L2 term": data + penalty * total,
         "the L2 term is missing": data,
         "the L2 term is doubled": data + 2 * penalty,
         "the L2 term is halved": data + penalty / 2,
         "the L2 term has the wrong sign": data - penalty,
         "the intercept is penalised": data + shrinkage,
-        "the intercept's gradient is missing": right * ~is_intercept,
+    }
+    in_weights = {
         "the row weights are ignored": (unweighted + penalty * total) / len(y),
         "the row weights are ignored in the data term": unweighted / len(y) + penalty,
         "the row weights are ignored in the sum over rows": unweighted / total + penalty,
-        "an extra p(1-p) factor: it cancels in the chain rule": extra_factor / total + penalty,
-        "the gradient equals jaxlr's, so look at the loss": row_sum(weights) / total + penalty,
-        f"it is {factor:.6g} times the true gradient: look at the divisor": right * factor,
     }
+    return (
+        general
+        | (in_penalty if problem.l2 else {})
+        | (in_weights if problem.has_unequal_weights else {})
+    )

@@ -1,4 +1,4 @@
-"""What a gradient is checked on: validated problems, built-in ones, and the points to probe."""
+"""What a logistic gradient is checked on: a problem, and the points to probe."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxlr.assess.metrics import probabilities
 from jaxlr.errors import InputError
+from jaxlr.gradcheck.differences import Point
 from jaxlr.kernels.units import Params
 
 MAX_SEEDED_LOGIT = 4.0  # beyond this a textbook log(1 - p) starts to lose digits
@@ -25,14 +26,9 @@ class Problem(NamedTuple):
     def total_weight(self) -> float:
         return len(self.y) if self.sample_weight is None else float(self.sample_weight.sum())
 
-
-class Point(NamedTuple):
-    """Parameters as one vector, intercept last, with the penalty to use there."""
-
-    name: str
-    theta: np.ndarray
-    l2: float
-    scale: np.ndarray  # a move of 1 / scale[j] in theta[j] changes the loss by about 1
+    @property
+    def has_unequal_weights(self) -> bool:
+        return self.sample_weight is not None and bool(np.ptp(self.sample_weight))
 
 
 def as_params(theta: Any) -> Params:
@@ -40,7 +36,7 @@ def as_params(theta: Any) -> Params:
     return Params(theta[:-1], theta[-1])
 
 
-def _numbers(name: str, given: Any) -> np.ndarray:
+def as_numbers(name: str, given: Any) -> np.ndarray:
     try:
         if np.iscomplexobj(given) or np.ma.is_masked(given):
             raise TypeError("it has complex or masked values")
@@ -63,9 +59,9 @@ def checked_problem(
     if not isinstance(params, tuple | list) or len(params) != 2:
         raise InputError(f"params is a {type(params).__name__}. Give Params(coef, intercept).")
     named = {"coef": params[0], "intercept": params[1], "X": X, "y": y, "l2": l2}
-    coef, intercept, X, y, penalty = (_numbers(*each) for each in named.items())
+    coef, intercept, X, y, penalty = (as_numbers(*each) for each in named.items())
     weights = (
-        np.ones(y.shape) if sample_weight is None else _numbers("sample_weight", sample_weight)
+        np.ones(y.shape) if sample_weight is None else as_numbers("sample_weight", sample_weight)
     )
     if X.ndim != 2 or not X.size or not y.shape == weights.shape == X.shape[:1]:
         raise InputError(
@@ -102,9 +98,9 @@ def probe_points(problem: Problem, seed: int) -> list[Point]:
         # No coordinate is near zero, where a penalty's gradient vanishes.
         theta = rng.uniform(0.5, 1, len(scale)) * rng.choice([-1, 1], len(scale)) / scale
         largest_logit = np.abs(X @ theta[:-1] + theta[-1]).max()
-        return Point(name, theta * MAX_SEEDED_LOGIT / max(largest_logit, 5), l2, scale)
+        return Point(name, theta * MAX_SEEDED_LOGIT / max(largest_logit, 5), scale, l2)
 
-    given = Point("given", np.append(*problem.params), problem.l2, scale_at(problem.l2))
+    given = Point("given", np.append(*problem.params), scale_at(problem.l2), problem.l2)
     points = [given, seeded("seeded", 0.0)]
     if problem.l2:
         # On many rows or large columns, the caller's own penalty is lost in round-off.

@@ -1,0 +1,1 @@
+"""The gradient checker: the only part of the package that uses autodiff."""

@@ -1,0 +1,204 @@
+"""`check_gradient`: the general check, at points and in scales that suit a logistic loss."""
+
+import inspect
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from numpy.typing import ArrayLike, DTypeLike
+
+from jaxlr.errors import InputError
+from jaxlr.gradcheck.comparison import (
+    MAX_COORDINATES,
+    check_step,
+    compare,
+    conclude,
+    relative_errors,
+)
+from jaxlr.gradcheck.differences import (
+    EPS,
+    Callback,
+    Point,
+    Probe,
+    Slopes,
+    autodiff,
+    batched_values,
+    value_at,
+)
+from jaxlr.gradcheck.layout import Layout
+from jaxlr.gradcheck.mistakes import mistaken_gradients
+from jaxlr.gradcheck.problems import Problem, as_params, checked_problem, probe_points
+from jaxlr.gradcheck.result import GradientCheck
+from jaxlr.kernels import objective
+from jaxlr.kernels.compiling import compiled
+from jaxlr.kernels.units import Params
+
+_LARGE_CELLS = 2**21  # above this, seeded points leave single coordinates to autodiff
+_HESSIAN_WORK = 2**29  # rows x columns^2; the Hessian is checked on a spread of rows within it
+_BLOCK_COLUMNS = 32
+
+
+def _check_signature(name: str, function: Callback) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(0, 0, 0, l2=0, sample_weight=0)
+    except TypeError as error:
+        raise InputError(
+            f"The {name} must take (params, X, y, *, l2, sample_weight): {error}."
+        ) from None
+    except ValueError:  # a compiled function may show no signature
+        pass
+
+
+def _on_rows(function: Callback, l2: Any, params: Params, X: Any, y: Any, weights: Any) -> Any:
+    return function(params, X, y, l2=l2, sample_weight=weights)
+
+
+_our_loss = partial(_on_rows, objective.loss)
+
+
+def _gradient_on_rows(gradient: Callback, l2: Any, params: Params, *rows: Any) -> Params:
+    result, width = _on_rows(gradient, l2, params, *rows), len(params.coef)
+    sizes = [np.size(part) for part in result] if isinstance(result, tuple | list) else None
+    if sizes != [width, 1]:
+        raise InputError(
+            f"The gradient must return Params(coef, intercept), with {width} values and 1, but it "
+            f"returned a {type(result).__name__}" + (f" of sizes {sizes}." if sizes else ".")
+        )
+    return as_params(np.append(*result))
+
+
+class _LossProbe(Probe):
+    @cached_property
+    def unit(self) -> float:
+        """The loss at zero, since the loss at the point may be tiny or huge."""
+        return abs(self.values(-(self.point.theta * self.point.scale)[None])[0])
+
+
+class _OurLossProbe(_LossProbe):
+    def coordinate_slopes(self, step: float, noise: float) -> Slopes:
+        """At a cost that is linear in the width.
+
+        Our loss sees the columns that are not moved only through their sum and the norm of their
+        coefficients, so one column can stand for them all.
+        """
+        X, point, coef = self.arguments[0], self.point, self.point.theta[:-1]
+        if len(coef) <= 2 * _BLOCK_COLUMNS:
+            return super().coordinate_slopes(step, noise)
+        slopes, logits = np.empty(len(point.theta)), X @ coef
+        for start in range(0, len(coef), _BLOCK_COLUMNS):
+            start = min(start, len(coef) - _BLOCK_COLUMNS)
+            block = slice(start, start + _BLOCK_COLUMNS)
+            norm = np.linalg.norm(np.delete(coef, block))
+            narrow = np.column_stack([X[:, block], logits])
+            narrow[:, -1] = (logits - narrow[:, :-1] @ coef[block]) / norm if norm else 0
+            theta = np.r_[coef[block], norm, point.theta[-1]]
+            moves = np.delete(np.diag(step / np.r_[point.scale[block], 1, 1]), -2, axis=0)
+            layout, rows = (
+                Layout.of(as_params(theta)),
+                (jax.device_put(narrow), *self.on_device[1:]),
+            )
+            thetas = theta + np.concatenate([moves, -moves])
+            ahead, behind = np.split(batched_values(layout, self.function, thetas, rows, len(X)), 2)
+            changes = (ahead - behind) / (2 * step)
+            slopes[block], slopes[-1] = changes[:-1], changes[-1]
+        return Slopes(slopes, np.full_like(slopes, noise))
+
+
+def probes_at(
+    points: list[Point],
+    problem: Problem,
+    gradient: Callback,
+    loss: Callback,
+    dtype: DTypeLike = np.float64,
+) -> list[Probe]:
+    _check_signature("gradient", gradient)
+    _check_signature("loss", loss)
+    given = problem.X, problem.y, problem.sample_weight
+    rows = jax.tree.map(lambda part: np.asarray(part, dtype), given)
+    shared = rows, jax.device_put(rows), len(problem.y), dtype
+
+    def probe(point: Point) -> Probe:
+        # Only our own loss is sure not to branch on the penalty, and so can trace it.
+        kind: type[Probe] = _OurLossProbe
+        function = Partial(_our_loss, point.l2)
+        if loss is not objective.loss:
+            kind, function = _LossProbe, Partial(partial(_on_rows, loss, point.l2))
+        claim = partial(_gradient_on_rows, gradient, point.l2)
+        return kind(function, claim, Layout.of(problem.params), point, *shared)
+
+    return [probe(point) for point in points]
+
+
+@compiled
+def _curvatures(
+    layout: Layout, loss: Partial, hessian: Partial, theta: Any, vector: Any, *rows: Any
+) -> Any:
+    """The hand-derived Hessian times a vector, and the same product by autodiff."""
+    automatic = jax.jvp(lambda at: autodiff(layout, loss, at, *rows), (theta,), (vector,))[1]
+    return value_at(layout, hessian, theta, *rows) @ vector, automatic
+
+
+def _hessian_error(probe: Probe, rng: np.random.Generator) -> float:
+    (_, y, weights), point = probe.arguments, probe.point
+    weighed = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+    kept = weighed[:: -(-len(weighed) * len(point.theta) ** 2 // _HESSIAN_WORK)]
+    rows = jax.tree.map(lambda part: part[kept], probe.arguments)
+    vector = rng.normal(size=len(point.theta)) / point.scale
+    functions = probe.function, Partial(_on_rows, Partial(objective.hessian), point.l2)
+    products = np.array(_curvatures(probe.layout, *functions, point.theta, vector, *rows))
+    by_hand, automatic = products / point.scale
+    return float(relative_errors(by_hand, automatic, 1e4 * EPS * abs(automatic).max()).max())
+
+
+def check_gradient(
+    params: Params,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    l2: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    gradient: Callback = objective.gradient,
+    loss: Callback = objective.loss,
+    step: float = 1e-6,
+    seed: int = 0,
+) -> GradientCheck:
+    """Check a gradient of the logistic loss, in float64, at `params` and at seeded points.
+
+    Args:
+        params: The coefficients and the intercept.
+        X: The features, as (rows, columns).
+        y: A label of 0 or 1 for each row.
+        l2: The L2 penalty. If it is not 0, other penalties are tried too.
+        sample_weight: A weight for each row.
+        gradient: Takes `(params, X, y, *, l2, sample_weight)`, in JAX or NumPy.
+        loss: Takes the same. Both must use the arguments that they are given.
+        step: Of the differences. It is divided by each column's root mean square.
+        seed: Chooses the other points.
+
+    >>> import jaxlr
+    >>> jaxlr.check_gradient(jaxlr.Params([0.3], -1.0), [[1], [2], [3]], [0, 1, 0]).verdict
+    'ok'
+    """
+    problem = checked_problem(params, X, y, l2, sample_weight)
+    check_step(step)
+    rng, notes = np.random.default_rng(seed), []
+    if not problem.l2:
+        notes.append("the L2 term (l2 is 0)")
+    if not problem.has_unequal_weights:
+        notes.append("row weights (none, or all equal)")
+
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        probes = probes_at(probe_points(problem, seed), problem, gradient, loss)
+        is_large = problem.X.size > _LARGE_CELLS
+        found = [compare(p, step, rng, notes, is_large and p is not probes[0]) for p in probes]
+        hessian_error = None
+        if gradient is objective.gradient and loss is objective.loss:
+            if problem.X.shape[1] < MAX_COORDINATES:
+                hessian_error = _hessian_error(probes[-1], rng)
+            else:
+                notes.append("the Hessian (too many columns)")
+        result = conclude([*filter(None, found)], notes, known=partial(mistaken_gradients, problem))
+    return replace(result, hessian_error=hessian_error)
