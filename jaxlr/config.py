@@ -24,6 +24,8 @@ _COLUMNS = ("target", "weight", "group", "time", *COLUMN_LISTS)
 def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
     """An option's plain type, its choices, and whether it is a list."""
     kind: Any = option.type
+    if option.name == "interactions":
+        return str, None, True
     if get_origin(kind) in (Union, UnionType):
         (kind,) = (part for part in get_args(kind) if part is not NoneType)
     if get_origin(kind) is Literal:
@@ -60,6 +62,8 @@ def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
                 how["metavar"] = (
                     "COLUMN" if option.name in _COLUMNS else "TEXT" if kind is str else "N"
                 )
+            if option.name == "interactions":
+                how["metavar"] = "A:B"
             if _is_mapping(option):
                 how = {"type": _pair, "nargs": "+", "action": "extend", "metavar": "COLUMN=VALUE"}
             is_unset = option.default in (None, (), False, MISSING)
@@ -73,6 +77,8 @@ def groups_of(settings: Any) -> list[Any]:
 
 
 def _checked(option: Field[Any], value: Any) -> Any:
+    if option.name == "interactions":  # which has several forms, and checks them itself
+        return value
     kind, choices, many = _kind(option)
 
     def one(item: Any) -> Any:

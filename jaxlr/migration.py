@@ -9,7 +9,7 @@ _MOST_VARIATION, _FAR_BELOW = 1.25, 40
 
 
 def migrate(record: dict[str, Any]) -> None:
-    record["unreliable"] = []
+    record["unreliable"], record["population"] = [], None
     if record["encoding"] is not None:
         _migrate_table(record)
 
@@ -31,7 +31,7 @@ def _migrate_table(record: dict[str, Any]) -> None:
     from jaxlr.tables.levels import places  # It needs pandas, which arrays do without.
 
     encoding = record["encoding"]
-    encoding["missing"] = []
+    encoding["missing"], encoding["pairs"] = [], []
     origin = encoding["origin"]
     percentages = origin.pop("percent_signs", None)
     origin["sheet"] = None
@@ -64,7 +64,9 @@ def _migrate_table(record: dict[str, Any]) -> None:
         encoder["levels"] = [
             _share(value) if is_percent and rank == 0 else key for rank, value, key in found
         ]
+        encoder["names"] = [level or "(missing)" for level in encoder["levels"]]
         if encoder["type"] == "Target":
+            encoder |= {"rows": [], "rates": []}
             encoder["recurring_share"] = 0.0  # Not known, so unseen levels are only counted.
         else:
             _name_baseline(encoder)

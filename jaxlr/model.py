@@ -15,11 +15,11 @@ from jaxlr.kernels.arrays import is_jax
 from jaxlr.matrices import as_matrix, linear_scores, refuse_non_finite
 from jaxlr.solvers.solution import History, Status, is_converged
 from jaxlr.summary import Summary
-from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.labels import Label, Labels
 
 if TYPE_CHECKING:
     from jaxlr.tables.encoding import Encoding, Notes
+    from jaxlr.tables.population import Population
 
 
 def _device_scores() -> Any:
@@ -51,6 +51,7 @@ class Model:
     bootstrap: dict[str, Any] | None = None
     history: History | None = None
     unreliable: list[int] = field(default_factory=list)  # features that others could stand in for
+    population: "Population | None" = None  # of a table's training rows
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
@@ -96,10 +97,9 @@ class Model:
     def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
         """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
         if self.encoding is not None and hasattr(X, "columns"):
-            matrix, notes = self.encoding.transform(X)
-            own, hosts = own_rows(matrix)
-            # Not BLAS, whose threads would spin on every core while the next chunk is parsed.
-            logits = hosts.concatenate(np.einsum("ij,j", own, self.coef)) + self.intercept
+            parsed, notes = self.encoding.read(X)
+            effects = self.encoding.effects(self.encoding.inputs(parsed), self.coef)
+            logits = parsed.hosts.concatenate(effects.sum(axis=0)) + self.intercept
         else:
             logits, notes = self._array_logits(X), None
         if not (is_jax(logits) or np.isfinite(logits).all()):

@@ -14,6 +14,7 @@ from jaxlr.errors import InputError
 from jaxlr.files import replacing, write_json
 from jaxlr.migration import migrate
 from jaxlr.tables.labels import Labels
+from jaxlr.tables.records import from_record
 from jaxlr.version import __version__
 
 FORMAT = "jaxlr-model"
@@ -41,7 +42,7 @@ def _checksum(record: dict[str, Any]) -> str:
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
-    encoding, labels = fields["encoding"], fields["labels"]
+    encoding, labels, population = fields["encoding"], fields["labels"], fields["population"]
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -52,6 +53,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         **{name: fields[name].tolist() for name in _VECTORS},
         "inference": fields["inference"].to_dict(),
         "encoding": None if encoding is None else encoding.to_dict(),
+        "population": None if population is None else vars(population),
     }
     record["checksum"] = _checksum(record)
     with replacing(path) as scratch:
@@ -71,6 +73,11 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         from jaxlr.tables.encoding import Encoding
 
         fields["encoding"] = Encoding.from_dict(record["encoding"])
+    if record["population"] is not None:
+        from jaxlr.tables.population import Population
+
+        fields["population"] = from_record(Population, record["population"])
+        fields["population"].check(fields["encoding"])
     _check(fields)
     return fields
 

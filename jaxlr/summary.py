@@ -46,6 +46,10 @@ class Fitted(Protocol):
     @property
     def encoding(self) -> Any: ...
     @property
+    def population(self) -> Any: ...
+    @property
+    def mean(self) -> np.ndarray: ...
+    @property
     def bootstrap(self) -> dict[str, Any] | None: ...
     @property
     def unreliable(self) -> list[int]: ...
@@ -124,6 +128,10 @@ class Summary:
     A column's `influence` is the standard deviation of what it adds to the logit. `odds_ratio`,
     `odds_lower` and `odds_upper` are for `level` against `reference`, or for a rise of `unit`.
     `coef`, `lower` and `upper` are log odds, for that level or for a rise of 1.
+
+    A curve is one row, whose `curve` lists `x`, `log_odds` and the observed `rate` at its knots. A
+    pair is one row, with its two columns in `pair`. Neither has a coefficient or an odds ratio.
+    A target-encoded column lists its strongest `levels`.
     """
 
     rows: list[dict[str, Any]]
@@ -136,9 +144,13 @@ class Summary:
         if encoding is None:
             terms, baselines = list(map(Term, names)), np.full(width, -1)
             influences = abs(model.coef * model.scale)
+            details: dict[int, dict[str, Any]] = {}
+            is_listed = np.ones(width, bool)
         else:
             terms, baselines = encoding.terms(has_intercept), encoding.baselines(has_intercept)
-            influences = encoding.influences(model.coef, model.scale)
+            from jaxlr.shapes import shapes  # It needs pandas, which arrays do without.
+
+            details, is_listed, influences = shapes(model)
         estimates = contrasts(np.append(model.coef, model.intercept), baselines).tolist()
         lists, notes = _uncertainty(model, baselines)
         units, scales, marked = (
@@ -163,11 +175,13 @@ class Summary:
                 "influence": influence,
                 "unreliable": j in marked,
                 **known,
+                **(dict.fromkeys(known) if "effect" in details.get(j, ()) else {}),
+                **details.get(j, {}),
             }
 
         # Rounded, so that copies of a column keep their order whatever the round-off.
         order = np.argsort(-influences.round(7), kind="stable")
-        order = order[baselines[order] != order]
+        order = order[(baselines[order] != order) & is_listed[order]]
         ranked = zip(order.tolist(), influences[order].tolist(), strict=True)
         rows = [row(j, names[j], terms[j], influence) for j, influence in ranked]
         if has_intercept:

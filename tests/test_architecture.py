@@ -18,6 +18,7 @@ LAYERS = [
         "assess",
         "gradcheck",
         "settings",
+        "shapes",
         "summary",
         "migration",
         "model_file",

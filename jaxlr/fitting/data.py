@@ -212,7 +212,7 @@ class Dataset:
         from jaxlr.tables.encoding import Encoding
 
         weights = self.weights * uses
-        return Encoding.fit(
+        encoding = Encoding.fit(
             self.features,
             self.y,
             weights,
@@ -220,6 +220,11 @@ class Dataset:
             seed=seed,
             sampling=self.sampling,
         )
+        if encoding.schema.options.is_straight:
+            return encoding
+        from jaxlr.fitting.shaping import shaped
+
+        return shaped(encoding, self, uses, is_penalised=not reference_level)
 
     def matrix(self, encoding: "Encoding | None", uses: Any = 1) -> Any:
         if encoding is None:

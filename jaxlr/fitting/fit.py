@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlr.assess.collinearity import unreliable_effects
 from jaxlr.assess.inference import Inference, infer
+from jaxlr.assess.metrics import probabilities
 from jaxlr.assess.profile import profiled
 from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
 from jaxlr.fitting import provenance
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxlr.tables.encoding import Encoding
+    from jaxlr.tables.population import Population
 
 FAR_FROM_OPTIMUM = 0.01  # as a share of the least loss
 
@@ -221,6 +223,19 @@ def _unreliable(trainer: Trainer, X: Any, encoding: "Encoding | None", params: P
     return unreliable_effects(X, weights, *params, encoding.sources, encoding.baselines(True))
 
 
+def _population(
+    data: Dataset, X: Any, encoding: "Encoding | None", params: Params
+) -> "Population | None":
+    if encoding is None:
+        return None
+    from jaxlr.tables.population import Population
+
+    weights, sampling = data.weights, data.sampling
+    chances = probabilities(X @ params.coef + params.intercept)
+    cases, groups = sampling.cases(weights), sampling.clusters(weights)
+    return Population.of(encoding, data.features, params.coef, weights, cases, chances, groups)
+
+
 def _warn_if_unfinished(model: Model, solver: Solver) -> None:
     loss, least = model.training["loss"], model.training["optimum_loss"]
     status, message = model.status, None
@@ -319,6 +334,7 @@ def fit_candidate(
         bootstrap=intervals,
         history=None if solver == Firth() else fits.history,
         unreliable=_unreliable(trainer, X, encoding, Params(coef, intercept)),
+        population=_population(data, X, encoding, Params(coef, intercept)),
     )
     if not early_stopped:
         _warn_if_unfinished(model, solver)

@@ -73,9 +73,11 @@ class TableFolds:
             yield np.flatnonzero(changed)
 
     def shared(self, X: np.ndarray) -> tuple[np.ndarray, RowSets] | None:
-        """X, the matrix of all rows, with the folds' own rows appended; or None if too large."""
+        """X, the matrix of all rows, with the folds' own rows appended; or None if too many."""
         if self._data.features.is_plain:
             return X, self._folds.sets
+        if not self._whole.schema.options.is_straight:  # a fold's own knots change every row
+            return None
         changed, (count, width) = list(self._changed_rows()), X.shape
         source = np.concatenate([np.arange(count), *changed])
         if (len(source) - count) * len(self.names) * X.itemsize > max(X.nbytes, _SPARE_BYTES):

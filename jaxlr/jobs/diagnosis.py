@@ -78,14 +78,20 @@ def diagnose(
     assert model.encoding is not None
     X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
     logits = X @ model.coef + model.intercept
+    is_separable = _is_separable(train, X, logits, mesh)
+    # The data are judged as they are: ramps and products repeat their columns by design.
+    straight = model.encoding.straight()
+    if not model.encoding.schema.options.is_straight:
+        X = train.matrix(straight)
     y, held_logits, weights, judged = pooled(splits)
     aucs = np.array([roc_auc(*split[:3]) for split in splits])
     positives = np.mean([split.y.sum() for split in splits])
     negatives = np.mean([len(split.y) for split in splits]) - positives
     groups = [
         data_findings(
-            *(X, train.y, train.weights, names, sources, train.features.missing_rates),
-            completely_separated=_is_separable(train, X, logits, mesh),
+            *(X, train.y, train.weights, straight.feature_names, straight.sources),
+            train.features.missing_rates,
+            completely_separated=is_separable,
         ),
         score_findings(
             y,

@@ -13,7 +13,8 @@ from jaxlr.tables import read as files
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.hosts import Hosts
-from jaxlr.tables.options import COLUMN_LISTS, COLUMN_MAPS, ColumnOptions
+from jaxlr.tables.options import AUTO, COLUMN_LISTS, COLUMN_MAPS, ColumnOptions
+from jaxlr.tables.pairs import find_pairs
 from jaxlr.tables.text import listing
 
 
@@ -67,6 +68,7 @@ def roles(
         given = getattr(settings.columns, option)
         named[option] = {find_column(frame, name): value for name, value in given.items()}
     named["drop"] += tuple(find_column(frame, name) for name in (label.weight, *others) if name)
-    if any(target in names for names in named.values()):
+    pairs = find_pairs(frame, settings.columns.interactions)
+    if any(target in names for names in (*named.values(), *(() if pairs == AUTO else pairs))):
         raise InputError(f"{target!r} is the label, so it can have no other role.")
-    return target, replace(settings.columns, **named)
+    return target, replace(settings.columns, interactions=pairs, **named)

@@ -83,4 +83,7 @@ def coefficients(model: Model, summary: Summary, splits: list[Split]) -> list[di
     if len(splits) > 1:
         spread = contrasts(estimates, model.encoding.baselines(True)).std(axis=0, ddof=1)
         deviations = dict(zip(model.feature_names, spread[:-1], strict=True))
-    return [row | {"split_deviation": deviations.get(row["feature"])} for row in summary.rows]
+    return [
+        row | {"split_deviation": None if row["coef"] is None else deviations.get(row["feature"])}
+        for row in summary.rows
+    ]

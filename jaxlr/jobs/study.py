@@ -17,6 +17,7 @@ from jaxlr.fitting.grid import option_axes
 from jaxlr.fitting.grouping import by_repeating_id, grouped, id_note, with_copies_together
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.run import MOST_LANES
+from jaxlr.fitting.shaping import curve_advice
 from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.jobs import inputs, record
@@ -183,6 +184,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
     costs = settings.threshold.costs
     scored = partial(scores, threshold=threshold, costs=costs)
 
+    assert model.encoding is not None
     schema, summary = data.features.schema, model.summary()
     results = {
         "jaxlr_version": __version__,
@@ -200,6 +202,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
         "findings": [
             finding.to_dict() for finding in diagnose(model, train, splits, grouping.copies, mesh)
         ],
+        "advice": curve_advice(model.encoding, train),
         "reading": [*schema.notes(), *grouping.notes],
         "columns": [
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns

@@ -1,7 +1,7 @@
 """What is learned about one column, and the features it becomes.
 
 `look_up` turns a parsed column into one value a row, and `expand` turns a block of those values
-into a (features, rows) array.
+into a (features, rows) array. `effect` is `coef @ expand(values)`, by the quickest way.
 """
 
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ CROSS_FIT_FOLDS = 5
 RARE_SHARE = 0.01
 FEW_ROWS = 30  # a feature that sets fewer rows apart has a least penalty
 _FEWEST_CASES = 3  # the effect of a level with fewer would give their labels away
-_REFERENCE, _UNSEEN = -1, -2
+_REFERENCE, UNSEEN = -1, -2
 _SAMPLE_ROWS = 1000
 
 
@@ -40,7 +40,7 @@ class Training(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Penalised:
+class Penalised:
     """How each of an encoder's features is penalised.
 
     Standardising a feature that few rows set would all but free it of the penalty. Such a feature
@@ -64,7 +64,7 @@ def _rates(positives: np.ndarray, weights: np.ndarray, shown: np.ndarray) -> lis
 
 
 @dataclass(frozen=True)
-class Filled(_Penalised):
+class Filled(Penalised):
     """A number. A gap takes the training mean, and is flagged if training had gaps."""
 
     fill: float
@@ -85,7 +85,7 @@ class Filled(_Penalised):
 
     def terms(self, column: str) -> list[Term]:
         blank = Term(column, "(missing)", None, self.blank_rows, self.blank_rate)
-        return [Term(column), blank][: len(self.suffixes)]
+        return [Term(column), blank] if self.indicator else [Term(column)]
 
     def look_up(self, values: Any) -> np.ndarray:
         return values
@@ -95,10 +95,19 @@ class Filled(_Penalised):
         filled = np.where(gaps, self.fill, values)
         return np.stack([filled, gaps]) if self.indicator else filled[None]
 
+    def effect(self, coef: np.ndarray, values: np.ndarray) -> np.ndarray:
+        # Not BLAS, whose threads would spin on every core while the next chunk is parsed.
+        return np.einsum("j,jn->n", coef, self.expand(values))
+
 
 @dataclass(frozen=True)
-class _Category(_Penalised):
+class _Category(Penalised):
     levels: list[str]
+    names: list[str] = field(kw_only=True)  # each level as training spelt it
+
+    def __post_init__(self) -> None:
+        if len(self.names) != len(self.levels):
+            raise ValueError("levels and their names do not pair up")
 
     def positions(self, column: Levels) -> np.ndarray:
         """Each row's index among the training levels; one past the end for an unseen level."""
@@ -126,6 +135,7 @@ class OneHot(_Category):
     rates: list[float | None] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         width = len(self.suffixes)
         in_range = all(_REFERENCE <= slot < width for slot in (*self.slots, self.reference_slot))
         if not in_range or len(self.slots) != len(self.levels) or len(self.shares) != width:
@@ -143,12 +153,15 @@ class OneHot(_Category):
         ]
 
     def look_up(self, column: Any) -> np.ndarray:
-        return np.array([*self.slots, _UNSEEN], dtype=np.int32)[self.positions(column)]
+        return np.array([*self.slots, UNSEEN], dtype=np.int32)[self.positions(column)]
 
     def expand(self, slots: np.ndarray) -> np.ndarray:
         flags = slots == np.arange(len(self.shares), dtype=np.int32)[:, None]
-        unseen = slots == _UNSEEN
+        unseen = slots == UNSEEN
         return np.where(unseen, np.array(self.shares)[:, None], flags) if unseen.any() else flags
+
+    def effect(self, coef: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        return np.append(coef, [coef @ self.shares, 0])[slots]  # the last: UNSEEN, _REFERENCE
 
 
 @dataclass(frozen=True)
@@ -157,10 +170,16 @@ class Target(_Category):
 
     effects: list[float]
     recurring_share: float = 1.0  # of the training rows, whose level is one of these
+    # By level. A rate is left out where rows are few.
+    rows: list[float] = field(default_factory=list)
+    rates: list[float | None] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(self.effects) != len(self.levels):
             raise ValueError("levels and effects do not pair up")
+        if len(self.rows) != len(self.rates) or len(self.rows) not in (0, len(self.levels)):
+            raise ValueError("levels and their counts do not pair up")
 
     @property
     def suffixes(self) -> list[str]:
@@ -174,6 +193,9 @@ class Target(_Category):
 
     def expand(self, effects: np.ndarray) -> np.ndarray:
         return effects[None]
+
+    def effect(self, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        return coef * effects
 
     def cross_fit(self, column: Levels, training: Training, seed: int) -> np.ndarray:
         positions, unseen = self.positions(column), len(self.levels)
@@ -252,11 +274,20 @@ def _fit_target(
         groups = training.groups[training.hosts.own].astype(np.int64)
         pairs = np.unique(training.hosts.concatenate(np.unique(groups * count + column.codes)))
         is_kept &= np.bincount(pairs % count, minlength=count) >= _FEWEST_CASES
-    kept, effects = np.flatnonzero(is_kept), _effects(_class_totals(column.codes, count, training))
+    kept, totals = np.flatnonzero(is_kept), _class_totals(column.codes, count, training)
     levels, share = [column.keys[code] for code in kept], float(cases[kept].sum() / cases.sum())
     # Where few rows have any effect, that effect is penalised as the log odds that it is.
     is_thin = float(cases[kept].sum() < FEW_ROWS)
-    return Target(levels, effects[kept].tolist(), share, units=[is_thin], least_l2=[is_thin])
+    return Target(
+        levels,
+        _effects(totals)[kept].tolist(),
+        share,
+        rows=cases[kept].tolist(),
+        rates=_rates(totals[kept, 1], totals[kept].sum(1), _is_quotable(cases[kept], options)),
+        names=[column.names[code] for code in kept],
+        units=[is_thin],
+        least_l2=[is_thin],
+    )
 
 
 def _pool(names: list[str], cases: np.ndarray, is_rare: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -298,6 +329,7 @@ def fit_category(
     width = len(names) - drops_reference
     return OneHot(
         levels=levels,
+        names=[column.names[code] for code in seen],
         slots=np.where(slots < width, slots, _REFERENCE).tolist(),
         suffixes=[f"={names[slot]}" for slot in order[:width]],
         shares=(weights / weights.sum())[:width].tolist(),

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.tables.curves import Curve
 from jaxlr.tables.dates import DATE_FORMATS
 from jaxlr.tables.encoders import (
     Encoder,
@@ -24,6 +26,7 @@ from jaxlr.tables.levels import Levels
 from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.origin import Origin
+from jaxlr.tables.pairs import Pair, Side
 from jaxlr.tables.records import from_record
 from jaxlr.tables.sampling import INDEPENDENT, Sampling
 from jaxlr.tables.schema import Column, Parsed, Schema
@@ -31,8 +34,10 @@ from jaxlr.tables.shifts import Tally
 from jaxlr.tables.terms import Term
 from jaxlr.tables.text import printable
 
-_ENCODERS: dict[str, type[Encoder]] = {"Filled": Filled, "OneHot": OneHot, "Target": Target}
+Inputs = dict[str, np.ndarray]  # by column, what its encoder looks up
+_ENCODERS: dict[str, type[Encoder]] = {e.__name__: e for e in (Filled, Curve, OneHot, Target)}
 _BLOCK_CELLS = 2**18
+_EFFECT_ROWS = 2**13  # so that a pair's features stay in cache
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Encoding:
     schema: Schema
     encoders: dict[str, Encoder]
     seed: int = 0
+    pairs: tuple[Pair, ...] = ()
 
     @classmethod
     def fit(
@@ -86,8 +92,8 @@ class Encoding:
         seed: int = 0,
         sampling: Sampling = INDEPENDENT,
     ) -> "Encoding":
-        """Learn from the rows of positive weight. `reference_level` drops the baselines."""
-        rows, training = _training_rows(y, weights, sampling, parsed.hosts)
+        """Straight lines, from the rows of positive weight. `reference_level` drops baselines."""
+        rows, training = training_rows(y, weights, sampling, parsed.hosts)
         options, references = (
             parsed.schema.options,
             {c.name: c.reference for c in parsed.schema.used},
@@ -100,14 +106,30 @@ class Encoding:
         }
         return cls(parsed.schema, encoders, int(seed))
 
+    def straight(self) -> "Encoding":
+        """Without its curves and pairs."""
+        lines = {name: e.straight() for name, e in self.encoders.items() if isinstance(e, Curve)}
+        return replace(self, encoders=self.encoders | lines, pairs=())
+
+    @cached_property
+    def parts(self) -> dict[str, Encoder | Pair]:
+        """By name, all that makes features: each column, and then each pair."""
+        parts: dict[str, Encoder | Pair] = dict(self.encoders)
+        for pair in self.pairs:
+            name = ":".join(pair.columns)
+            while name in parts:
+                name += "'"
+            parts[name] = pair
+        return parts
+
     @property
     def sources(self) -> list[str]:
-        return [name for name, encoder in self.encoders.items() for _ in encoder.suffixes]
+        return [name for name, encoder in self.parts.items() for _ in encoder.suffixes]
 
     @property
     def feature_names(self) -> list[str]:
         names: dict[str, None] = {}
-        for source, encoder in self.encoders.items():
+        for source, encoder in self.parts.items():
             for suffix in encoder.suffixes:
                 name = source + suffix
                 while name in names or (suffix and name in self.encoders):
@@ -118,37 +140,54 @@ class Encoding:
     @property
     def penalties(self) -> np.ndarray:
         """Each feature's unit and its least L2 penalty, as (2, features)."""
-        pairs = (zip(e.units, e.least_l2, strict=True) for e in self.encoders.values())
+        pairs = (zip(e.units, e.least_l2, strict=True) for e in self.parts.values())
         return np.array([pair for some in pairs for pair in some], float).reshape(-1, 2).T
 
-    def _spans(self) -> Iterator[tuple[Encoder, slice]]:
+    def spans(self) -> Iterator[tuple[str, Encoder | Pair, slice]]:
+        """Each part, with its name and the place of its features."""
         end = 0
-        for encoder in self.encoders.values():
-            yield encoder, slice(end, end := end + len(encoder.suffixes))
+        for name, part in self.parts.items():
+            yield name, part, slice(end, end := end + len(part.suffixes))
 
     def terms(self, has_intercept: bool) -> list[Term]:
         """Without an intercept to stand for the baselines, each level speaks for itself."""
-        terms = [term for name, encoder in self.encoders.items() for term in encoder.terms(name)]
+        terms = [term for name, encoder in self.parts.items() for term in encoder.terms(name)]
         return terms if has_intercept else [Term(*t[:2], None, t.rows, t.rate) for t in terms]
 
     def baselines(self, has_intercept: bool) -> np.ndarray:
         """For each feature, the one that it is compared with; or -1."""
         baselines = np.full(len(self.sources), -1)
-        for encoder, span in self._spans():
+        for _, encoder, span in self.spans():
             if has_intercept and isinstance(encoder, OneHot) and encoder.reference_slot >= 0:
                 baselines[span] = span.start + encoder.reference_slot
         return baselines
 
     def influences(self, coef: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """For each feature, the standard deviation of what its whole column adds to the logit."""
+        """For each feature of a straight column, the deviation of what that adds to the logit."""
         influences = np.zeros(len(coef))
-        for encoder, span in self._spans():
+        for _, encoder, span in self.spans():
             if isinstance(encoder, OneHot):
                 variance = encoder.shares @ coef[span] ** 2 - (encoder.shares @ coef[span]) ** 2
             else:  # a gap is filled with the mean, so its flag and the number are uncorrelated
                 variance = coef[span] ** 2 @ scale[span] ** 2
             influences[span] = np.sqrt(max(variance, 0))
         return influences
+
+    def inputs(self, parsed: Parsed) -> Inputs:
+        return {
+            name: encoder.look_up(parsed.columns[name]) for name, encoder in self.encoders.items()
+        }
+
+    def training_inputs(
+        self, parsed: Parsed, y: np.ndarray, weights: np.ndarray | None, sampling: Sampling
+    ) -> Inputs:
+        """Those in which no row's target encoding has seen that row's own label."""
+        rows, training = training_rows(y, weights, sampling, parsed.hosts)
+        inputs = self.inputs(parsed)
+        for name, encoder in self.encoders.items():
+            if isinstance(encoder, Target) and isinstance(levels := parsed.columns[name], Levels):
+                inputs[name][rows] = encoder.cross_fit(levels[rows], training, self.seed)
+        return inputs
 
     def training_matrix(
         self,
@@ -158,16 +197,10 @@ class Encoding:
         dtype: Any = np.float64,
         sampling: Sampling = INDEPENDENT,
     ) -> np.ndarray:
-        """The matrix in which no row's target encoding has seen that row's own label."""
-        rows, training = _training_rows(y, weights, sampling, parsed.hosts)
-        inputs = self._inputs(parsed)
-        for name, encoder in self.encoders.items():
-            if isinstance(encoder, Target) and isinstance(levels := parsed.columns[name], Levels):
-                inputs[name][rows] = encoder.cross_fit(levels[rows], training, self.seed)
-        return self._matrix(inputs, parsed, dtype)
+        return self._matrix(self.training_inputs(parsed, y, weights, sampling), parsed, dtype)
 
-    def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
-        """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
+    def read(self, frame: Any) -> tuple[Parsed, Notes]:
+        """New rows, and what is odd about their cells."""
         parsed = frame if isinstance(frame, Parsed) else self.schema.parse(frame)
         unseen = {
             name: encoder.count_unseen(levels)
@@ -188,20 +221,36 @@ class Encoding:
             for name, encoder in self.encoders.items()
             if parsed is not frame  # Rows parsed beforehand are from the training table.
         }
-        notes = Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable, tallies)
-        return self._matrix(self._inputs(parsed), parsed, np.float64), notes
+        return parsed, Notes(+Counter(unseen), unreadable, Counter(gaps) - unreadable, tallies)
+
+    def transform(self, frame: Any) -> tuple[np.ndarray, Notes]:
+        """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
+        parsed, notes = self.read(frame)
+        return self._matrix(self.inputs(parsed), parsed, np.float64), notes
 
     def shifts(self, notes: Notes) -> list[str]:
         """A line for each column that plainly holds something else than it did in training."""
         found = (tally.shift(name, self.encoders[name]) for name, tally in notes.tallies.items())
         return list(filter(None, found))
 
-    def _inputs(self, parsed: Parsed) -> dict[str, np.ndarray]:
-        return {
-            name: encoder.look_up(parsed.columns[name]) for name, encoder in self.encoders.items()
-        }
+    def expand(self, inputs: Inputs, rows: slice = slice(None)) -> list[np.ndarray]:
+        """Each part's features, as (features, rows)."""
+        singles = [encoder.expand(inputs[name][rows]) for name, encoder in self.encoders.items()]
+        return singles + [p.expand(*(inputs[name][rows] for name in p.columns)) for p in self.pairs]
 
-    def _matrix(self, inputs: dict[str, np.ndarray], parsed: Parsed, dtype: Any) -> np.ndarray:
+    def effects(self, inputs: Inputs, coef: np.ndarray) -> np.ndarray:
+        """What each part adds to each row's logit, as (parts, rows). It needs no matrix."""
+        effects = np.empty((len(self.parts), len(next(iter(inputs.values())))))
+        for effect, (name, part, span) in zip(effects, self.spans(), strict=True):
+            for start in range(0, len(effect), _EFFECT_ROWS):
+                rows = slice(start, start + _EFFECT_ROWS)
+                values = [
+                    inputs[n][rows] for n in (part.columns if isinstance(part, Pair) else [name])
+                ]
+                effect[rows] = part.effect(coef[span], *values)
+        return effects
+
+    def _matrix(self, inputs: Inputs, parsed: Parsed, dtype: Any) -> np.ndarray:
         rows, width = len(parsed), len(self.sources)
         size = rows * width * np.dtype(dtype).itemsize
         check_bytes(size, f"A matrix of {rows:,} rows and {width:,} features")
@@ -210,8 +259,7 @@ class Encoding:
         step = max(2048, _BLOCK_CELLS // max(width, 1))
         for start in range(0, rows, step):
             block = slice(start, start + step)
-            parts = [encoder.expand(inputs[name][block]) for name, encoder in self.encoders.items()]
-            X[block] = np.concatenate(parts).T
+            X[block] = np.concatenate(self.expand(inputs, block)).T
         return parsed.hosts.matrix(X)
 
     def to_dict(self) -> dict[str, Any]:
@@ -223,6 +271,7 @@ class Encoding:
             "max_one_hot_levels": options.max_one_hot_levels,
             "missing": list(options.missing),
             "encoders": [{"type": type(e).__name__, **vars(e)} for e in self.encoders.values()],
+            "pairs": [asdict(pair) for pair in self.pairs],
             "seed": self.seed,
         }
 
@@ -248,11 +297,19 @@ class Encoding:
                 if column.name in encoders or not _fits(column, encoder):
                     raise ValueError(f"the rule for column {column.name!r} is impossible")
                 encoders[column.name] = encoder
-            return cls(schema, encoders, int(saved["seed"]))
+            pairs = tuple(_pair(record, encoders) for record in saved["pairs"])
+            return cls(schema, encoders, int(saved["seed"]), pairs)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"The model's column encoding is damaged ({error}). Train the model again."
             ) from error
+
+
+def _pair(record: dict[str, Any], encoders: dict[str, Encoder]) -> Pair:
+    sides = {key: from_record(Side, record[key]) for key in ("first", "second")}
+    if any(bool(s.slots) != isinstance(encoders[s.column], OneHot) for s in sides.values()):
+        raise ValueError("a pair does not suit its columns")
+    return from_record(Pair, record | sides)
 
 
 def _fits(column: Column, encoder: Encoder) -> bool:
@@ -263,7 +320,7 @@ def _fits(column: Column, encoder: Encoder) -> bool:
     return column.kind == NUMBER or (column.kind == DATE and column.date_format in DATE_FORMATS)
 
 
-def _training_rows(
+def training_rows(
     y: np.ndarray, weights: np.ndarray | None, sampling: Sampling, hosts: Hosts
 ) -> tuple[np.ndarray, Training]:
     """This process's rows of positive weight: their indices, and what is known of them."""

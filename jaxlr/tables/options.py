@@ -1,8 +1,9 @@
 """Settings for reading a file and choosing its columns. Flags and TOML keys mirror the fields."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,24 @@ DESIGNS = ("kfold", "holdout", "time", "grouped", "repeated")
 # The fields of `ColumnOptions` that name columns.
 COLUMN_LISTS = ("categorical", "drop", "features", "exact_levels", "merge_levels")
 COLUMN_MAPS = ("reference",)
+AUTO = "auto"
+
+
+def _interactions(given: Any) -> Any:
+    """`AUTO`, or a tuple in which each pair is two names or the text a:b."""
+    items = given if isinstance(given, list | tuple) else [given]
+    pairs = tuple(tuple(item) if isinstance(item, list) else item for item in items)
+    if not all(
+        len(pair) == 2 if isinstance(pair, tuple) else isinstance(pair, str) and ":" in pair
+        for pair in pairs
+    ):
+        if len(pairs) == 1 and isinstance(pairs[0], str) and pairs[0] == AUTO:
+            return AUTO
+        raise InputError(
+            f"interactions must be auto, or pairs of columns such as a:b c:d (in Python, "
+            f'[("a", "b"), ("c", "d")]); got {given!r}.'
+        )
+    return pairs
 
 
 @dataclass(frozen=True)
@@ -37,7 +56,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """Which columns become features, and how categories are encoded."""
+    """Which columns become features, and how they are encoded."""
 
     categorical: tuple[str, ...] = field(
         default=(), metadata={"help": "columns to treat as categories, whatever they hold"}
@@ -66,8 +85,21 @@ class ColumnOptions:
     missing: tuple[float, ...] = field(
         default=(), metadata={"help": "numbers that stand for unknown, such as -9999"}
     )
+    curves: bool = field(
+        default=False, metadata={"help": "fit a curve to each number, in place of a straight line"}
+    )
+    interactions: str | Sequence[Sequence[str]] = field(
+        default=(), metadata={"help": "pairs of columns that act together, as a:b c:d; or auto"}
+    )
+
+    @property
+    def is_straight(self) -> bool:
+        return not (self.curves or self.interactions)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "interactions", _interactions(self.interactions))
+        if self.curves not in (True, False):
+            raise InputError(f"curves must be True or False; got {self.curves!r}.")
         try:
             codes = tuple(np.array(self.missing, float, ndmin=1).ravel().tolist())
         except (TypeError, ValueError):

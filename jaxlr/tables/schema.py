@@ -20,6 +20,7 @@ from jaxlr.tables.levels import MISSING_LEVEL, Levels, Place, places, read_level
 from jaxlr.tables.numbers import Numbers, read_number_columns
 from jaxlr.tables.options import COLUMN_LISTS, ColumnOptions
 from jaxlr.tables.origin import GIVEN_DECIMAL, Origin
+from jaxlr.tables.pairs import find_pairs
 from jaxlr.tables.parts import merged_commas, whole_column
 from jaxlr.tables.text import listing, printable
 
@@ -99,9 +100,9 @@ class Parsed:
 
     @property
     def is_plain(self) -> bool:
-        """Whether all are numbers without gaps, so that any rows give the same encoding."""
+        """Whether all are straight numbers without gaps, so that any rows give one encoding."""
         odd = any(isinstance(c, Levels) or np.isnan(c).any() for c in self.columns.values())
-        return not self.hosts.sum(odd)
+        return self.schema.options.is_straight and not self.hosts.sum(odd)
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class Schema:
     ) -> "Schema":
         """Judge every column of `frame`, which must not include the labels."""
         frame, options = as_frame(frame), options or ColumnOptions()
+        options = replace(options, interactions=find_pairs(frame, options.interactions))
         origin, roles = Origin.of(frame), Roles.of(frame, options)
         series = dict(frame.items())
         nested = set().union(*hosts.gather([n for n, c in series.items() if _is_nested(c)]))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+CURVE, PAIR = "(curve)", "(pair)"  # in place of a level
+
 
 class Term(NamedTuple):
     column: str
