@@ -3,7 +3,7 @@
 import os
 import warnings
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,12 @@ from jaxlr.summary import Summary
 from jaxlr.tables.labels import Label, Labels
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxlr.drift import Drift
     from jaxlr.tables.encoding import Encoding, Notes
     from jaxlr.tables.population import Population
+    from jaxlr.tables.schema import Parsed
 
 
 def _device_scores() -> Any:
@@ -27,6 +31,19 @@ def _device_scores() -> Any:
     from jaxlr.kernels import device_scores
 
     return device_scores
+
+
+class Scored(NamedTuple):
+    logits: np.ndarray
+    effects: np.ndarray  # what each column or pair adds to each logit, as (parts, rows)
+    parsed: "Parsed"
+    notes: "Notes"
+
+
+def _finite(logits: np.ndarray) -> np.ndarray:
+    if not (is_jax(logits) or np.isfinite(logits).all()):
+        raise InputError("X holds values so large that their logits overflow.")
+    return logits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,17 +111,22 @@ class Model:
             refuse_non_finite(X)
         return logits
 
+    def score_table(self, X: Any) -> Scored:
+        """A table's logits, with all that went into them. It neither warns nor checks shifts."""
+        if self.encoding is None or not hasattr(X, "columns"):
+            raise InputError("This needs a data frame, and a model that was fitted on one.")
+        parsed, notes = self.encoding.read(X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            effects = self.encoding.effects(self.encoding.inputs(parsed), self.coef)
+            logits = parsed.hosts.concatenate(effects.sum(axis=0)) + self.intercept
+        return Scored(_finite(logits), effects, parsed, notes)
+
     def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
         """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
         if self.encoding is not None and hasattr(X, "columns"):
-            parsed, notes = self.encoding.read(X)
-            effects = self.encoding.effects(self.encoding.inputs(parsed), self.coef)
-            logits = parsed.hosts.concatenate(effects.sum(axis=0)) + self.intercept
-        else:
-            logits, notes = self._array_logits(X), None
-        if not (is_jax(logits) or np.isfinite(logits).all()):
-            raise InputError("X holds values so large that their logits overflow.")
-        return logits, notes
+            scored = self.score_table(X)
+            return scored.logits, scored.notes
+        return _finite(self._array_logits(X)), None
 
     def check_shifts(self, notes: "Notes", allow_shift: bool) -> None:
         """Refuse, or only warn of, columns that plainly differ from those of training."""
@@ -116,13 +138,16 @@ class Model:
                 )
             warnings.warn(f"{shifts}.", JaxlrWarning, stacklevel=3)
 
+    def _report(self, notes: "Notes", allow_shift: bool) -> None:
+        self.check_shifts(notes, allow_shift)
+        if notes:
+            warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=3)
+
     def decision_function(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's logit. A table's column on another scale is an error, unless `allow_shift`."""
         logits, notes = self.logits_and_notes(X)
         if notes is not None:
-            self.check_shifts(notes, allow_shift)
-        if notes:
-            warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=2)
+            self._report(notes, allow_shift)
         return logits
 
     def predict_proba(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
@@ -136,6 +161,36 @@ class Model:
         if is_jax(logits):
             return _device_scores().labels(logits, self.threshold, self.labels.decode([0, 1]))
         return self.labels.decode(decide(logits, self.threshold))
+
+    def contributions(self, X: Any, *, allow_shift: bool = False) -> "pd.DataFrame":
+        """Each row's logit, split among the source columns and pairs.
+
+        The first column, "(baseline)", is the mean logit of the training rows, and each other is
+        how far a column or pair moves this row from there. A row sums to its logit.
+        """
+        from jaxlr.contributions import contributions
+
+        if self.encoding is not None and hasattr(X, "columns"):
+            _, effects, _, notes = self.score_table(X)
+            self._report(notes, allow_shift)
+        else:
+            self.decision_function(X)  # which checks X
+            effects = (np.asarray(as_matrix(X)) * self.coef).T
+        return contributions(self, effects, X.index if hasattr(X, "iloc") else None)
+
+    def drift(self, X: Any) -> "Drift":
+        """How far a table's columns, and its mean probability, have moved since training."""
+        from jaxlr.drift import Drift
+
+        drift, scored = Drift(self), self.score_table(X)
+        drift.add(scored.parsed, probabilities(scored.logits))
+        return drift
+
+    def to_sql(self, table: str) -> str:
+        """One SELECT of `table`'s columns, with `probability` and `prediction` added."""
+        from jaxlr.sql import to_sql
+
+        return to_sql(self, table)
 
     def summary(self) -> Summary:
         """Odds ratios by source column, strongest first, with inference where it is valid."""

@@ -33,11 +33,14 @@ def build_parser() -> argparse.ArgumentParser:
             help=f"where to write (default: {default})",
         )
 
+    def saved_model(sub: Any) -> None:
+        sub.add_argument("model", type=Path, help="a model.json, or the folder that holds it")
+        sub.add_argument("--threshold", type=float, metavar="P", help="in place of the model's")
+
     def scoring(name: str, summary: str) -> Any:
         sub = command(name, summary, ReadOptions, computes=False)
-        sub.add_argument("model", type=Path, help="a model.json, or the folder that holds it")
+        saved_model(sub)
         sub.add_argument("data", type=Path, help=_TABLE)
-        sub.add_argument("--threshold", type=float, metavar="P", help="in place of the model's")
         sub.add_argument(
             "--allow-shift",
             action="store_true",
@@ -70,6 +73,9 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: CSV on stdout)"
     )
+    sub.add_argument(
+        "--reasons", type=int, metavar="N", help="add the N columns that move each score most"
+    )
 
     sub = scoring("evaluate", "Measure a model on labelled rows.")
     sub.add_argument("--target", metavar="COLUMN", help="the labels (default: as in training)")
@@ -78,6 +84,11 @@ def build_parser() -> argparse.ArgumentParser:
         "--unweighted", action="store_const", const="", dest="weight", help="weigh all rows alike"
     )
     sub.add_argument("--out", type=Path, metavar="FILE", help="also write every metric as JSON")
+
+    sub = command("export", "Write a model as one SQL query.", computes=False)
+    saved_model(sub)
+    sub.add_argument("--sql", required=True, metavar="TABLE", help="the table that it scores")
+    sub.add_argument("--out", type=Path, metavar="FILE", help="where to write (default: stdout)")
 
     sub = command("experiment", "Run a list of gradient descent experiments.", *table)
     sub.add_argument("config", type=Path, help="a TOML file of [[experiment]] tables")

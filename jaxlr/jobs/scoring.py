@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from jaxlr.assess.metrics import decide, probabilities
+from jaxlr.contributions import reasons
+from jaxlr.drift import Drift
 from jaxlr.errors import InputError
 from jaxlr.jobs.scores import scores
-from jaxlr.model import Model
+from jaxlr.model import Model, Scored
 from jaxlr.tables.encoding import Notes
 from jaxlr.tables.frames import as_cells, find_column, match_names
 from jaxlr.tables.numbers import Numbers
@@ -31,7 +33,7 @@ def _column(chunk: pd.DataFrame, name: str, remedy: str) -> pd.Series:
 
 
 class FileScorer:
-    """`notes`, `rows` and `flagged` grow as the file is read.
+    """`notes`, `rows`, `flagged` and `drift` grow as the file is read.
 
     A column on another scale is an error once the last row is read, unless `allow_shift`.
     """
@@ -47,26 +49,37 @@ class FileScorer:
         self.origin = Origin()
         self._job = model.settings.get("job", {})
         self.notes, self.rows, self.flagged = Notes(), 0, 0
+        self.drift = None if model.population is None else Drift(model)  # an old model has none
 
-    def _scored(self, keep_blank: bool) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    def _cases(self, chunk: pd.DataFrame) -> np.ndarray | None:
+        """How many cases each row stands for, if the file counts them as the training file did."""
+        weight = self._job.get("weight")
+        if not (self._job.get("counts") and weight and match_names([weight], chunk.columns)):
+            return None
+        return np.nan_to_num(self._weights(chunk, weight), posinf=0).clip(min=0)
+
+    def _scored(self, keep_blank: bool) -> Iterator[tuple[pd.DataFrame, Scored]]:
         for chunk in read_chunks(self._path, self.schema, self._options, keep_blank):
-            logits, notes = self.model.logits_and_notes(chunk)
-            assert notes is not None
-            self.notes, self.rows = self.notes + notes, self.rows + len(chunk)
+            scored = self.model.score_table(chunk)
+            self.notes, self.rows = self.notes + scored.notes, self.rows + len(chunk)
+            if self.drift is not None:
+                self.drift.add(scored.parsed, probabilities(scored.logits), self._cases(chunk))
             self.origin = Origin.of(chunk)
-            yield chunk, logits
+            yield chunk, scored
         self.model.check_shifts(self.notes, self._allow_shift)
 
-    def predictions(self) -> Iterator[pd.DataFrame]:
-        """For each row, in order: its id columns, the probability and the predicted label."""
+    def predictions(self, reason_count: int | None = None) -> Iterator[pd.DataFrame]:
+        """For each row, in order: its ids, the probability, the predicted label and any reasons."""
         group = self._job.get("group")
-        for chunk, logits in self._scored(keep_blank=True):
+        for chunk, (logits, effects, *_) in self._scored(keep_blank=True):
             ids = chunk[[name for name in chunk if name in self.schema.id_columns or name == group]]
             flags = decide(logits, self.model.threshold)
             self.flagged += int(flags.sum())
             labels = self.model.labels.decode(flags)
-            added = pd.DataFrame({"probability": probabilities(logits), "prediction": labels})
-            yield pd.concat([ids.reset_index(drop=True), added], axis=1)
+            added = {"probability": probabilities(logits), "prediction": labels}
+            if reason_count:
+                added |= reasons(self.model, chunk, effects, reason_count)
+            yield pd.concat([ids.reset_index(drop=True), pd.DataFrame(added)], axis=1)
 
     def metrics(self, target: str | None, weight: str | None) -> dict[str, Any]:
         """Of the labelled rows, at the model's threshold. A `weight` of "" weighs rows alike."""
@@ -75,7 +88,7 @@ class FileScorer:
             raise InputError("The model does not know its label column. Name it with --target.")
         weight, parts = self._job.get("weight") if weight is None else weight, []
         group, ids = self._job.get("group"), []
-        for chunk, logits in self._scored(keep_blank=False):
+        for chunk, (logits, *_) in self._scored(keep_blank=False):
             y, labelled = self.model.labels.encode(_column(chunk, target, _NO_LABELS))
             weights = self._weights(chunk, weight) if weight else np.ones(len(y))
             if len(bad := np.flatnonzero(labelled & ~((weights >= 0) & (weights < np.inf)))):
@@ -91,7 +104,7 @@ class FileScorer:
             raise InputError(f"No row has a label in {target!r}, so there is nothing to evaluate.")
         sampling = Sampling(pd.concat(ids) if ids else None, self._job.get("counts", False))
         scored = scores(y, logits, weights, sampling, self.model.threshold, self._job.get("costs"))
-        return scored | {"weight": weight or None}
+        return scored | {"weight": weight or None, "drift": self.drift and self.drift.to_dict()}
 
     def _weights(self, chunk: pd.DataFrame, weight: str) -> np.ndarray:
         cells = _column(chunk, weight, _NO_WEIGHTS)

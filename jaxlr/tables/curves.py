@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,7 @@ def fit_curve(
     )
     rates = np.where(cases >= FEW_ROWS, positives / weights, np.array(None)).tolist()
     line, count = slice(int(has_line)), len(knots) - 1
-    penalties = {
+    penalties: dict[str, Any] = {
         "units": number.units[line] + [1.0] * count + number.units[1:],
         "least_l2": number.least_l2[line] + [0.0] * count + number.least_l2[1:],
     }

@@ -14,7 +14,7 @@ from jaxlr.tables.frames import cell_text
 
 # A spreadsheet set to semicolons or tabs starts a new cell after those too.
 _FORMULA = r"(^|[;\t\r\n])([ \t\r\n\"]*[-=+@＝＋－＠])"
-_SPECIAL = r'[-=+@＝＋－＠,"\r\n]'
+_SPECIAL = _FORMULA + r'|[,"\r\n]'
 _SIGNED_NUMBER = r"[-+]\d+([.,]\d+)?([eE][-+]?\d+)?"
 
 

@@ -1,34 +1,27 @@
 """`jaxlr predict`: a probability and a label for each row of a file."""
 
 import shutil
-import sys
 import warnings
 from argparse import Namespace
+from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import IO
+
+import pandas as pd
 
 from jaxlr.cli import printing
-from jaxlr.cli.scorer import open_scorer
+from jaxlr.cli.scorer import open_scorer, standard_output
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.files import replacing
-from jaxlr.jobs.scoring import FileScorer
+from jaxlr.solvers.settings import check_count
 from jaxlr.tables.write import write_csv, write_parquet
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".json", ".tsv", ".gz", ".zip")
 _HELD_BYTES = 2**25
 
 
-def _standard_output() -> IO[str]:
-    stream: Any = sys.stdout
-    if stream.isatty():
-        stream = printing.SafeForTerminal()
-    else:  # the same bytes as under --out, whatever the locale
-        stream.reconfigure(encoding="utf-8", newline="")
-    return stream
-
-
-def _write_csv(scorer: FileScorer, stream: IO[str]) -> None:
-    for name, count in write_csv(scorer.predictions(), stream).items():
+def _write_csv(frames: Iterator[pd.DataFrame], stream: IO[str]) -> None:
+    for name, count in write_csv(frames, stream).items():
         warnings.warn(
             f"Column {name!r}: {count:,} cell{'s' * (count > 1)} altered, so that no spreadsheet "
             "runs a formula. --out scores.parquet alters none",
@@ -39,13 +32,15 @@ def _write_csv(scorer: FileScorer, stream: IO[str]) -> None:
 
 def run(flags: Namespace) -> None:
     out = flags.out
+    check_count("reasons", flags.reasons)
     with open_scorer(flags) as scorer:
+        frames = scorer.predictions(flags.reasons)
         if out is None:
             # Scores are held back until the whole file has passed its checks.
             with SpooledTemporaryFile(_HELD_BYTES, "w+", encoding="utf-8", newline="") as held:
-                _write_csv(scorer, held)
+                _write_csv(frames, held)
                 held.seek(0)
-                shutil.copyfileobj(held, _standard_output())
+                shutil.copyfileobj(held, standard_output())
             return
         if out.suffix.lower() in _NOT_WRITTEN:
             raise InputError(
@@ -54,10 +49,10 @@ def run(flags: Namespace) -> None:
             )
         with replacing(out) as scratch:
             if out.suffix.lower() in (".parquet", ".pq"):
-                write_parquet(scorer.predictions(), scratch)
+                write_parquet(frames, scratch)
             else:
                 with scratch.open("w", encoding="utf-8", newline="") as file:
-                    _write_csv(scorer, file)
+                    _write_csv(frames, file)
     printing.show(
         f"Wrote {out}: {scorer.flagged:,} of {scorer.rows:,} rows are predicted "
         f"{scorer.model.positive!r} at threshold {scorer.model.threshold:.3g}"
