@@ -30,7 +30,9 @@ _ADVICE_ROWS_PER_CLASS = 3000  # enough to show a gain that is worth a line
 _OWN_PENALTY_UP_TO = 30.0
 _MOST_COLUMNS = 100  # searched for pairs, whose number grows with the square
 _SHORTLIST, _MOST_PAIRS = 40, 12  # pairs that are judged in full, and that a reader can take in
-_LEAST_GAIN = 3.0  # odds of 20 to 1
+# A curve with less evidence than this gets the stiff penalty: a false bend costs a small table much.
+_LEAST_BEND, _STIFF = 2.0, 300.0
+_MARGIN = 2.5  # odds of 12 to 1
 _CLEAR_SHARE = 0.01  # of the log loss
 
 
@@ -41,7 +43,7 @@ def _penalty(ridge: float) -> tuple[float, float]:
 
 def _beyond_chance(trials: float) -> float:
     """The gain that the luckiest of so many useless blocks seldom reaches."""
-    return max(_LEAST_GAIN, math.log(max(trials, 1)))
+    return math.log(max(trials, 1)) + _MARGIN
 
 
 class _Fold:
@@ -82,7 +84,7 @@ class _Fold:
 
 
 def _in_turn(
-    pilot: Pilot, keys: Iterable[Key], judge: Callable[[Key], Evidence], least: float = -math.inf
+    pilot: Pilot, keys: Iterable[Key], judge: Callable[[Key], Evidence], least: float
 ) -> Iterator[tuple[Key, Evidence]]:
     """Strongest first, each judged by what those before it have left; only those above `least`."""
     gains = {key: judge(key).gain for key in keys}
@@ -92,20 +94,23 @@ def _in_turn(
             yield key, evidence
 
 
-def _bends(fold: _Fold, pilot: Pilot, curves: dict[str, Curve]) -> Iterator[tuple[str, Evidence]]:
+def _bends(
+    fold: _Fold, pilot: Pilot, curves: dict[str, Curve], least: float
+) -> Iterator[tuple[str, Evidence]]:
     def judge(name: str) -> Evidence:
         curve = curves[name]
         plain = curve.straight().expand(fold.sample[name])
         plain[0] = plain[0].clip(curve.knots[0], curve.knots[-1])
         return pilot.evidence(ramps(plain[0], curve.knots), plain)
 
-    return _in_turn(pilot, curves, judge)
+    return _in_turn(pilot, curves, judge, least)
 
 
 def _with_curves(encoding: Encoding, fold: _Fold, has_line: bool) -> Encoding:
     curves = fold.curves(encoding, has_line)
     if curves and has_line and fold.has_both_classes:
-        ridges = {name: e.ridge for name, e in _bends(fold, fold.pilot(encoding), curves)}
+        bends = _bends(fold, fold.pilot(encoding), curves, _LEAST_BEND)
+        ridges = dict.fromkeys(curves, _STIFF) | {name: evidence.ridge for name, evidence in bends}
         for name, ridge in fold.agreed(ridges).items():
             curves[name] = curves[name].penalised(*_penalty(ridge))
     return replace(encoding, encoders=encoding.encoders | curves)
@@ -199,8 +204,8 @@ def curve_advice(encoding: Encoding, data: Dataset) -> list[str]:
     fold = _Fold(data, encoding, 1, _ADVICE_ROWS_PER_CLASS)
     if not (curves := fold.curves(encoding, has_line=True)):
         return []
-    pilot, least = fold.pilot(encoding), _beyond_chance(len(curves)) + _LEAST_GAIN
-    gains = {name: e.gain for name, e in _bends(fold, pilot, curves) if e.gain > least}
+    pilot, least = fold.pilot(encoding), _beyond_chance(len(curves))
+    gains = {name: e.gain for name, e in _bends(fold, pilot, curves, least)}
     if sum(gains.values()) < _CLEAR_SHARE * pilot.loss:
         return []
     return [

@@ -14,7 +14,14 @@ from jaxlr.tables.frames import find_column, match_names
 from jaxlr.tables.options import AUTO
 from jaxlr.tables.terms import PAIR, Term
 
-_QUANTILES = (0.2, 0.4, 0.6, 0.8)  # coarser than a curve's, since a pair has their square
+_QUANTILES = (
+    0.1,
+    0.25,
+    0.42,
+    0.58,
+    0.75,
+    0.9,
+)  # coarser than a curve's, since a pair has their square
 _MOST_LEVELS = 12  # rarer ones count as the commonest, so that a pair's features stay few
 
 
