@@ -24,6 +24,7 @@ from bench.reference import make_problem
 from jaxlr.cli import cluster
 from jaxlr.cli.parser import build_parser
 from jaxlr.tables.synthetic import churn_table
+from tests.shaped_tables import bent_table
 from tests.test_cli_support import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
@@ -174,6 +175,23 @@ def test_train_writes_the_same_from_one_file_from_parts_and_from_two_processes(p
             path: pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
             for path, value in whole.items()
         }
+
+
+def test_curves_and_pairs_on_two_processes_are_those_of_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    features, y, _ = bent_table(1500)
+    table = features.assign(churn=y.astype(int))
+    table[:400].to_csv("a.csv", index=False), table[400:].to_csv("b.csv", index=False)
+    flags = ["a.csv", "b.csv", "--l2", "3", "--folds", "2", "--curves", "--interactions", "auto"]
+    with training(tmp_path, *flags) as processes:
+        assert run("train", *flags, "--target", "churn", "--out", "alone").status == 0
+        ended(processes, 0)
+    alone = written("alone")
+    assert "usage:plan" in alone.values()
+    assert written("run0") == {
+        path: pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
+        for path, value in alone.items()
+    }
 
 
 def test_a_bad_part_on_one_process_ends_both_with_its_message(parts, tmp_path):

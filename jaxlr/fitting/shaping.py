@@ -30,8 +30,10 @@ _ADVICE_ROWS_PER_CLASS = 3000  # enough to show a gain that is worth a line
 _OWN_PENALTY_UP_TO = 30.0
 _MOST_COLUMNS = 100  # searched for pairs, whose number grows with the square
 _SHORTLIST, _MOST_PAIRS = 40, 12  # pairs that are judged in full, and that a reader can take in
-# A curve with less evidence than this gets the stiff penalty: a false bend costs a small table much.
-_LEAST_BEND, _STIFF = 2.0, 300.0
+_STIFF = 300.0  # the penalty of a curve without evidence, which very many rows can still bend
+# A false bend costs about its gain over the number of rows, so a small table needs more evidence:
+# a gain of 1, and of 1 more for each time that its rows go into this number.
+_SMALL_TABLE = 1500
 _MARGIN = 2.5  # odds of 12 to 1
 _CLEAR_SHARE = 0.01  # of the log loss
 
@@ -60,6 +62,7 @@ class _Fold:
         chosen, self.hosts = np.sort(np.concatenate(classes)), self.training.hosts
         own = self.hosts.take(chosen)[0]
         self.sample = {name: self.hosts.concatenate(v[own]) for name, v in self.inputs.items()}
+        self.cases = self.hosts.sum(self.training.cases.sum())
         self.has_both_classes = all(map(len, classes))
         self._data, self._rows = replace(data, weights=weights), rows[chosen]
 
@@ -109,7 +112,7 @@ def _bends(
 def _with_curves(encoding: Encoding, fold: _Fold, has_line: bool) -> Encoding:
     curves = fold.curves(encoding, has_line)
     if curves and has_line and fold.has_both_classes:
-        bends = _bends(fold, fold.pilot(encoding), curves, _LEAST_BEND)
+        bends = _bends(fold, fold.pilot(encoding), curves, 1 + _SMALL_TABLE / fold.cases)
         ridges = dict.fromkeys(curves, _STIFF) | {name: evidence.ridge for name, evidence in bends}
         for name, ridge in fold.agreed(ridges).items():
             curves[name] = curves[name].penalised(*_penalty(ridge))
