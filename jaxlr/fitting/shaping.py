@@ -33,7 +33,7 @@ _SHORTLIST, _MOST_PAIRS = 40, 12  # pairs that are judged in full, and that a re
 _STIFF = 300.0  # the penalty of a curve without evidence, which very many rows can still bend
 # A false bend costs about its gain over the number of rows, so a small table needs more evidence:
 # a gain of 1, and of 1 more for each time that its rows go into this number.
-_SMALL_TABLE = 1500
+_SMALL_TABLE = 1000
 _MARGIN = 2.5  # odds of 12 to 1
 _CLEAR_SHARE = 0.01  # of the log loss
 
