@@ -6,7 +6,9 @@ import io
 import json
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import MISSING, Field, fields
+from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -18,7 +20,16 @@ from jaxlr.tables.text import listing
 
 Settings = TypeVar("Settings")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
-_COLUMNS = ("target", "weight", "group", "time", *COLUMN_LISTS)
+_COLUMNS = (
+    "target",
+    "weight",
+    "offset",
+    "group",
+    "time",
+    "increasing",
+    "decreasing",
+    *COLUMN_LISTS,
+)
 
 
 def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
@@ -37,11 +48,12 @@ def _is_mapping(option: Field[Any]) -> bool:
     return get_origin(option.type) is Mapping
 
 
-def _pair(text: str) -> tuple[str, str]:
+def _pair(kind: Any, text: str) -> tuple[str, Any]:
     column, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"give COLUMN=VALUE, not {text!r}")
-    return column, value
+    with suppress(ValueError):
+        if equals:
+            return column, kind(value)
+    raise argparse.ArgumentTypeError(f"give COLUMN=VALUE, not {text!r}")
 
 
 def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
@@ -61,7 +73,12 @@ def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
                     "COLUMN" if option.name in _COLUMNS else "TEXT" if kind is str else "N"
                 )
             if _is_mapping(option):
-                how = {"type": _pair, "nargs": "+", "action": "extend", "metavar": "COLUMN=VALUE"}
+                how = {
+                    "type": partial(_pair, kind),
+                    "nargs": "+",
+                    "action": "extend",
+                    "metavar": "COLUMN=VALUE",
+                }
             is_unset = option.default in (None, (), False, MISSING)
             default = "" if is_unset else f" (default: {option.default})"
             flag, help_ = "--" + option.name.replace("_", "-"), option.metadata["help"] + default

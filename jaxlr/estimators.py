@@ -6,6 +6,7 @@ installed scikit-learn. This module only translates arguments and results.
 
 import warnings
 from collections.abc import Iterable
+from copy import deepcopy
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self
 
@@ -17,7 +18,7 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxlr.assess.metrics import brier, log_loss, roc_auc, row_log_losses
 from jaxlr.errors import InputError, JaxlrWarning
@@ -28,17 +29,17 @@ from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import as_matrix, linear_scores
-from jaxlr.solvers.problem import NO_RULES
+from jaxlr.matrices import as_matrix, check_width, linear_scores
 from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.rules import NO_RULES
 from jaxlr.solvers.solution import Fits, Status
 from jaxlr.tables.labels import Labels, distinct
-from jaxlr.tables.limits import check_columns
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 
 _DEFAULT_MAX_ITER = 100
 _STEPS_PER_ITERATION = 10
+_CERTAIN = 20.0  # a logit whose probability is within 1e-8 of 1
 _MOST_STEPS = 10_000
 _RATIO_OF_PENALTY = {"l2": 0.0, "l1": 1.0}
 
@@ -106,11 +107,12 @@ class _FittedByJaxlr(linear_model.LogisticRegression):
         row_weights = weights = as_weights(sample_weight, len(y))
         if self.class_weight is not None:
             weights = weights * _class_factors(self.class_weight, classes, is_positive, weights)
-        check_columns(X.shape[1])
+        matrix = as_matrix(X)
+        check_width(matrix)
         labels, labelled = Labels((False, True), positive=True), np.ones(len(y), bool)
-        data = Dataset(as_matrix(X), is_positive, weights, labels, labelled, X.dtype)
-        if not data.has_both_classes(1):
-            raise InputError("All rows of one class have weight zero. Both classes are needed.")
+        data = Dataset(matrix, is_positive, weights, labels, labelled, X.dtype)
+        if not weights.any():
+            raise InputError("All sample weights are zero. Some row needs a weight.")
         self.classes_ = classes
         solver = _solver(self.tol, self.max_iter, data.dtype)
         trainer = Trainer(data, solver, standardize=False, fit_intercept=self.fit_intercept)
@@ -147,6 +149,14 @@ class _FittedByJaxlr(linear_model.LogisticRegression):
         """Log probabilities of `classes_`, finite even where a probability rounds to zero."""
         logits = self.decision_function(X)
         return -row_log_losses(np.arange(2), logits[:, None]).astype(logits.dtype)
+
+    def to_sklearn(self) -> linear_model.LogisticRegression:
+        """This fit as scikit-learn's own class, for skl2onnx, skops, MLflow and the like."""
+        check_is_fitted(self)
+        is_cv = isinstance(self, linear_model.LogisticRegressionCV)
+        own = (linear_model.LogisticRegressionCV if is_cv else linear_model.LogisticRegression)()
+        vars(own).update(deepcopy(vars(self)))
+        return own
 
     def set_callbacks(self, *callbacks: Any) -> NoReturn:
         """Not supported."""
@@ -191,7 +201,9 @@ def _split(cv: Any, data: Dataset, metadata: Any) -> tuple[Any, Iterable[np.ndar
     is_default = type(splitter) is StratifiedKFold and not splitter.shuffle
     if not (is_default and splitter.n_splits <= min(map(len, classes))):
         codes = data.y.view(np.uint8)  # splitters sort the labels, and bytes sort fastest
-        pairs = list(splitter.split(data.features, codes, **metadata))
+        pairs = list(
+            splitter.split(getattr(data.features, "csr", data.features), codes, **metadata)
+        )
         return pairs, (rows for _, rows in pairs)
     # The same folds without its three sorts, which would add a tenth to a narrow sweep.
     names, ids, dealt = np.arange(splitter.n_splits), np.empty(len(data), np.int32), 0
@@ -219,6 +231,12 @@ class LogisticRegression(_FittedByJaxlr):
                 warnings.warn(message, JaxlrWarning, stacklevel=2)
             C = np.inf
         grid = _penalties(C, self._l1_ratios(self.l1_ratio))
+        if self.fit_intercept and not trainer.data.has_both_classes(1):
+            # As in a bagged resample. The optimum is then certainty of the class that is left.
+            side = 1 if trainer.data.weights[trainer.data.y].any() else -1
+            self.n_iter_ = np.zeros(1, np.int32)
+            coef = np.zeros(self.n_features_in_)
+            return self._set_coefficients(coef, side * _CERTAIN, trainer.data.dtype)
         design, start = trainer.design(trainer.data.features, NO_RULES), self._warm_start()
         fits = fit_all_rows(design, trainer.solver, grids.as_candidates(grid), start)
         _warn_if_unfinished(fits.status, "The fit")

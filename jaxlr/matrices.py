@@ -1,5 +1,7 @@
 """A user's matrix, whether it is NumPy's, JAX's or divided among processes."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,16 +9,63 @@ import numpy as np
 from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import is_jax
 from jaxlr.tables.hosts import Scattered, own_rows, sample_rows
-from jaxlr.tables.limits import check_bytes
+from jaxlr.tables.limits import MAX_SPARSE_COLUMNS, check_bytes, check_columns
 
 _BLOCK_CELLS = 2**16
+_MOST_STORED = 0.25  # of the cells: a fuller matrix is faster when dense, and hardly larger
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A SciPy CSR array without repeated entries, which acts as a matrix where we need it to."""
+
+    csr: Any
+
+    @classmethod
+    def of(cls, X: Any) -> "Sparse":
+        from scipy.sparse import csr_array
+
+        check_columns(X.shape[1], MAX_SPARSE_COLUMNS)
+        csr = csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64)
+        if not (X if X.format == "csr" else csr).has_canonical_format:
+            csr = csr.copy()  # the caller's is left as it is
+            csr.sum_duplicates()
+        return cls(csr)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.csr.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.csr.dtype
+
+    def __getitem__(self, index: Any) -> "Sparse":
+        return Sparse(self.csr[index])
+
+    def __matmul__(self, coef: np.ndarray) -> np.ndarray:
+        return self.csr @ coef
+
+    def __array__(self, dtype: Any = None, **_: Any) -> np.ndarray:
+        check_bytes(8 * math.prod(self.shape), "The dense form of this sparse matrix")
+        return np.asarray(self.csr.toarray(), dtype)
 
 
 def as_matrix(X: Any) -> Any:
-    """A NumPy or JAX matrix of real numbers, not copied if it is one already."""
-    if hasattr(X, "toarray"):
-        check_bytes(8 * int(np.prod(X.shape)), "The dense form of this sparse matrix")
-        X = X.toarray()
+    """A NumPy, JAX or sparse matrix of real numbers, not copied if it is one already."""
+    if isinstance(X, Sparse):
+        return X
+    if hasattr(X, "tocsr"):
+        if (
+            X.ndim == 2
+            and X.dtype.kind in "biuf"
+            and X.nnz < _MOST_STORED * np.prod(X.shape, dtype=float)
+        ):
+            return Sparse.of(X)
+        X = np.asarray(Sparse(X))
     if hasattr(X, "mask") and np.ma.is_masked(X):  # importing np.ma takes 10 ms
         raise InputError("X has masked cells. Fill them, or pass a data frame with blanks.")
     try:
@@ -37,6 +86,24 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
+def check_width(X: Any) -> None:
+    check_columns(X.shape[1], MAX_SPARSE_COLUMNS if isinstance(X, Sparse) else None)
+
+
+def as_offset(offset: Any, rows: int) -> np.ndarray:
+    """A finite number for each row."""
+    try:
+        values = np.asarray(offset, np.float64)
+        values = values.reshape(rows) if values.ndim else np.full(rows, values)
+    except (TypeError, ValueError):
+        raise InputError(f"The offset must hold a number for each of the {rows:,} rows.") from None
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        raise InputError(
+            f"The offset in row {bad[0] + 1:,} is {values[bad[0]]}. Each must be finite."
+        )
+    return values
+
+
 def rows_at(X: Any, index: np.ndarray) -> np.ndarray:
     """A few rows of any matrix, on the host of every process."""
     if is_jax(X):
@@ -53,6 +120,8 @@ def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
     """X @ coef.T + intercept in float64, without a float64 copy of X."""
     if isinstance(X, Scattered):
         return X.hosts.concatenate(linear_scores(X.own, coef, intercept))
+    if isinstance(X, Sparse):
+        return X @ coef.T + intercept
     X = np.asarray(X)
     with np.errstate(all="ignore"):  # callers look for what is not finite
         if X.dtype == np.float64 or X.size <= _BLOCK_CELLS:
@@ -70,11 +139,17 @@ def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
 def refuse_non_finite(X: Any, name: str = "X") -> None:
     """Name the first NaN or infinity in X, if it has one."""
     X, hosts = own_rows(X)
-    X = np.asarray(X)
-    if len(bad := np.flatnonzero(~np.isfinite(X).all(axis=1))):
-        column = int(np.argmin(np.isfinite(X[bad[0]])))
+    if isinstance(X, Sparse):
+        bad = np.unique(
+            X.csr.indptr.searchsorted(np.flatnonzero(~np.isfinite(X.csr.data)), "right") - 1
+        )
+    else:
+        bad = np.flatnonzero(~np.isfinite(X := np.asarray(X)).all(axis=1))
+    if len(bad):
+        row = np.asarray(X[bad[:1]])[0]
+        column = int(np.argmin(np.isfinite(row)))
         raise InputError(
-            f"{name}[{bad[0]}, {column}] is {X[bad[0], column]}, and {len(bad):,} of its rows hold "
+            f"{name}[{bad[0]}, {column}] is {row[column]}, and {len(bad):,} of its rows hold "
             "a NaN or an infinity. Fill them, or train on a data frame, whose blanks are imputed."
         )
     hosts.check_in()

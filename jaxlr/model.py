@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.kernels.arrays import is_jax
-from jaxlr.matrices import as_matrix, linear_scores, refuse_non_finite
+from jaxlr.matrices import as_matrix, as_offset, linear_scores, refuse_non_finite
 from jaxlr.solvers.solution import History, Status, is_converged
 from jaxlr.summary import Summary
 from jaxlr.tables.hosts import own_rows
@@ -38,7 +39,7 @@ class Model:
 
     coef: np.ndarray
     intercept: float
-    feature_names: list[str]
+    feature_names: Sequence[str]
     labels: Labels
     mean: np.ndarray
     scale: np.ndarray
@@ -94,7 +95,7 @@ class Model:
         return logits
 
     def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
-        """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
+        """The logits before any offset and, for a table, counts of unseen and unreadable cells."""
         if self.encoding is not None and hasattr(X, "columns"):
             matrix, notes = self.encoding.transform(X)
             own, hosts = own_rows(matrix)
@@ -116,23 +117,32 @@ class Model:
                 )
             warnings.warn(f"{shifts}.", JaxlrWarning, stacklevel=3)
 
-    def decision_function(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
-        """Each row's logit. A table's column on another scale is an error, unless `allow_shift`."""
+    def decision_function(
+        self, X: Any, offset: Any = None, *, allow_shift: bool = False
+    ) -> np.ndarray:
+        """Each row's logit, with its `offset`.
+
+        A table's column on another scale is an error, unless `allow_shift`.
+        """
+        if offset is None and self.settings.get("has_offset"):
+            raise InputError("The model was trained with an offset. Give each row's as offset.")
         logits, notes = self.logits_and_notes(X)
+        if offset is not None:
+            logits = logits + as_offset(offset, len(logits)).astype(logits.dtype)
         if notes is not None:
             self.check_shifts(notes, allow_shift)
         if notes:
             warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=2)
         return logits
 
-    def predict_proba(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: Any = None, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's probability of the positive class."""
-        logits = self.decision_function(X, allow_shift=allow_shift)
+        logits = self.decision_function(X, offset, allow_shift=allow_shift)
         return _device_scores().probabilities(logits) if is_jax(logits) else probabilities(logits)
 
-    def predict(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's label: the positive one where its probability reaches `threshold`."""
-        logits = self.decision_function(X, allow_shift=allow_shift)
+        logits = self.decision_function(X, offset, allow_shift=allow_shift)
         if is_jax(logits):
             return _device_scores().labels(logits, self.threshold, self.labels.decode([0, 1]))
         return self.labels.decode(decide(logits, self.threshold))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from jaxlr.errors import InputError
 from jaxlr.files import replacing, write_json
 from jaxlr.migration import migrate
 from jaxlr.tables.labels import Labels
+from jaxlr.tables.limits import MAX_SPARSE_COLUMNS
+from jaxlr.tables.terms import NumberedNames
 from jaxlr.version import __version__
 
 FORMAT = "jaxlr-model"
@@ -21,7 +24,6 @@ FORMAT_VERSION = 3
 MODEL_NAME = "model.json"
 _VECTORS = ("coef", "mean", "scale")
 _PLAIN = (
-    "feature_names",
     "intercept",
     "threshold",
     "target",
@@ -40,6 +42,27 @@ def _checksum(record: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
+def _written_vectors(fields: dict[str, Any]) -> dict[str, Any]:
+    """A very wide model keeps only the columns in use, as bytes: decimals would take seconds."""
+    if isinstance(names := fields["feature_names"], list):
+        return {"feature_names": names} | {name: fields[name].tolist() for name in _VECTORS}
+    used = np.flatnonzero(np.logical_or.reduce([fields[name] != 0 for name in _VECTORS]))
+    packed = {"columns": used.astype("<u4")} | {n: fields[n][used].astype("<f8") for n in _VECTORS}
+    return {"width": len(names)} | {n: b64encode(v.tobytes()).decode() for n, v in packed.items()}
+
+
+def _read_vectors(record: dict[str, Any]) -> dict[str, Any]:
+    if "width" not in record:
+        vectors = {name: np.array(record[name], np.float64) for name in _VECTORS}
+        return {"feature_names": record["feature_names"], **vectors}
+    if (width := int(record["width"])) > MAX_SPARSE_COLUMNS:
+        raise ValueError("it has too many columns")
+    vectors, used = {name: np.zeros(width) for name in _VECTORS}, b64decode(record["columns"])
+    for name, values in vectors.items():
+        values[np.frombuffer(used, "<u4")] = np.frombuffer(b64decode(record[name]), "<f8")
+    return {"feature_names": NumberedNames(width), **vectors}
+
+
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     encoding, labels = fields["encoding"], fields["labels"]
     record = {
@@ -49,7 +72,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         "classes": list(labels.classes),
         "positive": labels.positive,
         **{name: fields[name] for name in _PLAIN},
-        **{name: fields[name].tolist() for name in _VECTORS},
+        **_written_vectors(fields),
         "inference": fields["inference"].to_dict(),
         "encoding": None if encoding is None else encoding.to_dict(),
     }
@@ -64,7 +87,7 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] < FORMAT_VERSION:
         migrate(record)
     fields = {name: record[name] for name in _PLAIN}
-    fields |= {name: np.array(record[name], np.float64) for name in _VECTORS}
+    fields |= _read_vectors(record)
     fields["labels"] = Labels(tuple(record["classes"]), record["positive"])
     fields["inference"] = Inference(**record["inference"])
     if record["encoding"] is not None:

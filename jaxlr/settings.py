@@ -1,5 +1,6 @@
 """The settings of a whole job. Each field is a command-line flag and a key of a TOML file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -11,6 +12,10 @@ def _option(default: Any, help: str) -> Any:
     return field(default=default, metadata={"help": help})
 
 
+def _mapping(help: str) -> Any:
+    return field(default_factory=dict, metadata={"help": help})
+
+
 @dataclass(frozen=True)
 class LabelOptions:
     """The label and the weights."""
@@ -19,6 +24,7 @@ class LabelOptions:
     positive: str | None = _option(None, "the label that counts as positive")
     weight: str | None = _option(None, "a column of row weights")
     counts: bool = _option(False, "each weight is a number of identical rows, not an amount")
+    offset: str | None = _option(None, "a column that is added to each row's logit as it stands")
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,10 @@ class ModelOptions:
     class_weight: Literal["balanced"] | None = _option(None, "weigh both classes alike")
     undersample: float | None = _option(None, "share of the negatives to train on")
     bootstrap: int | None = _option(None, "number of refits for the coefficients' intervals")
+    increasing: tuple[str, ...] = _option((), "columns whose rise may only raise the probability")
+    decreasing: tuple[str, ...] = _option((), "columns whose rise may only lower it")
+    bounds: Mapping[str, str] = _mapping("a coefficient's range, as age=0:0.5; an end may be blank")
+    penalty_factor: Mapping[str, float] = _mapping("what a column's penalties are multiplied by")
     dtype: Literal["float64", "float32"] = _option("float64", "precision")
 
     def __post_init__(self) -> None:
@@ -60,6 +70,22 @@ class ModelOptions:
             raise InputError("lasso chooses the L1 penalties itself. Give either lasso or l1.")
         if self.firth and (self.lasso or self.bootstrap or any(self.l1 + self.l2)):
             raise InputError("Firth's fit takes no penalty and no bootstrap. Leave them out.")
+
+    def ranges(self) -> list[tuple[str, tuple[float, float]]]:
+        """Each bounded column, with its lower and upper bound."""
+        given = [(name, "0:") for name in self.increasing] + [
+            (name, ":0") for name in self.decreasing
+        ]
+        ranges = []
+        for name, text in (*given, *self.bounds.items()):
+            try:
+                lower, upper = text.split(":")
+                ranges.append((name, (float(lower or "-inf"), float(upper or "inf"))))
+            except ValueError:
+                raise InputError(
+                    f"Write bounds as LOWER:UPPER, such as 0:0.5; got {text!r}."
+                ) from None
+        return ranges
 
 
 @dataclass(frozen=True)

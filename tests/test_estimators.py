@@ -14,7 +14,8 @@ from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.datasets import load_breast_cancer, load_iris, make_classification
+from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
@@ -356,3 +357,30 @@ def test_pickle_and_clone(model):
     assert_same_model(pickle.loads(pickle.dumps(model)), model, X, rtol=0)
     assert not hasattr(clone(model), "coef_")
     assert_same_model(clone(model).fit(X, WORDS), model, X, rtol=0)
+
+
+def test_bagging_survives_resamples_without_a_positive():
+    X, y = load_breast_cancer(return_X_y=True)
+    X, y = (X - X.mean(0)) / X.std(0), np.arange(len(y)) < 3
+    ours, theirs = (
+        BaggingClassifier(base, 40, random_state=0).fit(X, y)
+        for base in (LogisticRegression(), linear_model.LogisticRegression(tol=1e-9, max_iter=999))
+    )
+    assert any(not each.coef_.any() for each in ours.estimators_)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LogisticRegressionCV(Cs=3)])
+def test_to_sklearn_goes_through_onnx_and_skops(estimator):
+    skl2onnx, skops = pytest.importorskip("skl2onnx"), pytest.importorskip("skops.io")
+    runtime = pytest.importorskip("onnxruntime")
+    X, y = make_classification(200, 5, random_state=0)
+    expected, own = estimator.fit(X, y).predict_proba(X), estimator.to_sklearn()
+    assert type(own).__module__.startswith("sklearn.")
+    np.testing.assert_allclose(skops.loads(skops.dumps(own)).predict_proba(X), expected)
+    graph = skl2onnx.to_onnx(own, X[:1].astype("float32"), options={"zipmap": False})
+    session = runtime.InferenceSession(graph.SerializeToString())
+    np.testing.assert_allclose(
+        session.run(None, {"X": X.astype("float32")})[1], expected, atol=1e-5
+    )

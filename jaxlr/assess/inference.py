@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import chain
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,11 +11,13 @@ from jaxlr.assess.gram import (
     MAX_COLUMNS,
     dependent_columns,
     null_groups,
+    row_blocks,
     split_spectrum,
     unit_diagonal,
     weighted_gram,
 )
 from jaxlr.assess.metrics import probabilities, row_log_losses, scored_rows
+from jaxlr.kernels.arrays import append
 from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.sampling import FEWEST_GROUPS, INDEPENDENT, Sampling, quantile_95
 from jaxlr.tables.text import listing
@@ -49,15 +50,16 @@ METHODS: dict[Method, str] = {
 class Inference:
     """The lists hold a value per coefficient, then the intercept's if one was fitted.
 
-    When `cause` is set they are empty, `withheld` says why, and `columns` says where.
+    When `cause` is set they are empty, `withheld` says why, and `columns` says where. Otherwise
+    `columns` are those at a bound, whose values are None.
     `Inference(**record.to_dict())` restores a record.
     """
 
-    standard_errors: list[float] = field(default_factory=list)
-    z: list[float] = field(default_factory=list)
-    p_values: list[float] = field(default_factory=list)
-    lower: list[float] = field(default_factory=list)  # 95%
-    upper: list[float] = field(default_factory=list)
+    standard_errors: list[Any] = field(default_factory=list)
+    z: list[Any] = field(default_factory=list)
+    p_values: list[Any] = field(default_factory=list)
+    lower: list[Any] = field(default_factory=list)  # 95%
+    upper: list[Any] = field(default_factory=list)
     deviance: float | None = None
     null_deviance: float | None = None
     aic: float | None = None
@@ -116,14 +118,16 @@ def _sandwich_errors(
     if groups is None:
         spread = weighted_gram(X, residuals**2, centre=newton.centre).matrix
     else:
+        from scipy.sparse import csc_array
+
         (own, hosts), groups = own_rows(X), np.unique(groups, return_inverse=True)[1]
-        centred = (own[:, j] - centre for j, centre in enumerate(newton.centre))
-        sums = [
-            np.bincount(groups[hosts.own], residuals[hosts.own] * column, groups.max() + 1)
-            for column in chain(centred, [1])
-        ]
-        scores = hosts.sum(np.array(sums))
-        spread = scores @ scores.T
+        scores = np.zeros((groups.max() + 1, X.shape[1] + 1))
+        for rows in row_blocks(own):
+            names, members = np.unique(groups[hosts.own][rows], return_inverse=True)
+            summing = csc_array((residuals[hosts.own][rows], members, np.arange(len(members) + 1)))
+            scores[names] += summing @ append(np.subtract(own[rows], newton.centre), 1)
+        scores = hosts.sum(scores)
+        spread = scores.T @ scores
     fitted, sensitivity = slice(len(newton.step)), newton.sensitivity
     return np.sqrt((spread[fitted, fitted] @ sensitivity * sensitivity).sum(axis=0))
 
@@ -163,9 +167,34 @@ def _separated_columns(
         logits = logits + step
         newton = _newton(X, y, weights, logits, fit_intercept=len(newton.step) > n)
     own, hosts = own_rows(X)
-    extremes = hosts.concatenate(np.stack([own.min(axis=0), own.max(axis=0)]) if len(own) else own)
+    blocks = (np.asarray(own[rows]) for rows in row_blocks(own))
+    ends = [end for block in blocks for end in (block.min(axis=0), block.max(axis=0))]
+    extremes = hosts.concatenate(np.reshape(ends, (-1, n)))
     moves = np.abs(newton.step[:n]) * np.ptp(extremes, axis=0)
     return np.flatnonzero(moves > 1e-3 * moves.max(initial=0)).tolist()
+
+
+def _null_intercept(y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> float:
+    """Of the model without columns, whose probabilities add up to the positives."""
+    log_odds = float(np.log((weights @ y) / (weights @ ~y)))
+    low, high = log_odds - offset.max(), log_odds - offset.min()
+    while high - low > 1e-7 * (1 + abs(low)):
+        middle = (low + high) / 2
+        is_high = weights @ (probabilities(offset + middle) - y) > 0
+        low, high = (low, middle) if is_high else (middle, high)
+    return float(low)
+
+
+def _with_gaps(rest: Inference, free: np.ndarray, held: list[int]) -> Inference:
+    """From the inference on the `free` columns to that on all."""
+    if rest.withheld:
+        return replace(rest, columns=free[rest.columns].tolist())
+    lists: dict[str, Any] = {}
+    for name in ("standard_errors", "z", "p_values", "lower", "upper"):
+        lists[name] = list(getattr(rest, name))
+        for j in held:
+            lists[name].insert(j, None)
+    return replace(rest, columns=held, **lists)
 
 
 def infer(
@@ -180,25 +209,37 @@ def infer(
     penalised: bool = False,
     firth: bool = False,
     sampling: Sampling = INDEPENDENT,
+    offset: np.ndarray | None = None,
+    held: Sequence[int] = (),
 ) -> Inference:
     """Inference at the given estimates, for about the cost of one Gram matrix.
 
     With `firth`, the estimates are taken to be Firth's, which exist under separation and are not
-    meant to maximise the plain likelihood.
+    meant to maximise the plain likelihood. Coefficients `held` at a bound are taken as known.
     """
     if penalised:
         return withhold("penalty")
     if X.shape[1] > MAX_COLUMNS:
         return withhold("too_wide")
     coef = np.asarray(coef, np.float64)
-    y, logits, weights = scored_rows(y, X @ coef + intercept, weights)
+    offset = np.zeros(len(X)) if offset is None else offset
+    if len(held):
+        (own, hosts), free = own_rows(X), np.setdiff1d(np.arange(len(coef)), held)
+        known = offset + X @ np.where(np.isin(np.arange(len(coef)), held), coef, 0)
+        names = [feature_names[j] for j in free] if len(feature_names) else ()
+        arguments = hosts.matrix(own[:, free]), y, weights, coef[free], intercept, fit_intercept
+        rest = infer(*arguments, feature_names=names, sampling=sampling, offset=known)
+        return _with_gaps(rest, free, sorted(held))
+    y, logits, weights = scored_rows(y, X @ coef + intercept + offset, weights)
     weights = sampling.rescaled(weights)
     newton = _newton(X, y, weights, logits, fit_intercept)
     if newton.flat and (groups := dependent_columns(X, weights, fit_intercept)):
         return withhold("dependent", [j for group in groups for j in group], feature_names)
 
-    deviance, odds = _deviance(y, logits, weights), (weights @ y) / (weights @ ~y)
-    null_deviance = _deviance(y, np.full(len(y), np.log(odds) if fit_intercept else 0), weights)
+    deviance = _deviance(y, logits, weights)
+    null_deviance = _deviance(
+        y, offset + _null_intercept(y, weights, offset) * fit_intercept, weights
+    )
     if firth and newton.flat:
         return withhold("separation", newton.flat, feature_names)
     if not firth:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlr.assess.inference import Inference
-from jaxlr.kernels.units import Params
 from jaxlr.progress import Progress
 from jaxlr.solvers.firth import PenalisedLikelihood, Visit
 from jaxlr.solvers.problem import Problem
@@ -65,13 +64,13 @@ class _Profile:
         return side * distance
 
 
-def profiled(wald: Inference, problem: Problem, params: Params) -> Inference:
+def profiled(wald: Inference, problem: Problem, point: np.ndarray) -> Inference:
     """`wald` with profile intervals and likelihood-ratio p-values, unless the job is too large."""
     count = len(wald.standard_errors)
     if problem.rows.count * count**2 * (count + 30) > _MOST_WORK:
         return wald
     likelihood, units = PenalisedLikelihood(problem), problem.rows.units
-    best = likelihood.visit(np.linalg.lstsq(likelihood.basis, units.to_points(params))[0])
+    best = likelihood.visit(np.linalg.lstsq(likelihood.basis, point)[0])
     coef_axes, intercept_axis = units.to_params(likelihood.basis.T)
     axes = [*coef_axes.T[: count - problem.fit_intercept], intercept_axis][:count]
     lower, upper, p_values = [], [], []

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from jaxlr.fitting.folds import Folds
 from jaxlr.fitting.run import check_lanes, merged, run
 from jaxlr.fitting.selection import is_past_its_best
 from jaxlr.fitting.trainer import Trainer
-from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.arrays import is_jax, map_arrays
 from jaxlr.kernels.units import Params
 from jaxlr.matrices import linear_scores
 from jaxlr.solvers.protocol import Candidates, Watched
@@ -31,10 +31,18 @@ _FEW_ROWS_PER_COLUMN, _MANY_COLUMNS = 10, 100
 _FIRST_WAVE, _LATER_WAVES = 8, 3  # candidates
 
 
+class Wave(NamedTuple):
+    """Candidates to fit next, and where each fold starts."""
+
+    candidates: Candidates
+    start: Params | None = None
+
+
 class CrossValidation:
     """`given` holds the grid's lists, as a product's axes or already `paired`.
 
-    Making one fits them all. `metric` says when a default grid has gone far enough.
+    They are fitted in waves when results are first asked for, unless a caller has done so
+    through `next_wave` and `add`. `metric` says when a default grid has gone far enough.
     """
 
     def __init__(
@@ -71,7 +79,6 @@ class CrossValidation:
         self.X = data.matrix(self.encoding)
         self._rules = trainer.rules(self.encoding)
         self.feature_names = feature_names(self.encoding, self.X.shape[1])
-        self._table, self._shared = self._share_passes()
 
         defaults = {
             "l2": lambda: grids.default_l2(
@@ -84,25 +91,38 @@ class CrossValidation:
         rows, width = self.X.shape
         is_dear = width > _MANY_COLUMNS and rows < _FEW_ROWS_PER_COLUMN * width
         is_default = any(p is None for p in penalties) and len(self.grid["l2"]) == grids.GRID_SIZE
-        if is_dear and is_default and not (trainer.solver.descends or folds.hold_nothing_out):
-            self._fit_until_past_the_best(metric)
-        else:
-            self._fits = self._fit(grids.as_candidates(self.grid))
+        self._prunes = (
+            is_dear and is_default and not (trainer.solver.descends or folds.hold_nothing_out)
+        )
+        # From the strongest penalty down, if the weakest may be left out.
+        strengths = grids.as_candidates(self.grid).strength
+        self._order = np.argsort(-strengths) if self._prunes else np.arange(len(strengths))
+        self._waves: list[tuple[Any, Fits]] = []
+        self._done, self._scores = 0, dict[str, np.ndarray]()
 
-    def _share_passes(self) -> "tuple[TableFolds | None, Design | None]":
-        """Each fold's own encoding, if they differ; and one design for all folds, if possible."""
-        trainer, folds, data = self.trainer, self.folds, self.trainer.data
-        if folds.hold_nothing_out:
-            return None, trainer.design(self.X, self._rules)
-        if self.encoding is None or (data.features.is_plain and self._rules.unit is None):
-            return None, trainer.design(self.X, self._rules, folds.sets)
+    @cached_property
+    def _table(self) -> "TableFolds | None":
+        """Each fold's own encoding, if they differ."""
+        data = self.trainer.data
+        if self.encoding is None or self.folds.hold_nothing_out:
+            return None
+        if data.features.is_plain and self._rules.unit is None:
+            return None
         from jaxlr.fitting.table_folds import TableFolds
 
-        table = TableFolds(data, folds, self.encoding, self.reference_level)
+        return TableFolds(data, self.folds, self.encoding, self.reference_level)
+
+    @cached_property
+    def _shared(self) -> Design | None:
+        """One design for all folds, if that is possible."""
+        trainer, table, data = self.trainer, self._table, self.trainer.data
+        if table is None:
+            sets = None if self.folds.hold_nothing_out else self.folds.sets
+            return trainer.design(self.X, self._rules, sets)
         # Appended rows would change a descent's batches, and have no place among processes.
         may_share = data.features.is_plain or not (trainer.solver.descends or data.hosts.many)
         shared = table.shared(self.X) if may_share else None
-        return table, shared and trainer.design(shared[0], table.rules(trainer), shared[1])
+        return shared and trainer.design(shared[0], table.rules(trainer), shared[1])
 
     @cached_property
     def design(self) -> Design:
@@ -132,30 +152,36 @@ class CrossValidation:
             parts.append((slice(fold, fold + 1), fits._replace(coef=coef)))
         return merged(parts, (len(parts), len(candidates.l2)))
 
-    def _fit_until_past_the_best(self, metric: str) -> None:
-        """From the strongest penalty down. The grid loses those that are left."""
-        candidates, folds = grids.as_candidates(self.grid), len(self.folds.train)
-        order = np.argsort(-candidates.strength)
-        sign = -1 if SELECTION_METRICS[metric].higher_is_better else 1
-        parts: list[tuple[Any, Fits]] = []
-        done, start = 0, None
-        while done < len(order):
-            wave = slice(
-                done, done := min(done + (_LATER_WAVES if done else _FIRST_WAVE), len(order))
-            )
-            fits = self._fit(candidates.take(order[wave]), start)
-            parts.append((np.s_[:, wave], fits))
-            self._fits, start = (
-                merged(parts, (folds, done)),
-                Params(fits.coef[:, -1:], fits.intercept[:, -1:]),
-            )
-            if is_past_its_best(self.scores("log_loss")) and is_past_its_best(
-                sign * self.scores(metric)
-            ):
-                break
-        places = order[:done].argsort()
-        self._fits = map_arrays(lambda values: values[:, places], self._fits)
-        self.grid = {name: values[order[places]] for name, values in self.grid.items()}
+    def next_wave(self) -> Wave | None:
+        if self._done == len(self._order):
+            return None
+        candidates = grids.as_candidates(self.grid)
+        if not self._prunes:
+            return Wave(candidates)
+        if not self._waves:
+            return Wave(candidates.take(self._order[:_FIRST_WAVE]))
+        last = self._waves[-1][1]
+        start = Params(last.coef[:, -1:], last.intercept[:, -1:])
+        return Wave(candidates.take(self._order[self._done :][:_LATER_WAVES]), start)
+
+    def add(self, fits: Fits) -> None:
+        """Take the results of `next_wave`. Once the scores are past their best, the grid ends."""
+        wave = slice(self._done, self._done + fits.loss.shape[1])
+        self._waves.append((np.s_[:, wave], fits))
+        self._so_far, self._done = merged(self._waves, (len(fits.loss), wave.stop)), wave.stop
+        if not self._prunes:
+            return
+        sign = -1 if SELECTION_METRICS[self.metric].higher_is_better else 1
+        costs = self._score("log_loss"), sign * self._score(self.metric)
+        if self._done == len(self._order) or all(map(is_past_its_best, costs)):
+            self._order = self._order[: self._done]
+            places = self._order.argsort()
+            self._so_far = map_arrays(lambda values: values[:, places], self._so_far)
+            self.grid = {name: values[self._order[places]] for name, values in self.grid.items()}
+
+    def finish(self) -> None:
+        while wave := self.next_wave():
+            self.add(self._fit(*wave))
 
     @cached_property
     def _base_rate_shift(self) -> np.ndarray:
@@ -164,28 +190,35 @@ class CrossValidation:
     @property
     def fits(self) -> Fits:
         """With coefficients for the features of all rows, and intercepts at the true base rate."""
-        coef, intercept = self._fits.params
+        self.finish()
+        coef, intercept = self._so_far.params
         intercept = intercept + self._base_rate_shift[:, None]
-        return self._fits._replace(coef=coef[..., : len(self.feature_names)], intercept=intercept)
+        return self._so_far._replace(coef=coef[..., : len(self.feature_names)], intercept=intercept)
 
     def held_out(self, fold: int, chosen: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A fold's validation rows: their labels, the `chosen` candidates' logits, and weights."""
         data, rows = self.trainer.data, np.flatnonzero(self.folds.held[fold])
-        coef, intercept = (part[fold, chosen] for part in self._fits.params)
+        coef, intercept = (part[fold, chosen] for part in self._so_far.params)
         if self._table is None:
-            X = (self.X if data.hosts.many else np.asarray(self.X))[rows]
+            X = (np.asarray(self.X) if is_jax(self.X) else self.X)[rows]
         else:
             X, coef = self._table.matrix(fold, rows), coef[..., self._table.columns[fold]]
         logits = linear_scores(X, coef, intercept + self._base_rate_shift[fold])
         return (
             data.y[rows],
-            logits.T,
+            data.with_offset(logits.T, rows),
             data.weights[rows].astype(float) * self.folds.held[fold, rows],
         )
 
     def scores(self, metric: str) -> np.ndarray:
         """(folds, candidates). A lane that overflowed gets the worst score there is."""
-        fits, (score, higher_is_better) = self._fits, SELECTION_METRICS[metric]
+        self.finish()
+        if metric not in self._scores:
+            self._scores[metric] = self._score(metric)
+        return self._scores[metric]
+
+    def _score(self, metric: str) -> np.ndarray:
+        fits, (score, higher_is_better) = self._so_far, SELECTION_METRICS[metric]
         scores, worst = np.full(fits.loss.shape, np.nan), 0 if higher_is_better else np.inf
         if metric == "log_loss" and fits.held_out_loss is not None:
             scores[:] = fits.held_out_loss

@@ -1,6 +1,7 @@
 """A user's X, y and weights, checked, with the labels encoded and the columns parsed."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +9,13 @@ import numpy as np
 
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.kernels.arrays import is_jax
-from jaxlr.matrices import as_matrix
+from jaxlr.matrices import as_matrix, as_offset, check_width
 from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.labels import Labels
-from jaxlr.tables.limits import check_columns
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.sampling import INDEPENDENT, Sampling
 from jaxlr.tables.splits import group_codes
+from jaxlr.tables.terms import numbered_names
 
 if TYPE_CHECKING:
     from jaxlr.tables.encoding import Encoding
@@ -26,8 +27,8 @@ def is_table(X: Any) -> bool:
     return hasattr(X, "columns")
 
 
-def feature_names(encoding: "Encoding | None", width: int) -> list[str]:
-    return [f"x{j}" for j in range(width)] if encoding is None else encoding.feature_names
+def feature_names(encoding: "Encoding | None", width: int) -> Sequence[str]:
+    return numbered_names(width) if encoding is None else encoding.feature_names
 
 
 def as_weights(weights: Any, rows: int) -> np.ndarray:
@@ -95,6 +96,7 @@ class Dataset:
     target: str | None = None
     hosts: Hosts = ALONE  # how the user's rows are divided
     sampling: Sampling = INDEPENDENT
+    offset: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -110,14 +112,16 @@ class Dataset:
         *,
         groups: Any = None,
         counts: bool = False,
+        offset: Any = None,
         keeps_constant: bool = False,
     ) -> "Dataset":
         X = X if is_table(X) else as_matrix(X)
-        check_columns(X.shape[1])
+        check_width(X)
         if hosts.many:
             X, hosts = _own_part(X, hosts), hosts.holding(len(X))
             hosts.agree(positive=positive, use_of_weights=sample_weight is not None)
             hosts.agree(use_of_groups=groups is not None, counts=counts)
+            hosts.agree(use_of_offset=offset is not None)
             hosts.agree(column_options=columns, dtype=_precision(X, dtype))
             if hosts.bounds[-1] > _MOST_ROWS:
                 raise InputError(f"The limit is {_MOST_ROWS:,} rows in all. Use a sample.")
@@ -128,7 +132,8 @@ class Dataset:
                 f"X has shape {X.shape} and there are {own:,} labels. Give one label "
                 "for each row, and at least one column."
             )
-        _check_aligned(X, y, sample_weight, groups)
+        _check_aligned(X, y, sample_weight, groups, offset)
+        offset = None if offset is None else hosts.concatenate(as_offset(offset, len(X)))
         weights = hosts.concatenate(as_weights(sample_weight, len(X)))
         if counts and (weights % 1).any():
             raise InputError("Counts are whole numbers. For other weights, leave counts out.")
@@ -163,6 +168,7 @@ class Dataset:
             target,
             hosts,
             Sampling(groups, bool(counts)),
+            offset,
         )
         if not labelled.all():
             notes.append(f"Left out {np.count_nonzero(~labelled):,} rows without a label")
@@ -181,6 +187,9 @@ class Dataset:
     @property
     def is_table(self) -> bool:
         return is_table(self.features)
+
+    def with_offset(self, logits: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        return logits if self.offset is None else logits + self.offset[rows]
 
     def has_both_classes(self, uses: Any) -> Any:
         """For each fold in `uses`, whether both classes have weight."""
@@ -203,6 +212,7 @@ class Dataset:
             y=self.y[rows],
             weights=self.weights[rows],
             sampling=self.sampling.take(rows),
+            offset=None if self.offset is None else self.offset[rows],
         )
 
     def encoding(self, uses: Any, reference_level: bool, seed: int) -> "Encoding | None":

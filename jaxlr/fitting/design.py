@@ -12,11 +12,13 @@ from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import is_jax, map_arrays
 from jaxlr.kernels.host_rows import HostRows
-from jaxlr.kernels.rows import ALL_ROWS, Moments, survey
+from jaxlr.kernels.rows import ALL_ROWS, Moments, Outcomes, survey
+from jaxlr.kernels.sparse_rows import SparseRows, sparse_units, without_empty_columns
 from jaxlr.kernels.threads import at_work
-from jaxlr.kernels.units import Units, gains, log_sizes, medians, sample_index
-from jaxlr.matrices import refuse_non_finite, rows_at
-from jaxlr.solvers.problem import NO_RULES, ColumnRules, Problem
+from jaxlr.kernels.units import Params, Units, gains, log_sizes, medians, sample_index
+from jaxlr.matrices import Sparse, refuse_non_finite, rows_at
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.rules import NO_RULES, ColumnRules
 from jaxlr.tables.hosts import own_rows
 
 if TYPE_CHECKING:
@@ -72,32 +74,32 @@ def _wants_accelerator(work: int) -> bool:
 
 def place(
     X: Any,
-    y: np.ndarray,
-    weights: np.ndarray | None,
+    outcomes: Outcomes,
     uses: np.ndarray | None,
     units: Units,
     dtype: np.dtype,
     options: Options,
 ) -> "HostRows | DeviceRows":
     """On a JAX device if the data or the solver is there, or that is faster; or else in NumPy."""
+    X = np.asarray(X) if isinstance(X, Sparse) else X
     own, hosts = own_rows(X)
     work = len(X) * X.shape[1] * (1 if uses is None else len(uses))
     if not (
         is_jax(own) or options.needs_device or options.mesh is not None or _wants_accelerator(work)
     ):
-        return HostRows.of(own, y, weights, uses, units, dtype)
+        return HostRows.of(own, outcomes, uses, units, dtype)
     from jaxlr.kernels.device_rows import DeviceRows
 
     if options.needs_device and not options.standardize and isinstance(own, np.ndarray):
         own = own.astype(dtype, copy=False)  # so that it is not shifted: descent is on raw columns
     rows = DeviceRows.of(
-        own, y, weights, uses, units, dtype, options.mesh, hosts.bounds, options.needs_device
+        own, outcomes, uses, units, dtype, options.mesh, hosts.bounds, options.needs_device
     )
     hosts.check_in()  # a compiled program would wait for a process that has failed
     return rows
 
 
-def _units(X: Any, y: np.ndarray, weights: np.ndarray | None, options: Options) -> Units:
+def _units(X: Any, weights: np.ndarray | None, options: Options) -> Units:
     sample = rows_at(X, sample_index(len(X), weights)).astype(np.float64)
     centre = np.nan_to_num(medians(sample)) if options.fit_intercept else np.zeros(X.shape[1])
     sample -= centre
@@ -108,7 +110,8 @@ def _units(X: Any, y: np.ndarray, weights: np.ndarray | None, options: Options) 
         shifted = Units(centre[read], np.ones_like(centre[read]))
         X = X if is_jax(own) else hosts.matrix(own.take(rare, axis=1))
         dtype = X.dtype if X.dtype == np.float32 else FLOAT64
-        rows = place(X, y, weights, None, shifted, dtype, options._replace(needs_device=False))
+        unlabelled = Outcomes(np.zeros(len(X), bool), weights)
+        rows = place(X, unlabelled, None, shifted, dtype, options._replace(needs_device=False))
         found = rows.total_by_set(sums.log_sizes, np.array([ALL_ROWS]))
         logs[read], counts[read] = (part[0, 0, :-1] for part in found)
     gain = np.nan_to_num(gains(logs, counts, sample), nan=1, posinf=1)
@@ -121,32 +124,48 @@ class Design:
     """X, y and weights, placed and surveyed once for all the fits that use them."""
 
     X: Any
-    y: np.ndarray
-    weights: np.ndarray
+    outcomes: Outcomes
     sets: RowSets
     options: Options
-    rows: "HostRows | DeviceRows"
+    rows: "HostRows | SparseRows | DeviceRows"
     moments: Moments  # of all rows, and then of each fold's training rows
     rules: ColumnRules = NO_RULES  # of the same row sets
+    precision: np.dtype = FLOAT64  # that was asked for
+    columns: np.ndarray | None = None  # those of X that `rows` hold, if not all
+    given_rules: ColumnRules = NO_RULES  # for the columns of X
     notes: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
         X: Any,
-        y: np.ndarray,
-        weights: np.ndarray,
+        outcomes: Outcomes,
         sets: RowSets,
         dtype: np.dtype,
         options: Options,
     ) -> "Design":
-        uneven = None if (weights == 1).all() else weights
+        if outcomes.weights is not None and (outcomes.weights == 1).all():
+            outcomes = outcomes._replace(weights=None)
         input_eps = np.finfo(np.float32 if X.dtype == np.float32 else np.float64).eps
         count = 1 if sets.train is None else 1 + len(sets.train)
+        if isinstance(X, Sparse) and (options.needs_device or options.mesh is not None):
+            X = np.asarray(X)
+        rows: Any
         with at_work(), np.errstate(all="ignore"):
-            rows = place(
-                X, y, uneven, sets.stacked(), _units(X, y, uneven, options), dtype, options
-            )
+            if isinstance(X, Sparse):
+                narrow, columns = without_empty_columns(X.csr)
+                units = sparse_units(narrow, options.fit_intercept)
+                rows = SparseRows.of(narrow, outcomes, sets.stacked(), units)
+            else:
+                columns = None
+                rows = place(
+                    X,
+                    outcomes,
+                    sets.stacked(),
+                    _units(X, outcomes.weights, options),
+                    dtype,
+                    options,
+                )
             moments = survey(rows, np.arange(count), float(input_eps))
 
         # The survey sums every cell, so it doubles as the search for NaN.
@@ -154,14 +173,33 @@ class Design:
         if not is_finite:
             refuse_non_finite(X)
         is_blurred = moments.blurred[ALL_ROWS] and (options.fit_intercept or options.standardize)
-        if dtype != FLOAT64 and not options.needs_device and (is_blurred or not is_finite):
-            return cls.of(X, y, weights, sets, FLOAT64, options)
+        if rows.dtype != FLOAT64 and not options.needs_device and (is_blurred or not is_finite):
+            return cls.of(X, outcomes, sets, FLOAT64, options)
         if not is_finite:
             raise InputError(
                 f"X or the weights span more than {dtype} can square and sum. Remove the "
                 'absurdly large values, or pass dtype="float64".'
             )
-        return cls(X, y, weights, sets, options, rows, moments)
+        return cls(X, outcomes, sets, options, rows, moments, NO_RULES, dtype, columns)
+
+    def under(self, rules: ColumnRules) -> "Design":
+        shape = len(self.moments.mean), len(self.rows.units.gain)
+        held = map_arrays(lambda each: np.broadcast_to(self._narrowed(each), shape), rules)
+        return replace(self, rules=held, given_rules=rules)
+
+    def _narrowed(self, values: np.ndarray) -> np.ndarray:
+        return values if self.columns is None else values[..., self.columns]
+
+    def widened(self, values: np.ndarray) -> np.ndarray:
+        """From the columns that `rows` hold to those of X."""
+        if self.columns is None:
+            return values
+        wide = np.zeros((*values.shape[:-1], self.width))
+        wide[..., self.columns] = values
+        return wide
+
+    def to_points(self, params: Params) -> np.ndarray:
+        return self.rows.units.to_points(params._replace(coef=self._narrowed(params.coef)))
 
     def unpenalised_problem(self) -> Problem:
         """One lane, on all rows."""
@@ -195,20 +233,19 @@ class Design:
     def mean_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and population standard deviation, over all rows."""
         (centre, gain), moments = self.rows.units, self.moments
-        return centre + moments.mean[ALL_ROWS, :-1] / gain, np.sqrt(
-            moments.variance[ALL_ROWS, :-1]
-        ) / gain
+        mean, variance = moments.mean[ALL_ROWS, :-1], moments.variance[ALL_ROWS, :-1]
+        return self.widened(centre + mean / gain), self.widened(np.sqrt(variance) / gain)
 
     def again(self, dtype: np.dtype) -> "Design":
-        design = Design.of(self.X, self.y, self.weights, self.sets, dtype, self.options)
-        return replace(design, rules=self.rules)
+        design = Design.of(self.X, self.outcomes, self.sets, dtype, self.options)
+        return design.under(self.given_rules)
 
     def centred_on(self, fold: int, dtype: np.dtype) -> "Design":
         """The same, in units that suit one fold's training rows."""
         assert self.sets.train is not None
-        weights, options = self.weights * self.sets.train[fold - 1], self.options
+        given, uses, options = self.outcomes.weights, self.sets.train[fold - 1], self.options
         with np.errstate(all="ignore"):
-            units = _units(self.X, self.y, weights, options)
-            rows = place(self.X, self.y, self.weights, self.sets.stacked(), units, dtype, options)
+            units = _units(self.X, uses * (1.0 if given is None else given), options)
+            rows = place(self.X, self.outcomes, self.sets.stacked(), units, dtype, options)
             moments = survey(rows, np.arange(len(self.moments.mean)), float(np.finfo(dtype).eps))
-        return Design(self.X, self.y, self.weights, self.sets, options, rows, moments, self.rules)
+        return Design(self.X, self.outcomes, self.sets, options, rows, moments, self.rules, dtype)

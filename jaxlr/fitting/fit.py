@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,18 +14,18 @@ from jaxlr.assess.profile import profiled
 from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
 from jaxlr.fitting import provenance
 from jaxlr.fitting.bootstrap import bootstrap_intervals
-from jaxlr.fitting.data import Dataset, as_weights, feature_names
+from jaxlr.fitting.data import as_weights, feature_names
 from jaxlr.fitting.design import FLOAT64, Design, place
 from jaxlr.fitting.grid import as_candidates, as_values
-from jaxlr.fitting.grouping import auto_grouped
+from jaxlr.fitting.prepare import prepare
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.run import MOST_LANES, run
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.arrays import is_jax, map_arrays
-from jaxlr.kernels.rows import ALL_ROWS
+from jaxlr.kernels.rows import ALL_ROWS, Outcomes
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import as_matrix, refuse_non_finite
+from jaxlr.matrices import as_matrix, as_offset, refuse_non_finite
 from jaxlr.model import Model
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver, Watched, check_solver
@@ -66,6 +67,9 @@ def fit(
     groups: Any = None,
     counts: bool = False,
     auto_group: bool = True,
+    offset: Any = None,
+    penalty_factor: Any = None,
+    bounds: Any = None,
 ) -> Model:
     """Fit one model. X is an array or a data frame, and y holds any two values.
 
@@ -80,11 +84,7 @@ def fit(
         check_solver(solver, validation is not None)
         check_count("bootstrap", bootstrap, MOST_LANES)
         check_count("log_every", log_every)
-        given = {"l2": (not firth) if l2 is None else l2, "l1": l1}
-        penalties = {name: as_values(name, value) for name, value in given.items()}
-        if any(values.size > 1 for values in penalties.values()):
-            raise InputError("fit takes one value of each penalty. For several, use sweep.")
-        candidate = as_candidates(penalties)
+        candidate = one_candidate((not firth) if l2 is None else l2, l1)
         if log_every and not solver.descends:
             raise InputError(
                 "log_every counts epochs, so it has no effect without solver=Descent()."
@@ -99,22 +99,28 @@ def fit(
             penalties=candidate, bootstrap=bootstrap, log_every=log_every, auto_group=auto_group
         )
 
-        data = Dataset.of(
+        solver, dtype = (Firth(), FLOAT64) if firth else (solver, dtype)
+        trainer = prepare(
             X,
             y,
-            sample_weight,
-            positive,
-            FLOAT64 if firth else dtype,
-            columns,
-            hosts=hosts,
+            solver,
+            False,
+            sample_weight=sample_weight,
+            standardize=standardize,
+            positive=positive,
+            fit_intercept=fit_intercept,
+            mesh=mesh,
+            dtype=dtype,
+            columns=columns,
+            class_weight=class_weight,
+            undersample=undersample,
+            seed=seed,
             groups=groups,
             counts=counts,
-            keeps_constant=not fit_intercept,
-        )
-        data = auto_grouped(data, X, splits=False) if auto_group else data
-        solver = Firth() if firth else solver
-        trainer = Trainer(
-            data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
+            auto_group=auto_group,
+            offset=offset,
+            penalty_factor=penalty_factor,
+            bounds=bounds,
         )
         options: dict[str, Any] = {
             "validation": validation,
@@ -124,7 +130,14 @@ def fit(
         return fit_candidate(trainer, candidate, init=init, **options)
 
 
-def _start(init: Any, names: list[str]) -> Params:
+def one_candidate(l2: Any, l1: Any) -> Candidates:
+    penalties = {"l2": as_values("l2", l2), "l1": as_values("l1", l1)}
+    if any(values.size > 1 for values in penalties.values()):
+        raise InputError("fit takes one value of each penalty. For several, use sweep.")
+    return as_candidates(penalties)
+
+
+def _start(init: Any, names: Sequence[str]) -> Params:
     try:
         coef, intercept = (init.coef, init.intercept) if isinstance(init, Model) else init
         coef, intercept = np.asarray(coef, np.float64), np.asarray(intercept, np.float64).item()
@@ -145,23 +158,28 @@ def _start(init: Any, names: list[str]) -> Params:
 def _validation_rows(
     trainer: Trainer, design: Design, encoding: "Encoding | None", given: Any
 ) -> Watched:
-    if not isinstance(given, tuple | list) or len(given) not in (2, 3) or trainer.rebalances:
-        raise InputError("validation must be (X, y) or (X, y, weights), without rebalancing.")
+    lengths = (2, 3) if trainer.data.offset is None else (4,)
+    if not isinstance(given, tuple | list) or len(given) not in lengths or trainer.rebalances:
+        raise InputError(
+            "validation must be (X, y) or (X, y, weights), without rebalancing. With an offset, "
+            "it is (X, y, weights, offset)."
+        )
     X = as_matrix(given[0]) if encoding is None else encoding.transform(given[0])[0]
     y, labelled = trainer.data.labels.encode(given[1])
     if X.shape != (len(y), design.width):
         raise InputError(f"The validation X is {X.shape}, not {(len(y), design.width)}.")
     refuse_non_finite(X, "The validation X")
-    weights = as_weights(given[2] if len(given) == 3 else None, len(y)) * labelled
+    weights = as_weights(given[2] if len(given) > 2 else None, len(y)) * labelled
     if not weights.any():
         raise InputError("No validation row has both a label and a weight.")
-    rows = place(X, y, weights, None, design.rows.units, design.rows.dtype, design.options)
+    outcomes = Outcomes(y, weights, as_offset(given[3], len(y)) if len(given) > 3 else None)
+    rows = place(X, outcomes, None, design.rows.units, design.rows.dtype, design.options)
     return Watched(rows, np.array([ALL_ROWS]))
 
 
 def _padded(params: Params, design: Design) -> Params:
     """A table's design may have further columns, which only folds use."""
-    return params._replace(coef=np.append(params.coef, np.zeros(design.width - len(params.coef))))
+    return params._replace(coef=np.pad(params.coef, (0, design.width - len(params.coef))))
 
 
 def fit_all_rows(
@@ -193,8 +211,16 @@ def _least_loss(
     return min(float(best.loss), float(end.loss))
 
 
+def _at_bounds(design: Design, coef: np.ndarray) -> list[int]:
+    if design.given_rules.lower is None:
+        return []
+    bounds = design.given_rules.lower, design.given_rules.upper
+    lower, upper = (np.atleast_2d(each)[ALL_ROWS, : len(coef)] for each in bounds)
+    return np.flatnonzero((coef == lower) | (coef == upper)).tolist()
+
+
 def _inference(
-    trainer: Trainer, design: Design, X: Any, params: Params, names: list[str], penalised: bool
+    trainer: Trainer, design: Design, X: Any, params: Params, names: Sequence[str], penalised: bool
 ) -> Inference:
     if not penalised and trainer.rebalances:
         return Inference(
@@ -203,14 +229,23 @@ def _inference(
     if not penalised and is_jax(X) and any(device.platform != "cpu" for device in X.devices()):
         return Inference(withheld="They are computed on the host. Pass X as a NumPy array.")
     data = trainer.data
-    X = X if penalised or data.hosts.many else np.asarray(X)
+    X = np.asarray(X) if is_jax(X) and not penalised else X
     arguments = data.y, data.weights, *params, trainer.fit_intercept
     firth = trainer.solver == Firth()
     inference = infer(
-        X, *arguments, feature_names=names, penalised=penalised, firth=firth, sampling=data.sampling
+        X,
+        *arguments,
+        feature_names=names,
+        penalised=penalised,
+        firth=firth,
+        sampling=data.sampling,
+        offset=data.offset,
+        held=_at_bounds(design, params.coef),
     )
     if firth and inference.method == "wald" and not inference.withheld:
-        return profiled(inference, design.unpenalised_problem(), _padded(params, design))
+        return profiled(
+            inference, design.unpenalised_problem(), design.to_points(_padded(params, design))
+        )
     return inference
 
 
@@ -218,7 +253,10 @@ def _unreliable(trainer: Trainer, X: Any, encoding: "Encoding | None", params: P
     if encoding is None or not trainer.fit_intercept:
         return []
     weights = trainer.data.sampling.rescaled(trainer.data.weights)
-    return unreliable_effects(X, weights, *params, encoding.sources, encoding.baselines(True))
+    intercept = trainer.data.with_offset(np.array(params.intercept)).mean()
+    return unreliable_effects(
+        X, weights, params.coef, intercept, encoding.sources, encoding.baselines(True)
+    )
 
 
 def _warn_if_unfinished(model: Model, solver: Solver) -> None:
@@ -257,7 +295,7 @@ def fit_candidate(
 ) -> Model:
     """Fit one candidate to all rows. `placed` is an encoding, its matrix and their design."""
     started, data, solver = time.perf_counter(), trainer.data, trainer.solver
-    penalised = bool(candidate.strength[0])
+    penalised = trainer.penalises(candidate)
     if placed is None:
         encoding = data.encoding(1, not penalised and trainer.fit_intercept, trainer.seed)
         X = data.matrix(encoding)
@@ -289,6 +327,9 @@ def fit_candidate(
         float(fits.intercept),
         Status(int(fits.status)),
     )
+    for j in _at_bounds(design, coef) if intervals else ():  # resamples pile up on the bound
+        for ends in filter(None, (intervals, intervals and intervals.get("contrasts"))):
+            ends["lower"][j] = ends["upper"][j] = None
     if trainer.rebalances:
         intercept += float(trainer.base_rate_shift(np.ones((1, len(data))))[0])
     inference = _inference(trainer, design, X, Params(coef, intercept), names, penalised)
@@ -311,7 +352,7 @@ def fit_candidate(
         labels=data.labels,
         mean=mean,
         scale=scale,
-        settings=provenance.settings(trainer, candidate),
+        settings=provenance.settings(trainer, candidate, trainer.constraints.rules(encoding)),
         training=outcome | provenance.run(data, X, (mean, scale), started),
         inference=inference,
         target=data.target,

@@ -8,8 +8,10 @@ import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.fitting.design import Design
-from jaxlr.fitting.run import check_lanes
+from jaxlr.fitting.run import check_lanes, run
+from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.solvers.protocol import Candidates, Solver
+from jaxlr.solvers.quasi_newton import QuasiNewton
 
 GRID_SIZE = 20
 NAMES = ("learning_rate", "l1", "l2")  # slowest first
@@ -69,7 +71,13 @@ def default_l2(weights: np.ndarray, counts: bool, width: int, rates: Any) -> np.
 def default_l1(design: Design, rows: int, width: int) -> np.ndarray:
     """From the smallest penalty that zeroes every coefficient; less far down for wide data."""
     problem = design.unpenalised_problem()
-    slopes = abs(problem.base_rate.gradient) * problem.free / problem.unit
+    point, _, gradient = problem.base_rate
+    factor = 1 if problem.factor is None else np.where(problem.factor > 0, problem.factor, np.inf)
+    if not problem.zero_is_plain or np.isinf(factor).any():  # what no penalty holds is fitted first
+        crushing = Candidates(np.zeros(1), 1e6 * problem.total / np.min(factor))
+        null = run(design, QuasiNewton(), crushing, np.array([ALL_ROWS]))
+        point, _, gradient = problem.evaluate(design.to_points(null.params)[0])
+    slopes = abs(problem.steepest(point, gradient)) * problem.free / problem.unit / factor
     # A little past rounding, so that it does zero them.
     zeroing = (
         slopes[0, :-1].max() * problem.total[0] * (1 + 32 * float(np.finfo(design.rows.dtype).eps))

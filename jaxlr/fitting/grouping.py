@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxlr.errors import JaxlrWarning
 from jaxlr.fitting.data import Dataset
+from jaxlr.kernels.arrays import scramble
+from jaxlr.matrices import Sparse
 from jaxlr.tables.copies import Columns, find_copies
 from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.splits import group_codes
@@ -15,6 +17,7 @@ from jaxlr.tables.text import printable
 
 UNDO = "To treat rows as independent, give --no-auto-group (auto_group=False in Python)."
 _ENOUGH_GROUPS = 20  # to fill the test rows and five folds with a few each
+_BANDS = 8
 _LARGEST_SHARE = 0.2  # of the rows: a larger group would be a whole fold
 
 
@@ -42,7 +45,20 @@ def id_note(name: str) -> str:
     return printable(f"Rows with the same {name!r} are one case, in splits and intervals. {UNDO}")
 
 
+def _bands(X: Any) -> np.ndarray:
+    """A few numbers for each sparse row: random sums over bands of neighbouring columns."""
+    rows = np.arange(X.shape[0]).repeat(np.diff(X.indptr))
+    cells = rows * _BANDS + X.indices.astype(np.int64) * _BANDS // X.shape[1]
+    sums = np.bincount(
+        cells, X.data * scramble(X.indices.astype(np.uint32) + 1), X.shape[0] * _BANDS
+    )
+    return sums.reshape(-1, _BANDS)
+
+
 def _columns(data: Dataset) -> tuple[Columns, int]:
+    if isinstance(data.features, Sparse):
+        bands = _bands(data.features.csr)
+        return lambda some: bands[:, some], _BANDS
     if not data.is_table:
         own = own_rows(data.features)[0]
         return lambda some: np.asarray(own[:, some]), own.shape[1]

@@ -1,6 +1,7 @@
 """What a model records of how, when and on what it was fitted."""
 
 import hashlib
+import math
 import time
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -10,16 +11,21 @@ import numpy as np
 
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.trainer import Trainer
-from jaxlr.matrices import rows_at
+from jaxlr.matrices import Sparse, rows_at
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver
+from jaxlr.solvers.rules import ColumnRules
 
 _FINGERPRINT_CELLS = 2**13
 
 
 def _fingerprint(X: Any, y: np.ndarray, moments: tuple[np.ndarray, ...]) -> str:
     """Of the labels, the columns' moments and spread-out rows: hashing all of X outlasts a fit."""
-    sample = rows_at(X, np.arange(0, len(X), -(-len(X) * X.shape[1] // _FINGERPRINT_CELLS)))
+    if isinstance(X, Sparse):
+        sample = X.csr.data[:: max(X.csr.nnz // _FINGERPRINT_CELLS, 1)]
+        moments = tuple(np.add.reduceat(m, np.arange(0, len(m), 64)) for m in moments)
+    else:
+        sample = rows_at(X, np.arange(0, len(X), -(-len(X) * X.shape[1] // _FINGERPRINT_CELLS)))
     parts = np.packbits(y), sample, *moments
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
@@ -38,7 +44,16 @@ def _describe(solver: Solver) -> dict[str, Any]:
     return {"name": type(solver).__name__, **values}
 
 
-def settings(trainer: Trainer, candidate: Candidates) -> dict[str, Any]:
+def _listed(values: np.ndarray | None) -> float | list[float | None] | None:
+    """One number if all are alike. JSON has no infinity, so an open end is None."""
+    if values is None:
+        return None
+    is_uniform = (values == values[0]).all()
+    listed = [v if math.isfinite(v) else None for v in values[: 1 if is_uniform else None].tolist()]
+    return listed[0] if is_uniform else listed
+
+
+def settings(trainer: Trainer, candidate: Candidates, rules: ColumnRules) -> dict[str, Any]:
     return {
         "l2": candidate.l2.item(),
         "l1": 0.0 if candidate.l1 is None else candidate.l1.item(),
@@ -48,6 +63,9 @@ def settings(trainer: Trainer, candidate: Candidates) -> dict[str, Any]:
         "class_weight": trainer.class_weight,
         "undersample": None if trainer.undersample is None else float(trainer.undersample),
         "counts": trainer.data.sampling.counts,
+        "has_offset": trainer.data.offset is not None,
+        "penalty_factor": _listed(rules.factor),
+        "bounds": None if rules.lower is None else [_listed(rules.lower), _listed(rules.upper)],
         "seed": int(trainer.seed),
         "dtype": trainer.data.dtype.name,
         "solver": _describe(trainer.solver),

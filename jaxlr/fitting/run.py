@@ -13,6 +13,7 @@ from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params
+from jaxlr.matrices import Sparse
 from jaxlr.progress import Progress
 from jaxlr.solvers.protocol import Batch, Candidates, Solver, Watched
 from jaxlr.solvers.solution import Fits, Status, is_among, lengthened
@@ -61,7 +62,8 @@ def _part(batch: Batch, folds: np.ndarray, candidates: np.ndarray) -> Batch:
         start = start[:1] if batch.start.shape[0] == 1 else start  # type: ignore[union-attr]
     watched = watched and watched._replace(sets=watched.sets[folds])
     chosen = {"folds": batch.folds[folds], "candidates": batch.candidates.take(candidates)}
-    return replace(batch, start=start, watched=watched, **chosen)
+    wholes = None if batch.wholes is None else batch.wholes[folds]
+    return replace(batch, start=start, watched=watched, wholes=wholes, **chosen)
 
 
 def _scored(design: Design, solver: Solver, batch: Batch, score: bool) -> Fits:
@@ -77,12 +79,15 @@ def _scored(design: Design, solver: Solver, batch: Batch, score: bool) -> Fits:
 def _in_chunks(design: Design, solver: Solver, batch: Batch, score: bool) -> Fits:
     (folds, count), budget = (
         batch.shape,
-        _CHUNK_BYTES // (_BYTES_PER_PARAMETER * (design.width + 1)),
+        _CHUNK_BYTES // (_BYTES_PER_PARAMETER * (len(design.rows.units.gain) + 1)),
     )
     most = max(min(budget, _CHUNK_LANES * (1 if design.rows.on_cpu else 16)), 1)
     if folds * count <= most:
         return _scored(design, solver, batch, score)
-    fold_chunks = np.array_split(np.arange(folds), -(-folds // most))
+    # A target's folds share a warm start, and its candidates are alike in their pace.
+    together = folds if batch.wholes is None else np.count_nonzero(batch.wholes == batch.wholes[0])
+    size = most if together > most else together * max(most // (together * count), 1)
+    fold_chunks = np.split(np.arange(folds), range(size, folds, size))
     # Neighbouring penalties take about as many steps, so they share a chunk.
     order = np.lexsort([values for values in batch.candidates if isinstance(values, np.ndarray)])
     chunks = np.array_split(order, -(-count // (most // len(fold_chunks[0]))))
@@ -103,6 +108,7 @@ def run(
     score: bool = False,
     watched: Watched | None = None,
     log_every: int | None = None,
+    wholes: np.ndarray | None = None,
 ) -> Fits:
     """`folds` are row sets of the design, all of its folds by default.
 
@@ -114,7 +120,7 @@ def run(
     def attempt(
         design: Design, some: np.ndarray, chosen: np.ndarray, start: Any
     ) -> tuple[Any, Fits]:
-        points = None if start is None else np.array(design.rows.units.to_points(start), ndmin=3)
+        points = None if start is None else np.array(design.to_points(start), ndmin=3)
         arguments = design.rows, design.moments, folds, candidates, *design.options[:2], points
         batch = Batch(
             *arguments,
@@ -124,6 +130,8 @@ def run(
             progress,
             design.notes,
             design.rules,
+            wholes,
+            design.precision,
         )
         if (len(some), len(chosen)) != shape:
             batch = _part(batch, some, chosen)
@@ -136,7 +144,7 @@ def run(
     with at_work(), np.errstate(all="ignore"), Progress() as progress:
         # A fold whose rows lie far from the others' centre needs units of its own.
         is_far = design.moments.blurred[folds] & (folds != ALL_ROWS) & design.options.fit_intercept
-        is_far &= watched is None
+        is_far &= watched is None and not isinstance(design.X, Sparse)
         near, everyone = np.flatnonzero(~is_far), np.arange(shape[1])
         parts = [attempt(design, near, everyone, start)] if len(near) else []
         if parts and dtype != FLOAT64 and not solver.descends:
@@ -150,4 +158,8 @@ def run(
         for fold in np.flatnonzero(is_far):
             own = design.centred_on(folds[fold], dtype if solver.descends else FLOAT64)
             parts.append(rescue(own, np.array([fold]), everyone, start))
-    return merged(parts, shape)
+    fits = merged(parts, shape)
+    coef, rules = design.widened(fits.coef), design.given_rules
+    if design.columns is not None and rules.lower is not None:  # an empty column has bounds too
+        coef = coef.clip(rules.lower, rules.upper)
+    return fits._replace(coef=coef)

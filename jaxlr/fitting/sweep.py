@@ -1,7 +1,7 @@
 """`sweep`: folds x candidates as lanes of one batch, and the best candidate refitted."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,11 @@ from jaxlr.assess.metrics import SELECTION_METRICS
 from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
 from jaxlr.fitting import grid as grids
 from jaxlr.fitting.cross_validation import CrossValidation
-from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_candidate
 from jaxlr.fitting.folds import as_folds
-from jaxlr.fitting.grouping import auto_grouped
+from jaxlr.fitting.prepare import prepare
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.selection import choose, edge_advice
-from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params
@@ -43,7 +41,7 @@ class Sweep:
     """
 
     candidates: dict[str, np.ndarray]
-    feature_names: list[str]
+    feature_names: Sequence[str]
     coef: np.ndarray
     intercept: np.ndarray
     metric: str
@@ -109,6 +107,9 @@ def sweep(
     groups: Any = None,
     counts: bool = False,
     auto_group: bool = True,
+    offset: Any = None,
+    penalty_factor: Any = None,
+    bounds: Any = None,
 ) -> Sweep:
     """Cross-validate the product of `learning_rate`, `l1` and `l2`, or paired `candidates`.
 
@@ -133,48 +134,69 @@ def sweep(
         axes = grids.option_axes(options, solver)
         given, paired = given | axes, paired and grids.crossed(paired, axes)
         hosts.agree(grid=paired or given, metric=metric, one_standard_error=one_standard_error)
-        hosts.agree(auto_group=auto_group, count_of_folds=isinstance(folds, Integral))
-        data = Dataset.of(
+        trainer = prepare(
             X,
             y,
-            sample_weight,
-            positive,
-            dtype,
-            columns,
-            hosts=hosts,
+            solver,
+            isinstance(folds, Integral),
+            sample_weight=sample_weight,
+            standardize=standardize,
+            positive=positive,
+            fit_intercept=fit_intercept,
+            mesh=mesh,
+            dtype=dtype,
+            columns=columns,
+            class_weight=class_weight,
+            undersample=undersample,
+            seed=seed,
             groups=groups,
             counts=counts,
-            keeps_constant=not fit_intercept,
+            auto_group=auto_group,
+            offset=offset,
+            penalty_factor=penalty_factor,
+            bounds=bounds,
         )
-        data = auto_grouped(data, X, splits=isinstance(folds, Integral)) if auto_group else data
-        trainer = Trainer(
-            data, solver, standardize, fit_intercept, class_weight, undersample, seed, mesh
-        )
-        folds = as_folds(folds, data, seed, data.hosts)
+        folds = as_folds(folds, trainer.data, seed, trainer.data.hosts)
         validation = CrossValidation(trainer, folds, paired or given, paired is not None, metric)
-        result = choose_and_refit(validation, one_standard_error)
-        if isinstance(result._choice, str) and not result.usable.any():
-            warnings.warn(result._choice, ConvergenceWarning, stacklevel=2)
-        return result
+        return choose_and_refit(validation, one_standard_error)
+
+
+def refit_start(validation: CrossValidation, best: int) -> Params | None:
+    """The mean of the folds' fits, where that is near the fit to all rows."""
+    trainer, (coef, intercept) = validation.trainer, validation.fits.params
+    is_penalised = trainer.penalises(grids.as_candidates(validation.grid).take([best]))
+    if not is_penalised or trainer.solver.descends or trainer.rebalances:
+        return None
+    return Params(coef[:, best].mean(axis=0), intercept[:, best].mean())
+
+
+def _judged(validation: CrossValidation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each lane's cost by the metric and its log loss, and which candidates failed on no fold."""
+    metric, log_losses = validation.metric, validation.scores("log_loss")
+    costs = validation.scores(metric) * (-1 if SELECTION_METRICS[metric].higher_is_better else 1)
+    failed = is_failure(validation.fits.status, validation.trainer.solver.descends)
+    return costs, log_losses, ~(failed | ~np.isfinite(log_losses)).any(axis=0)
+
+
+def best_candidate(validation: CrossValidation, one_standard_error: bool) -> int:
+    return choose(*_judged(validation), validation.grid, one_standard_error)
 
 
 def refit(validation: CrossValidation, best: int, **options: Any) -> Model:
     trainer, fits = validation.trainer, map_arrays(lambda values: values[:, best], validation.fits)
     candidate = grids.as_candidates(validation.grid).take([best])
-    solver, is_penalised = trainer.solver.for_refit(candidate, fits), bool(candidate.strength[0])
-    init = None
-    if is_penalised and not (solver.descends or trainer.rebalances):
-        init = Params(fits.coef.mean(axis=0), fits.intercept.mean())
+    solver, is_penalised = trainer.solver.for_refit(candidate, fits), trainer.penalises(candidate)
     lacks_reference = trainer.data.is_table and not (is_penalised or validation.reference_level)
-    placed = None if lacks_reference else (validation.encoding, validation.X, validation.design)
+    if not (lacks_reference or "placed" in options):
+        options["placed"] = validation.encoding, validation.X, validation.design
     options["early_stopped"] = fits.history.validation_loss is not None
-    if validation.folds.hold_nothing_out and solver.descends and placed is not None:
+    if validation.folds.hold_nothing_out and solver.descends and "placed" in options:
         is_same_run = not (
             trainer.rebalances or options["early_stopped"] or options.get("log_every")
         )
         options["fits"] = map_arrays(lambda values: values[0], fits) if is_same_run else None
     return fit_candidate(
-        replace(trainer, solver=solver), candidate, placed=placed, init=init, **options
+        replace(trainer, solver=solver), candidate, init=refit_start(validation, best), **options
     )
 
 
@@ -183,23 +205,20 @@ def choose_and_refit(
     one_standard_error: bool = False,
     last_fit: Callable[..., Model] = refit,
 ) -> Sweep:
+    validation.finish()
     trainer, grid, metric = validation.trainer, validation.grid, validation.metric
-    fits, log_losses = validation.fits, validation.scores("log_loss")
-    scores = log_losses if metric == "log_loss" else validation.scores(metric)
-    costs = -scores if SELECTION_METRICS[metric].higher_is_better else scores
-    usable = ~(is_failure(fits.status, trainer.solver.descends) | ~np.isfinite(log_losses)).any(
-        axis=0
-    )
+    fits, (costs, _, usable) = validation.fits, _judged(validation)
     failures = "; ".join(Status(code).message for code in np.unique(fits.status[:, ~usable].max(0)))
 
     choice: tuple[int, Model] | str
     lone_survivor = len(usable) == 1 and not is_broken(fits.status).any()
     if not (usable.any() or lone_survivor):
         choice = f"Every candidate failed on some fold ({failures}), so there is no best one."
+        warnings.warn(choice, ConvergenceWarning, stacklevel=3)
     elif validation.folds.hold_nothing_out and (np.ptp(grid["l2"]) or np.ptp(grid["l1"])):
         choice = "Scores on the training rows cannot choose a penalty. Give folds, such as folds=5."
     else:
-        best = choose(costs, log_losses, usable, grid, one_standard_error)
+        best = best_candidate(validation, one_standard_error)
         if not usable.all() and not lone_survivor:
             count = f"{np.sum(~usable):,} of {len(usable):,}"
             message = f"{count} candidates failed, and cannot win: {failures}."
@@ -218,7 +237,7 @@ def choose_and_refit(
         coef=fits.coef,
         intercept=fits.intercept,
         metric=metric,
-        scores=scores,
+        scores=validation.scores(metric),
         loss=fits.loss,
         steps=fits.steps,
         status=fits.status,

@@ -13,7 +13,7 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import RowSets
 from jaxlr.fitting.folds import Folds
 from jaxlr.fitting.trainer import Trainer
-from jaxlr.solvers.problem import ColumnRules
+from jaxlr.solvers.rules import ColumnRules
 from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target
 from jaxlr.tables.encoding import Encoding
 

@@ -1,19 +1,22 @@
 """The settings that `fit` and `sweep` share, and how they turn a dataset into a `Design`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral, Real
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.fitting.constraints import Constraints
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import Design, Options, RowSets
 from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.rows import Outcomes
 from jaxlr.solvers.firth import Firth
-from jaxlr.solvers.problem import NO_RULES, ColumnRules
-from jaxlr.solvers.protocol import Solver, check_solver
+from jaxlr.solvers.protocol import Candidates, Solver, check_solver
+from jaxlr.solvers.rules import ColumnRules
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
@@ -31,6 +34,7 @@ class Trainer:
     undersample: float | None = None
     seed: int = 0
     mesh: "Mesh | None" = None
+    constraints: Constraints = Constraints()  # noqa: RUF009 (it is a tuple)
 
     def __post_init__(self) -> None:
         check_solver(self.solver, has_validation=False)
@@ -51,6 +55,8 @@ class Trainer:
             raise InputError(f"undersample is the share of negatives kept, up to 1; got {share!r}.")
         if self.rebalances and not self.fit_intercept:
             raise InputError("Rebalancing is undone through the intercept, so it needs one.")
+        if self.solver == Firth() and not self.constraints.is_empty:
+            raise InputError("Firth's fit takes no bounds and no penalty factors. Leave them out.")
         self.data.hosts.agree(**{k: v for k, v in vars(self).items() if k not in ("data", "mesh")})
 
     @property
@@ -105,28 +111,40 @@ class Trainer:
         return float((np.bincount(y, self.weights) / np.bincount(y, cases)).max())
 
     def rules(self, encoding: "Encoding | None") -> ColumnRules:
-        """How each feature is penalised."""
+        """How each feature is penalised and bounded."""
+        rules = self.constraints.rules(encoding)
         if encoding is None or not (penalties := encoding.penalties).any():
-            return NO_RULES
-        return ColumnRules(penalties[0], penalties[1] * self._case_weight)
+            return rules
+        return rules._replace(unit=penalties[0], least_l2=penalties[1] * self._case_weight)
+
+    def penalises(self, candidate: Candidates) -> bool:
+        factor = self.constraints.factor
+        return bool(candidate.strength[0]) and (factor is None or bool(factor.any()))
+
+    @property
+    def options(self) -> Options:
+        flags = bool(self.standardize), bool(self.fit_intercept), self.solver.is_compiled
+        return Options(*flags, self.mesh)
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        """The training weight of every row, kept or not."""
+        if self.undersample is None:
+            return self.weights
+        weights = np.zeros(len(self.data))
+        weights[self.kept] = self.weights
+        return weights
 
     def design(self, X: Any, rules: ColumnRules, sets: RowSets | None = None) -> Design:
         """Place the kept rows of X. `sets` cover all of its rows.
 
         `rules` are those of all row sets, or have a row for all rows and one for each fold.
         """
-        sets, y, weights = sets or RowSets(), self.data.y, self.weights
-        if self.undersample is not None:
-            weights = np.zeros(len(y))
-            weights[self.kept] = self.weights
+        sets = sets or RowSets()
+        outcomes = Outcomes(self.data.y, self.row_weights, self.data.offset)
         if sets.source is not None:
-            y, weights = y[sets.source], weights[sets.source]
+            outcomes = map_arrays(itemgetter(sets.source), outcomes)
         if self.undersample is not None:
-            kept = np.flatnonzero(weights > 0)
-            X, y, weights, sets = X[kept], y[kept], weights[kept], sets.take(kept)
-        options = Options(
-            bool(self.standardize), bool(self.fit_intercept), self.solver.is_compiled, self.mesh
-        )
-        design = Design.of(X, y, weights, sets, self.data.dtype, options)
-        shape = len(design.moments.mean), design.width
-        return replace(design, rules=map_arrays(lambda each: np.broadcast_to(each, shape), rules))
+            kept = np.flatnonzero(np.asarray(outcomes.weights))
+            X, outcomes, sets = X[kept], map_arrays(itemgetter(kept), outcomes), sets.take(kept)
+        return Design.of(X, outcomes, sets, self.data.dtype, self.options).under(rules)

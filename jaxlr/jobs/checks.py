@@ -11,9 +11,9 @@ from jaxlr.fitting.trainer import Trainer
 from jaxlr.gradcheck.problems import builtin_problems
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.descent import Descent
-from jaxlr.solvers.problem import NO_RULES
 from jaxlr.solvers.protocol import Candidates, Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.rules import NO_RULES
 
 RATES, PENALTIES, EPOCHS = (0.001, 0.01, 0.1, 1.0), (1.0, 100.0, 10_000.0), 200
 

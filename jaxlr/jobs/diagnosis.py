@@ -1,5 +1,6 @@
 """All the findings about one trained model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,9 +14,9 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
-from jaxlr.solvers.problem import NO_RULES
 from jaxlr.solvers.protocol import Candidates
 from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.rules import NO_RULES
 from jaxlr.solvers.solution import Status
 from jaxlr.tables.codes import find_codes
 from jaxlr.tables.text import listing
@@ -44,7 +45,7 @@ def pooled(splits: list[Split]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.
     return y[first], logits[first], weights[first], rows[first]
 
 
-def split_coefficients(splits: list[Split], names: list[str]) -> np.ndarray:
+def split_coefficients(splits: list[Split], names: Sequence[str]) -> np.ndarray:
     return np.array([[split.coef.get(name, 0.0) for name in names] for split in splits])
 
 
@@ -52,7 +53,9 @@ def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray, mesh: Any) 
     """Whether some plane parts the classes. Only a model that nearly does is worth the search."""
     if not roc_auc(train.y, logits, train.weights) > 0.99:
         return False
-    trainer = Trainer(replace(train, dtype=np.dtype(np.float64)), QuasiNewton(), mesh=mesh)
+    trainer = Trainer(
+        replace(train, dtype=np.dtype(np.float64), offset=None), QuasiNewton(), mesh=mesh
+    )
     best = fit_all_rows(trainer.design(X, NO_RULES), trainer.solver, Candidates.one(0))
     return bool(((X @ best.coef + best.intercept > 0) == train.y)[train.weights > 0].all())
 
@@ -77,7 +80,7 @@ def diagnose(
 ) -> list[Finding]:
     assert model.encoding is not None
     X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
-    logits = X @ model.coef + model.intercept
+    logits = train.with_offset(X @ model.coef + model.intercept)
     y, held_logits, weights, judged = pooled(splits)
     aucs = np.array([roc_auc(*split[:3]) for split in splits])
     positives = np.mean([split.y.sum() for split in splits])

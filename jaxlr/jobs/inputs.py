@@ -5,9 +5,10 @@ from typing import Any
 import pandas as pd
 
 from jaxlr.errors import InputError
+from jaxlr.fitting.constraints import Constraints
 from jaxlr.fitting.data import Dataset
 from jaxlr.jobs.reading import roles
-from jaxlr.settings import TableSettings
+from jaxlr.settings import ModelOptions, TableSettings
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.hosts import ALONE, Hosts
 
@@ -34,4 +35,15 @@ def dataset(
         announce=False,
         hosts=hosts,
         counts=label.counts,
+        offset=None if label.offset is None else frame[find_column(frame, label.offset)],
     )
+
+
+def constraints(frame: pd.DataFrame, data: Dataset, options: ModelOptions) -> Constraints:
+    factors = {find_column(frame, name): value for name, value in options.penalty_factor.items()}
+    bounds = {find_column(frame, name): ends for name, ends in options.ranges()}
+    if len(bounds) < len(options.ranges()):
+        raise InputError(
+            "A column may be named under only one of increasing, decreasing and bounds."
+        )
+    return Constraints.of(factors or None, bounds or None, data.features)

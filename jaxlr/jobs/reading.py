@@ -66,7 +66,9 @@ def roles(
     for option in COLUMN_MAPS:
         given = getattr(settings.columns, option)
         named[option] = {find_column(frame, name): value for name, value in given.items()}
-    named["drop"] += tuple(find_column(frame, name) for name in (label.weight, *others) if name)
+    named["drop"] += tuple(
+        find_column(frame, name) for name in (label.weight, label.offset, *others) if name
+    )
     if any(target in names for names in named.values()):
         raise InputError(f"{target!r} is the label, so it can have no other role.")
     return target, replace(settings.columns, **named)

@@ -52,6 +52,7 @@ class FileScorer:
         for chunk in read_chunks(self._path, self.schema, self._options, keep_blank):
             logits, notes = self.model.logits_and_notes(chunk)
             assert notes is not None
+            logits = logits + self._offset(chunk)
             self.notes, self.rows = self.notes + notes, self.rows + len(chunk)
             self.origin = Origin.of(chunk)
             yield chunk, logits
@@ -77,7 +78,9 @@ class FileScorer:
         group, ids = self._job.get("group"), []
         for chunk, logits in self._scored(keep_blank=False):
             y, labelled = self.model.labels.encode(_column(chunk, target, _NO_LABELS))
-            weights = self._weights(chunk, weight) if weight else np.ones(len(y))
+            weights = (
+                self._numbers(_column(chunk, weight, _NO_WEIGHTS)) if weight else np.ones(len(y))
+            )
             if len(bad := np.flatnonzero(labelled & ~((weights >= 0) & (weights < np.inf)))):
                 raise InputError(
                     f"Column {weight!r}, row {self.rows - len(y) + bad[0] + 1:,}: a weight must be "
@@ -93,13 +96,24 @@ class FileScorer:
         scored = scores(y, logits, weights, sampling, self.model.threshold, self._job.get("costs"))
         return scored | {"weight": weight or None}
 
-    def _weights(self, chunk: pd.DataFrame, weight: str) -> np.ndarray:
-        cells = _column(chunk, weight, _NO_WEIGHTS)
+    def _offset(self, chunk: pd.DataFrame) -> np.ndarray | float:
+        if not self.model.settings.get("has_offset"):
+            return 0.0
+        if not (name := self._job.get("offset")):
+            raise InputError("The model was trained with an offset in Python, so use it there.")
+        offset = self._numbers(_column(chunk, name, "It holds the model's offset."))
+        if len(bad := np.flatnonzero(~np.isfinite(offset))):
+            raise InputError(
+                f"Column {name!r}, row {self.rows + bad[0] + 1:,}: an offset must be a number."
+            )
+        return offset
+
+    def _numbers(self, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind in "biuf":
             return cells.to_numpy(np.float64, na_value=np.nan)
         trained = next((c.decimal for c in self.schema.columns if c.name == cells.name), ".")
-        decimal = chunk.attrs.get(GIVEN_DECIMAL, trained)
+        decimal = cells.attrs.get(GIVEN_DECIMAL, trained)
         numbers = Numbers(as_cells(cells), decimal)
         if numbers.contradicts(decimal):
-            raise numbers.ambiguity(weight, lambda row: "where other cells use another mark")
+            raise numbers.ambiguity(cells.name, lambda row: "where other cells use another mark")
         return numbers.values(decimal)

@@ -134,7 +134,7 @@ def _solver(settings: TrainSettings) -> Solver:
 
 
 def _logits(model: Model, rows: Dataset) -> np.ndarray:
-    return model.logits_and_notes(rows.features)[0]
+    return rows.with_offset(model.logits_and_notes(rows.features)[0])
 
 
 def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) -> Study:
@@ -164,6 +164,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
         undersample=options.undersample,
         seed=splitting.seed,
         mesh=mesh,
+        constraints=inputs.constraints(frame, data, options),
     )
     grouping = _grouping(frame, data, splitting)
     data, (plan, design) = grouping.data, _plan(frame, grouping, splitting)
@@ -175,7 +176,9 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
     threshold = choose_threshold(y, logits, weights, **rule)
     # Scoring looks these up in other files, where a position would mean another column.
     job = flat(settings)
-    job |= {role: find_column(frame, job[role]) for role in ("group", "weight") if job[role]}
+    job |= {
+        role: find_column(frame, job[role]) for role in ("group", "weight", "offset") if job[role]
+    }
     job_of_model = job | {"group": design["group"]}
     model = replace(
         model, threshold=threshold, settings={**model.settings, "job": record.plain(job_of_model)}

@@ -1,4 +1,4 @@
-"""A block of rows, in the two layouts that kernels can read.
+"""A block of rows, in the three layouts that kernels can read.
 
 A row's sign is 1 - 2y. Its logit times that sign is its *wrong logit*, the logit of the class
 that it does not have. In those terms the labels drop out of every formula.
@@ -18,19 +18,20 @@ class PlainBlock(NamedTuple):
     """Rows of X as they lie. Any `units` are applied to the parameters, so X is not copied."""
 
     X: Array  # (rows, columns)
-    sign: Array  # (rows,)
+    sign: Array  # (rows,), or (lanes, rows) if lanes differ in their labels
     weight: Array | None = None  # (rows,) or (lanes, rows); None for all ones
     units: Units | None = None
     softness: Array | None = None  # how far each label lies from 0 or 1
     row_axis: int = 0  # 1 if X is transposed, since XLA vectorises only along the last axis
     multiplies_out: bool = False  # for one lane, where XLA's matrix-vector products are slow
+    offset: Array | None = None  # (rows,), added to the logits
 
     @classmethod
-    def of_labels(cls, X: Array, y: Array, weight: Array) -> "PlainBlock":
+    def of_labels(cls, X: Array, y: Array, weight: Array, offset: Array = None) -> "PlainBlock":
         """For labels anywhere from 0 to 1."""
         xp = namespace(y)
         sign = xp.where(y >= 0.5, -1, xp.ones_like(y))
-        return cls(X, sign, weight, softness=xp.minimum(y, 1 - y))
+        return cls(X, sign, weight, softness=xp.minimum(y, 1 - y), offset=offset)
 
     def _times(self, vector: Array, axis: int) -> Array:
         if self.multiplies_out and vector.shape[-1] > 32:
@@ -38,12 +39,12 @@ class PlainBlock(NamedTuple):
             return (self.X * spread).sum(axis - 2)
         return dot(vector, self.X, axis)
 
-    def wrong_logits(self, points: Points) -> PerRow:
+    def wrong_moves(self, points: Points) -> PerRow:
         coef, intercept = unpack(points) if self.units is None else self.units.to_params(points)
         return (self._times(coef, 1 - self.row_axis) + intercept[..., None]) * self.sign
 
     def signed_sum(self, per_row: PerRow) -> Points:
-        """The weighted sum of the signed rows, each times `per_row`: `wrong_logits` transposed."""
+        """The weighted sum of the signed rows, each times `per_row`: `wrong_moves` transposed."""
         return self._sum(per_row * weighted(self, self.sign))
 
     def _sum(self, per_row: PerRow) -> Points:
@@ -60,6 +61,10 @@ class PlainBlock(NamedTuple):
             offset = centre * gain
             squares = squares * gain**2 - offset * (2 * sums[..., :-1] + sums[..., -1:] * offset)
         return sums, append(squares, sums[..., -1]), self._sum(weights * y)
+
+    def sum_squares(self, per_row: PerRow, cap: float) -> Points:
+        """Of the conditioned columns, cut off at `cap`, with each row times `per_row`."""
+        return dot(per_row, namespace(per_row).minimum(self.design() ** 2, cap**2))
 
     def design(self) -> Array:
         """The conditioned columns and a column of ones. A row may have either sign."""
@@ -78,13 +83,14 @@ class SignedBlock(NamedTuple):
 
     X: Array  # (rows, columns + 1)
     weight: Array | None = None
+    offset: Array | None = None
     softness: None = None
 
     @property
     def sign(self) -> Array:
         return self.X[:, -1]
 
-    def wrong_logits(self, points: Points) -> PerRow:
+    def wrong_moves(self, points: Points) -> PerRow:
         return dot(points, self.X, 1)
 
     def signed_sum(self, per_row: PerRow) -> Points:
@@ -98,11 +104,52 @@ class SignedBlock(NamedTuple):
         signed = weights * self.sign
         return dot(signed, self.X), _squares(weights, self.X), dot(signed * y, self.X)
 
+    def sum_squares(self, per_row: PerRow, cap: float) -> Points:
+        return dot(per_row, np.minimum(self.X**2, cap**2))
+
     def design(self) -> Array:
         return self.X
 
 
-Block = PlainBlock | SignedBlock
+class SparseBlock(NamedTuple):
+    """Conditioned rows as a SciPy CSR array."""
+
+    X: Array
+    sign: Array
+    weight: Array | None = None
+    offset: Array | None = None
+    softness: None = None
+
+    def wrong_moves(self, points: Points) -> PerRow:
+        return ((self.X @ points[:, :-1].T).T + points[:, -1:]) * self.sign
+
+    def _sum(self, per_row: PerRow, X: Array) -> Points:
+        flat = per_row.reshape(-1, per_row.shape[-1])
+        return append((X.T @ flat.T).T, flat.sum(axis=-1)).reshape(*per_row.shape[:-1], -1)
+
+    def signed_sum(self, per_row: PerRow) -> Points:
+        return self._sum(per_row * weighted(self, self.sign), self.X)
+
+    def sum_squares(self, per_row: PerRow, cap: float) -> Points:
+        X = self.X
+        squares = type(X)((np.minimum(X.data**2, cap**2), X.indices, X.indptr), X.shape)
+        return self._sum(per_row, squares)
+
+    def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
+        sums, with_y = self._sum(np.stack([weights, weights * y]), self.X)
+        return sums, self.sum_squares(weights, np.inf), with_y
+
+    def design(self) -> Array:
+        return append(self.X.toarray(), 1)
+
+
+Block = PlainBlock | SignedBlock | SparseBlock
+
+
+def wrong_logits(block: Block, points: Points) -> PerRow:
+    """`wrong_moves` is their part that is linear in the points."""
+    moves = block.wrong_moves(points)
+    return moves if block.offset is None else moves + block.offset * block.sign
 
 
 def weighted(block: Block, per_row: PerRow) -> PerRow:

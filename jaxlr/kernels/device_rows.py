@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlr.kernels.compiling import compiled
 from jaxlr.kernels.host_rows import HostRows
+from jaxlr.kernels.rows import Outcomes
 from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.threads import share_out, thread_count
 from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
@@ -36,8 +37,12 @@ def _spec(node: Any) -> Any:
     if not _is_rows(node):
         return PartitionSpec()
     split, whole = PartitionSpec(_AXIS), jax.tree.map(lambda _: PartitionSpec(), node)
-    uses = None if node.uses is None else PartitionSpec(None, _AXIS)
-    return replace(whole, X=split, y=split, weight=split, first=split, uses=uses)
+    per_row = {
+        name: PartitionSpec(*[None] * (values.ndim - 1), _AXIS)
+        for name in ("y", "weight", "uses", "offset")
+        if (values := getattr(node, name)) is not None
+    }
+    return replace(whole, X=split, first=split, **per_row)
 
 
 class _Call(NamedTuple):
@@ -157,8 +162,7 @@ class DeviceRows:
     def of(
         cls,
         X: Any,
-        y: np.ndarray,
-        weights: np.ndarray | None,
+        outcomes: Outcomes,
         uses: np.ndarray | None,
         units: Units,
         dtype: np.dtype,
@@ -170,21 +174,22 @@ class DeviceRows:
 
         `few_passes`, as around a descent, repay no program, so NumPy makes them if it can.
         """
+        (y, weights, offset), count = outcomes, outcomes.y.shape[-1]
         devices: list[Any] = list(X.devices()) if isinstance(X, jax.Array) else [None]
         if mesh is not None or len(devices) > 1:
             mesh = _row_mesh(devices if mesh is None else mesh.devices.flat)
-            layout = _Layout.of(mesh, processes or (0, len(y)))
+            layout = _Layout.of(mesh, processes or (0, count))
         else:
-            layout = _Layout(None, np.array([0, len(y)]), len(y), devices[0])
+            layout = _Layout(None, np.array([0, count]), count, devices[0])
         centre, in_memory = units.centre, None
         if mesh is None and (few_passes or isinstance(X, jax.Array)) and runs_on_cpu(X):
-            in_memory = HostRows.of(np.asarray(X), y, weights, uses, units, dtype, may_copy=False)
+            in_memory = HostRows.of(np.asarray(X), outcomes, uses, units, dtype, may_copy=False)
         if isinstance(X, np.ndarray) and X.dtype != dtype:
             # Subtracting the centre comes before any rounding, or a timestamp would lose digits.
             with np.errstate(all="ignore"):  # the survey reports these
                 X = np.subtract(X, centre, out=np.empty(X.shape, dtype), casting="unsafe")
             centre = np.zeros_like(centre)
-        weights = np.ones(len(y), dtype) if weights is None else weights.astype(dtype)
+        weights = np.ones(count, dtype) if weights is None else weights.astype(dtype)
         with _scope(dtype, X, mesh):
             placed = layout.padded(X, fill=centre)
             traced = TracedRows(
@@ -196,12 +201,18 @@ class DeviceRows:
                 layout.put(layout.bounds[:-1].astype(np.int32)),
                 on_cpu=next(iter(placed.devices())).platform == "cpu",
                 soft_labels=False,
+                offset=None if offset is None else layout.per_row(offset.astype(dtype)),
+                mean_offset=None if offset is None else np.asarray(outcomes.mean_offset, dtype),
             )
-        return cls(traced, len(y), units, dtype, mesh, in_memory, few_passes)
+        return cls(traced, count, units, dtype, mesh, in_memory, few_passes)
 
     @property
     def on_cpu(self) -> bool:
         return self.traced.on_cpu
+
+    @property
+    def mean_offset(self) -> Any:
+        return self.traced.mean_offset
 
     @property
     def device(self) -> str:

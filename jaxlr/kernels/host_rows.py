@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxlr.kernels.arrays import spread_index
+from jaxlr.kernels.arrays import map_arrays, spread_index
 from jaxlr.kernels.blocks import Block, PlainBlock, SignedBlock
+from jaxlr.kernels.rows import Outcomes
 from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.threads import share_out, thread_count
 from jaxlr.kernels.units import Units
@@ -81,7 +82,7 @@ class _Conditioning:
     X: np.ndarray
     order: np.ndarray | None
     sign: np.ndarray
-    units: Units  # in X's own precision: a timestamp must lose its centre before it is rounded
+    units: Any  # in X's own precision: a timestamp must lose its centre before it is rounded
 
     def signed(self, rows: Any, out: np.ndarray | None = None) -> np.ndarray:
         sign, (centre, gain) = self.sign[rows], self.units
@@ -111,6 +112,10 @@ def _take(values: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
     return values[rows]
 
 
+def _pick(values: np.ndarray | None, rows: slice | np.ndarray) -> Any:
+    return None if values is None else values[rows]
+
+
 @dataclass(frozen=True)
 class HostRows:
     units: Units
@@ -118,6 +123,9 @@ class HostRows:
     _in_place: bool
     _signed: np.ndarray | None  # a copy, if X is neither read in place nor made block by block
     _weights: np.ndarray | None
+    _offset: np.ndarray | None
+    mean_offset: float | None
+    _signs: np.ndarray | None  # (sets, rows), if each row set has labels of its own
     _segments: list[_Segment]
     _picks: np.ndarray | None = None  # the rows of a sample
     _samples: dict[int, "HostRows"] = field(default_factory=dict)
@@ -130,26 +138,39 @@ class HostRows:
     def of(
         cls,
         X: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray | None,
+        outcomes: Outcomes,
         uses: np.ndarray | None,
         units: Units,
         dtype: np.dtype,
         may_copy: bool = True,
     ) -> "HostRows":
-        """`uses` is (sets, rows), or None if all rows are the only set. `weights` may be None."""
+        """`uses` is (sets, rows), or None if all rows are the only set."""
         order, segments = None, [_Segment(0, len(X), np.ones(1, np.uint8))]
+        signs = 1 - 2 * outcomes.y.view(np.int8)
         if uses is not None:
-            order, segments = _segments(uses)
+            order, segments = (
+                _segments(uses) if signs.ndim == 1 else (None, [_Segment(0, len(X), uses)])
+            )
         held: Any = slice(None) if order is None else order
-        sign = (1 - 2 * _take(y, held).view(np.int8)).astype(dtype)
-        weights = None if weights is None else _take(weights, held).astype(dtype, copy=False)
+        sign, weights, offset = map_arrays(
+            lambda values: _take(values, held).astype(dtype, copy=False),
+            (signs if signs.ndim == 1 else np.ones(len(X)), outcomes.weights, outcomes.offset),
+        )
         exact = Units(*(part.astype(np.result_type(X, dtype)) for part in units))
-        source = _Conditioning(X, order, sign, exact)
+        source, per_row = (
+            _Conditioning(X, order, sign, exact),
+            (weights, offset, outcomes.mean_offset),
+        )
+        if signs.ndim == 2:  # no one sign can be folded into a row
+            if not _can_read_in_place(X, units, dtype):
+                source = _Conditioning(source.copy()[:, :-1].copy(), None, sign, None)
+            return cls(units, source, True, None, *per_row, signs, segments)
         # Many lanes repay a copy. One in a wider type would be several times X, though.
         in_place = uses is None and _can_read_in_place(X, units, dtype)
         is_copied = may_copy and not in_place and X.size * dtype.itemsize <= max(X.nbytes, 2**26)
-        return cls(units, source, in_place, source.copy() if is_copied else None, weights, segments)
+        return cls(
+            units, source, in_place, source.copy() if is_copied else None, *per_row, None, segments
+        )
 
     @property
     def count(self) -> int:
@@ -174,16 +195,25 @@ class HostRows:
         self._samples[stride] = replace(self, _segments=segments, _picks=picks, _samples={})
         return self._samples[stride]
 
-    def _block(self, span: slice, uses: np.ndarray | None) -> Block:
+    def _block(self, index: int, sets: np.ndarray, span: slice) -> Block:
+        """Some rows of one segment, as these row sets use them."""
         rows, source = span if self._picks is None else self._picks[span], self._source
-        weight = None if self._weights is None else self._weights[rows]
-        if uses is not None:
-            weight = uses.astype(self.dtype) if weight is None else uses * weight
+        (start, _, uses), weight = self._segments[index], _pick(self._weights, rows)
+        if uses.ndim == 2:
+            uses = uses[sets, span.start - start : span.stop - start]
+            weight = (
+                uses.astype(self.dtype)
+                if weight is None
+                else (uses * weight).astype(self.dtype, copy=False)
+            )
+        offset = _pick(self._offset, rows)
         if self._in_place:
-            return PlainBlock(_take(source.X, rows), source.sign[rows], weight, source.units)
-        return SignedBlock(
-            source.signed(rows) if self._signed is None else _take(self._signed, rows), weight
-        )
+            sign = source.sign[rows]
+            if self._signs is not None:
+                sign = self._signs[:, rows][sets].astype(self.dtype)
+            return PlainBlock(_take(source.X, rows), sign, weight, source.units, offset=offset)
+        signed = source.signed(rows) if self._signed is None else _take(self._signed, rows)
+        return SignedBlock(signed, weight, offset)
 
     def _blocks(self, kernel: Kernel, lanes: list[int]) -> tuple[list[tuple[int, slice]], int]:
         """The segment and the span of each block, and how many threads they can keep busy."""
@@ -231,10 +261,6 @@ class HostRows:
                 add(totals, index, parts)
         return totals
 
-    def _uses_within(self, index: int, sets: np.ndarray, span: slice) -> np.ndarray | None:
-        start, _, uses = self._segments[index]
-        return None if uses.ndim == 1 else uses[sets, span.start - start : span.stop - start]
-
     def total(
         self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray, where: Any = None
     ) -> Sums:
@@ -244,13 +270,12 @@ class HostRows:
             for segment in self._segments
         ]
         if not any(map(len, lanes)):  # a sample can miss a small set altogether
-            empty = self._block(slice(0, 1), np.zeros((len(sets), 1), np.uint8))
+            empty = self._block(0, sets, slice(0, 1))._replace(weight=np.zeros((len(sets), 1)))
             return kernel(empty, *(values.astype(self.dtype) for values in per_lane))
         arguments = [[values[own].astype(self.dtype) for values in per_lane] for own in lanes]
 
         def summand(index: int, span: slice) -> Sums:
-            uses = self._uses_within(index, sets[lanes[index]], span)
-            return kernel(self._block(span, uses), *arguments[index])
+            return kernel(self._block(index, sets[lanes[index]], span), *arguments[index])
 
         by_segment = self._by_segment(kernel, [len(own) for own in lanes], summand)
         some = next(iter(by_segment.values()))
@@ -268,8 +293,7 @@ class HostRows:
         count = len(arguments[0]) if arguments else 1
 
         def summand(index: int, span: slice) -> Sums:
-            uses = self._uses_within(index, sets[:, None], span)
-            return kernel(self._block(span, uses), *arguments)
+            return kernel(self._block(index, sets[:, None], span), *arguments)
 
         lanes = [count * len(sets) ** (segment.uses.ndim - 1) for segment in self._segments]
         parts = [

@@ -1,6 +1,6 @@
 """The objective and its hand-derived derivatives, as public JAX functions.
 
-With row weights s, S = sum(s), z = X @ coef + intercept and p = sigmoid(z):
+With row weights s, S = sum(s), z = X @ coef + intercept + offset and p = sigmoid(z):
 
     J           = (sum(s * logloss(z, y)) + l2/2 * |coef|^2) / S
     d coef      = (X.T @ (s * (p - y)) + l2 * coef) / S
@@ -31,6 +31,7 @@ class Labelled(NamedTuple):
     X: Array
     y: Array
     weight: Array
+    offset: Array | None = None
 
 
 def sigmoid(z: ArrayLike) -> Array:
@@ -40,7 +41,11 @@ def sigmoid(z: ArrayLike) -> Array:
 
 
 def as_labelled(
-    X: ArrayLike, y: ArrayLike, weight: ArrayLike | None = None, params: Params | None = None
+    X: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    params: Params | None = None,
 ) -> Labelled:
     """Check shapes, which would otherwise broadcast silently, and settle on one float type."""
     X, y = jnp.asarray(X), jnp.asarray(y)
@@ -55,7 +60,11 @@ def as_labelled(
         )
     if any(part.kind == "c" for part in (dtype, y.dtype, weight.dtype)):
         raise InputError("X, y, sample_weight and the parameters must be real, not complex.")
-    return Labelled(X.astype(dtype), y.astype(dtype), weight.astype(dtype))
+    if offset is not None:
+        if jnp.shape(offset := jnp.asarray(offset, dtype)) not in ((), y.shape):
+            raise InputError(f"offset must be (rows,), as y is; got {offset.shape} and {y.shape}.")
+        offset = jnp.broadcast_to(offset, y.shape)
+    return Labelled(X.astype(dtype), y.astype(dtype), weight.astype(dtype), offset)
 
 
 def as_params(params: Params, X: Array) -> Params:
@@ -76,12 +85,17 @@ def is_invalid(y: Array, *unsigned: Any) -> Array:
 
 
 def _checked(
-    params: Params, X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, l2: ArrayLike
+    params: Params,
+    X: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike | None,
+    offset: ArrayLike | None,
+    l2: ArrayLike,
 ) -> tuple[Params, Labelled, Array]:
     """The checked arguments, and S. For invalid input S is NaN, and so the result."""
     if jnp.ndim(l2):
         raise InputError(f"l2 must be one number; got shape {jnp.shape(l2)}. Use vmap for several.")
-    rows = as_labelled(X, y, weight, params)
+    rows = as_labelled(X, y, weight, offset, params)
     total = jnp.where(is_invalid(rows.y, rows.weight, l2), jnp.nan, rows.weight.sum())
     return as_params(params, rows.X), rows, total
 
@@ -99,10 +113,11 @@ def loss(
     *,
     l2: ArrayLike = 0.0,
     sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
 ) -> Array:
     """The objective J. It shares no formula with `gradient`, so autodiff of it checks that."""
-    params, rows, total = _checked(params, X, y, sample_weight, l2)
-    z = matmul(params.coef, rows.X.T) + params.intercept
+    params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
+    z = matmul(params.coef, rows.X.T) + params.intercept + (0 if offset is None else rows.offset)
     against_label = jnp.where(rows.y >= 0.5, -z, z)
     losses = jnp.logaddexp(0, against_label) - jnp.minimum(rows.y, 1 - rows.y) * against_label
     return (matmul(losses, rows.weight) + l2 * jnp.sum(params.coef**2) / 2) / total
@@ -116,9 +131,10 @@ def gradient(
     *,
     l2: ArrayLike = 0.0,
     sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
 ) -> Params:
     """The hand-derived gradient of J."""
-    params, rows, total = _checked(params, X, y, sample_weight, l2)
+    params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
     summed = unpack(_summed(sums.loss_and_gradient, params, rows)[1])
     return Params((summed.coef + l2 * params.coef) / total, summed.intercept / total)
 
@@ -131,8 +147,9 @@ def hessian(
     *,
     l2: ArrayLike = 0.0,
     sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
 ) -> Array:
     """The hand-derived (n + 1, n + 1) second derivative of J, intercept last."""
-    params, rows, total = _checked(params, X, y, sample_weight, l2)
+    params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
     penalty = jnp.diag(jnp.append(jnp.full_like(params.coef, l2), 0))
     return (_summed(sums.hessian, params, rows)[0] + penalty) / total

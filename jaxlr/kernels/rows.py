@@ -2,12 +2,26 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import Array, PerLane, Points, append, namespace
 from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.units import Units
 
 ALL_ROWS = 0  # the row set that every `Rows` has
+
+
+class Outcomes(NamedTuple):
+    """What is known of each row beside its columns."""
+
+    y: Array  # (rows,), or (sets, rows) if each row set has labels of its own
+    weights: Array | None = None  # None for all ones
+    offset: Array | None = None
+
+    @property
+    def mean_offset(self) -> float | None:
+        return None if self.offset is None else float(np.average(self.offset, weights=self.weights))
 
 
 class Rows(Protocol):
@@ -31,6 +45,10 @@ class Rows(Protocol):
     @property
     def dtype(self) -> Any:
         """The precision of a pass."""
+
+    @property
+    def mean_offset(self) -> Any:
+        """None if the rows have no offset."""
 
     def total(
         self, kernel: Kernel, sets: PerLane, *per_lane: Array, where: PerLane | None = None

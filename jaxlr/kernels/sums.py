@@ -17,8 +17,8 @@ from typing import Literal
 import numpy as np
 
 from jaxlr.kernels import units
-from jaxlr.kernels.arrays import Array, Matrices, PerLane, PerRow, Points, dot, namespace
-from jaxlr.kernels.blocks import Block, weighted, weighted_sum
+from jaxlr.kernels.arrays import Array, Matrices, PerLane, PerRow, Points, dot, inner, namespace
+from jaxlr.kernels.blocks import Block, weighted, weighted_sum, wrong_logits
 
 # Past this, sigmoid(u) is 1 and log(1 + exp(u)) is u to rounding, and exp(u) still fits float32.
 _SATURATED = 60
@@ -97,7 +97,7 @@ def gram(design: Array, roots: PerRow) -> Matrices:
 
 def _unit_weights(block: Block) -> PerRow:
     if block.weight is None:
-        return namespace(block.X).ones_like(block.sign)[None]
+        return namespace(block.sign).ones_like(block.sign)[None]
     return block.weight if block.weight.ndim > 1 else block.weight[None]
 
 
@@ -109,14 +109,14 @@ def _weight(block: Block, like: PerLane) -> PerLane:
 @Kernel
 def loss(block: Block, points: Points) -> tuple[PerLane, PerLane]:
     """With the rows' weight, by which to divide it."""
-    wrong = block.wrong_logits(points)
+    wrong = wrong_logits(block, points)
     losses = weighted_sum(block, _losses(block, wrong, *_odds(wrong)))
     return losses, _weight(block, losses)
 
 
 @Kernel
 def loss_and_gradient(block: Block, points: Points) -> tuple[PerLane, Points]:
-    wrong = block.wrong_logits(points)
+    wrong = wrong_logits(block, points)
     odds, is_capped = _odds(wrong)
     losses = weighted_sum(block, _losses(block, wrong, odds, is_capped))
     return losses, block.signed_sum(_residuals(block, odds))
@@ -125,7 +125,7 @@ def loss_and_gradient(block: Block, points: Points) -> tuple[PerLane, Points]:
 @Kernel
 def right_answers(block: Block, points: Points) -> tuple[PerLane]:
     """The weight of the rows on their own side of one half, which itself counts as positive."""
-    wrong = block.wrong_logits(points)
+    wrong = wrong_logits(block, points)
     is_right = (wrong < 0) | ((wrong == 0) & (block.sign < 0))
     return (weighted_sum(block, is_right.astype(wrong.dtype)),)
 
@@ -136,7 +136,10 @@ def survey(block: Block) -> tuple[PerLane, PerLane, Points, Points, Points]:
     weights, y = _unit_weights(block), (1 - block.sign) / 2
     if block.softness is not None:
         y = y + block.sign * block.softness
-    return dot(weights, y), dot(weights, 1 - y), *block.column_sums(weights, y)
+    positives, negatives = (
+        dot(weights, c) if y.ndim == 1 else inner(weights, c) for c in (y, 1 - y)
+    )
+    return positives, negatives, *block.column_sums(weights, y)
 
 
 @Kernel
@@ -147,7 +150,7 @@ def log_sizes(block: Block) -> tuple[Points, Points]:
 @Kernel
 def gram_times(block: Block, vectors: Points) -> tuple[Points]:
     """The weighted Gram matrix of the columns times each vector, without forming the matrix."""
-    return (block.signed_sum(block.wrong_logits(vectors)),)
+    return (block.signed_sum(block.wrong_moves(vectors)),)
 
 
 @Kernel
@@ -157,20 +160,19 @@ def hessian_diagonal(block: Block, points: Points) -> tuple[Points]:
     A well-fitted outlier has a huge curvature that vanishes one step further on. Counting it
     would make a coefficient look settled while the ordinary rows still pull at it.
     """
-    squares = namespace(points).minimum(block.design() ** 2, _OUTLIER**2)
-    return (dot(weighted(block, curvatures(block.wrong_logits(points))), squares),)
+    return (block.sum_squares(weighted(block, curvatures(wrong_logits(block, points))), _OUTLIER),)
 
 
 def _hessian(block: Block, points: Points) -> tuple[Matrices, PerLane]:
     """With the rows' weight, by which to divide it."""
-    row_curvatures = weighted(block, curvatures(block.wrong_logits(points)))
+    row_curvatures = weighted(block, curvatures(wrong_logits(block, points)))
     hessians = gram(block.design(), namespace(points).sqrt(row_curvatures))
     return hessians, _weight(block, hessians[..., 0, 0])
 
 
 def _gradient_gram(block: Block, points: Points) -> tuple[Matrices]:
     """The sum of each row's gradient times its own transpose."""
-    residuals = _residuals(block, _odds(block.wrong_logits(points))[0])
+    residuals = _residuals(block, _odds(wrong_logits(block, points))[0])
     return (gram(block.design(), weighted(block, residuals)),)
 
 
@@ -179,7 +181,7 @@ def _firth(block: Block, points: Points, roots: Matrices) -> tuple[PerLane, Poin
 
     `roots @ roots.T` is the inverse of the Hessian.
     """
-    wrong, design = block.wrong_logits(points), block.design()
+    wrong, design = wrong_logits(block, points), block.design()
     (odds, is_capped), row_curvatures = _odds(wrong), curvatures(wrong)
     residuals = _residuals(block, odds)
     leverages = row_curvatures * ((design @ roots) ** 2).sum(axis=-1)
@@ -194,11 +196,11 @@ def _firth(block: Block, points: Points, roots: Matrices) -> tuple[PerLane, Poin
 def _margin_extremes(block: Block, points: Points, steps: Points) -> tuple[PerLane, ...]:
     """Four maxima over the rows that have weight.
 
-    They are: the wrong logit, how much the step lowers it, how much the step raises it, and
-    that move as a share of 1 + |logit|.
+    They are: the wrong logit without any offset, how much the step lowers it, how much the step
+    raises it, and that move as a share of 1 + |logit|.
     """
     xp = namespace(points)
-    wrong, move = block.wrong_logits(points), block.wrong_logits(steps)
+    wrong, move = block.wrong_moves(points), block.wrong_moves(steps)
     each = [wrong, -move, move, abs(move) / (1 + abs(wrong))]
     if block.softness is not None:  # such a row is hurt by a move either way
         each[0] = xp.where(block.softness > 0, abs(wrong), wrong)

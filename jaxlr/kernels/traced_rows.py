@@ -61,12 +61,14 @@ class TracedRows:
     """
 
     X: Array
-    y: Array
+    y: Array  # (rows,), or (sets, rows)
     weight: Array
     uses: Array | None = None  # (sets, rows)
     units: Units = None  # type: ignore[assignment]
     first: Any = 0
     stride: Any = None
+    offset: Array | None = None
+    mean_offset: Any = None
     share: Any = None  # (i, n): take only every nth block, from block i
     by_column: Array | None = None
     lanes: int = field(default=1, metadata=_STATIC)  # of the `vmap`s around a pass
@@ -115,7 +117,10 @@ class TracedRows:
         weight = jnp.where(live, pick(self.weight), 0)
         if self.uses is not None:
             weight = weight * gather(pick(self.uses, axis=1), sets).astype(self.dtype)
-        block = PlainBlock.of_labels(X, pick(self.y), weight)
+        y = pick(self.y) if self.y.ndim == 1 else gather(pick(self.y, axis=1), sets)
+        block = PlainBlock.of_labels(
+            X, y, weight, None if self.offset is None else pick(self.offset)
+        )
         return block if self.soft_labels else block._replace(softness=None)
 
     def take(self, index: Array, sets: Any) -> PlainBlock:

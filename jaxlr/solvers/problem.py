@@ -7,20 +7,12 @@ import numpy as np
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import Array, PerLane, Points, append, inner, namespace
 from jaxlr.kernels.rows import Moments, Rows
+from jaxlr.solvers.rules import NO_RULES, ColumnRules, onto_bounds
 
 
 def soft_threshold(values: Array, amount: Array) -> Array:
     xp = namespace(values)
     return values - xp.minimum(xp.maximum(values, -amount), amount)
-
-
-def least_subgradient(point: Points, gradient: Points, lasso: Points | None) -> Points:
-    """The optimality condition: this is zero at the optimum, with or without an L1 penalty."""
-    if lasso is None:
-        return gradient
-    xp = namespace(point)
-    at_zero = (point == 0).astype(point.dtype)
-    return soft_threshold(gradient + lasso * xp.sign(point), lasso * at_zero)
 
 
 class Evaluated(NamedTuple):
@@ -31,27 +23,24 @@ class Evaluated(NamedTuple):
     gradient: Points
 
 
-class ColumnRules(NamedTuple):
-    """Where columns are not all penalised alike. Each is (..., columns), in the input's units."""
-
-    unit: Array = None  # what is penalised in place of a standard deviation; zero for none
-    least_l2: Array = None  # on that unit, whenever there is any penalty
-
-    @classmethod
-    def stacked(cls, each: list["ColumnRules"], places: list[Array], width: int) -> "ColumnRules":
-        """A row for each of these, whose columns stand at `places` among `width`."""
-        fields = {}
-        for name, neutral in _NEUTRAL.items():
-            given = [getattr(rules, name) for rules in each]
-            if any(values is not None for values in given):
-                fields[name] = np.full((len(each), width), neutral)
-                for row, columns, values in zip(fields[name], places, given, strict=True):
-                    row[columns] = neutral if values is None else values
-        return cls(**fields)
+class Bounds(NamedTuple):
+    lower: Points
+    upper: Points
 
 
-NO_RULES = ColumnRules()
-_NEUTRAL = {"unit": 0.0, "least_l2": 0.0}
+def _penalties(
+    unit: Points, gain: Points, l2: PerLane, l1: PerLane | None, rules: ColumnRules, total: PerLane
+) -> tuple[Points, Points | None, Points | None]:
+    """For each column: the ridge, the least ridge that the rules allow, and the lasso."""
+    xp, factor = namespace(l2), 1 if rules.factor is None else rules.factor
+    # Capped, so that its products with a point stay finite.
+    root, cap = xp.sqrt(l2 / total)[..., None] * unit, xp.finfo(l2.dtype).max ** 0.75
+    ridge, least = xp.minimum(root**2 * factor, cap), None
+    if rules.unit is not None:
+        is_penalised = (l2 if l1 is None else l2 + l1)[..., None] * factor > 0
+        least = rules.least_l2 * (rules.unit * gain) ** 2 * is_penalised / total[..., None]
+        ridge = xp.maximum(ridge, least)
+    return ridge, least, None if l1 is None else (l1 / total)[..., None] * unit * factor
 
 
 class Problem(NamedTuple):
@@ -63,14 +52,17 @@ class Problem(NamedTuple):
     total: PerLane  # the weight of those rows
     scale: Points  # turns a point into standardised coefficients, if those are asked for
     unit: Points  # turns a point into the coefficients that are penalised
+    factor: Points | None  # on the penalties
     l2: PerLane  # over `total`
     least_ridge: Points | None
     ridge: Points  # the L2 penalty's curvature along each entry
     lasso: Points | None  # the L1 penalty's slope along each entry; None if no lane has one
+    bounds: Bounds | None
     free: Points  # whether each entry may move
+    loose: Points | None  # whether nothing holds it, where entries differ in that
     mean: Points  # what the intercept takes off each column; its own entry is zero
     spread: Points  # each column's mean square about that
-    unpenalised: PerLane
+    unpenalised: PerLane  # in some entry at least, so that there may be no optimum
     has_one_class: PerLane  # so that the intercept, which no penalty holds, has no optimum
     fit_intercept: bool
 
@@ -90,21 +82,21 @@ class Problem(NamedTuple):
         unit = gain = xp.broadcast_to(rows.units.gain, variance.shape)
         if standardize:
             unit = xp.where(variance > 0, xp.sqrt(variance), gain)
-        scale, unpenalised = unit, l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0)
+        scale, bounds, loose = unit, None, None
         if rules.unit is not None and standardize:
             unit = xp.where(rules.unit > 0, rules.unit * gain, unit)
-        # Capped, so that its products with a point stay finite.
-        root, cap = xp.sqrt(l2 / total)[..., None] * unit, xp.finfo(l2.dtype).max ** 0.75
-        ridge, least_ridge = xp.minimum(root**2, cap), None
-        if rules.unit is not None:
-            least_ridge = (
-                rules.least_l2 * (rules.unit * gain) ** 2 * (~unpenalised / total)[..., None]
-            )
-            ridge = xp.maximum(ridge, least_ridge)
-            if standardize:  # so that a strong penalty does not make descent overshoot
-                scale = xp.where(rules.unit > 0, xp.sqrt(scale**2 + ridge), scale)
-        lasso = None if l1 is None else append((l1 / total)[..., None] * unit, 0)
+        ridge, least_ridge, lasso = _penalties(unit, gain, l2, l1, rules, total)
+        if rules.unit is not None and standardize:  # lest a strong penalty make descent overshoot
+            scale = xp.where(rules.unit > 0, xp.sqrt(scale**2 + ridge), scale)
         spread = variance if fit_intercept else moments.mean_square[..., :-1]
+        unpenalised = l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0)
+        if rules.lower is not None:
+            bounds = Bounds(append(rules.lower / gain, -xp.inf), append(rules.upper / gain, xp.inf))
+        if rules.factor is not None or rules.lower is not None:
+            loose = (spread != 0) & (ridge == 0) & (True if lasso is None else lasso == 0)
+            if rules.lower is not None:
+                loose &= xp.isinf(rules.upper - rules.lower)
+            unpenalised, loose = loose.any(axis=-1), append(loose, fit_intercept)
         return cls(
             rows=rows,
             sets=sets,
@@ -112,10 +104,13 @@ class Problem(NamedTuple):
             total=total,
             scale=append(scale, 1),
             unit=append(unit, 1),
+            factor=None if rules.factor is None else append(rules.factor, 1),
             l2=l2 / total,
             least_ridge=None if least_ridge is None else append(least_ridge, 0),
             ridge=append(ridge, 0),
-            lasso=lasso,
+            lasso=None if lasso is None else append(lasso, 0),
+            bounds=bounds,
+            loose=loose,
             free=append(spread != 0, fit_intercept),  # the intercept does a constant's work
             mean=append(moments.mean[..., :-1] * float(fit_intercept), 0),
             spread=append(spread, 1),
@@ -125,17 +120,64 @@ class Problem(NamedTuple):
         )
 
     @property
+    def is_smooth(self) -> bool:
+        """Whether no coefficient has a place at which it stops: zero under L1, or a bound."""
+        return self.lasso is None and self.bounds is None
+
+    @property
+    def zero_is_plain(self) -> bool:
+        """Whether the point zero is allowed, and gives every row the probability one half."""
+        return self.bounds is None and self.rows.mean_offset is None
+
+    def feasible(self, point: Points, step: Points | None = None) -> Points:
+        """`point` + `step` within the bounds, and exactly on any that the step aimed at."""
+        end = point if step is None else point + step
+        if self.bounds is None:
+            return end
+        slack = 0 if step is None else 2 * np.finfo(end.dtype).eps * (abs(point) + abs(step))
+        return onto_bounds(end, *self.bounds, slack)
+
+    def as_start(self, point: Points) -> Points:
+        return self.feasible(namespace(point).where(self.free, point, 0))
+
+    def steepest(self, point: Points, gradient: Points) -> Points:
+        """The optimality condition: the least subgradient, which is zero at the optimum."""
+        xp, slope = namespace(point), gradient
+        if self.lasso is not None:
+            at_zero = (point == 0).astype(point.dtype)
+            slope = soft_threshold(gradient + self.lasso * xp.sign(point), self.lasso * at_zero)
+        if self.bounds is not None:
+            is_held = xp.where(slope > 0, point <= self.bounds.lower, point >= self.bounds.upper)
+            slope = xp.where(is_held, 0, slope)
+        return slope
+
+    def receding(self, direction: Points) -> Points:
+        """The part of a direction that can be followed for ever at no penalty."""
+        if self.loose is None:
+            return direction
+        xp, is_open = namespace(direction), self.loose
+        if self.bounds is not None:
+            is_open &= xp.isinf(xp.where(direction > 0, self.bounds.upper, self.bounds.lower))
+        return xp.where(is_open, direction, 0)
+
+    @property
     def base_rate(self) -> Evaluated:
-        """At the best points whose coefficients are all zero.
+        """At the best points whose coefficients are all zero, or as near to those as may be.
 
         All rows share one probability there, so the survey's sums take the place of a pass.
         """
         xp, moments = namespace(self.total), self.moments
         shares = xp.stack([moments.positives, moments.negatives]) / moments.total
         predicted = xp.where(self.has_one_class | (not self.fit_intercept), 0.5, shares)
-        logs = xp.log(predicted)
+        logs, offset = xp.log(predicted), self.rows.mean_offset
+        intercept = logs[0] - logs[1] - (0 if offset is None else offset * self.fit_intercept)
+        point = append(xp.zeros_like(self.ridge[..., :-1]), intercept)
+        if self.bounds is not None:
+            point = self.feasible(point)
+            return self.evaluate(append(point[..., :-1], intercept - inner(point, self.mean)))
+        if offset is not None:
+            return self.evaluate(point)
         gradient = predicted[0][..., None] * moments.mean - moments.mean_times_y
-        point = append(xp.zeros_like(self.ridge[..., :-1]), logs[0] - logs[1])
         # The penalty is zero here, unless it is no number.
         return Evaluated(point, self.penalty(point) - (shares * logs).sum(axis=0), gradient)
 

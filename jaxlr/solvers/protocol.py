@@ -9,7 +9,8 @@ from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import Array, PerLane, Points, map_arrays
 from jaxlr.kernels.rows import Moments, Rows
 from jaxlr.progress import Progress
-from jaxlr.solvers.problem import NO_RULES, ColumnRules, Problem
+from jaxlr.solvers.problem import Problem
+from jaxlr.solvers.rules import NO_RULES, ColumnRules
 from jaxlr.solvers.solution import Ending, Fits
 
 
@@ -63,6 +64,8 @@ class Batch:
     progress: Progress = field(default_factory=Progress)
     notes: dict[str, Any] = field(default_factory=dict)  # left for later batches on the same rows
     rules: ColumnRules = NO_RULES  # by row set, like `moments`
+    wholes: np.ndarray | None = None  # each fold's set of all rows, if labels differ by set
+    precision: Any = None  # that the user asked for, if the passes' is finer
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -84,8 +87,11 @@ class Batch:
         """From results that have a row for each lane."""
         point, loss, steps, status, history = ending
         rescued = np.zeros(len(point), bool) if rescued is None else rescued
-        params = self.rows.units.to_params(point.astype(np.float64))
-        fits = Fits(*params, loss, steps, status, history, rescued)
+        coef, intercept = self.rows.units.to_params(point.astype(np.float64))
+        if self.rules.lower is not None:
+            rules = map_arrays(lambda values: values[self.folds.repeat(self.shape[1])], self.rules)
+            coef = rules.snapped(coef, point.dtype)
+        fits = Fits(coef, intercept, loss, steps, status, history, rescued)
         return map_arrays(lambda values: values.reshape(self.shape + values.shape[1:]), fits)
 
 

@@ -15,7 +15,7 @@ from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.compiling import compiled, our_arithmetic
-from jaxlr.kernels.objective import as_labelled, as_params, is_invalid
+from jaxlr.kernels.objective import Labelled, as_labelled, as_params, is_invalid
 from jaxlr.kernels.rows import ALL_ROWS, survey
 from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
 from jaxlr.kernels.units import Params, Units, gains, log_sizes, medians, sample_index
@@ -23,6 +23,7 @@ from jaxlr.solvers.implicit import Inputs, differentiable
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import check_solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
+from jaxlr.solvers.rules import ColumnRules
 from jaxlr.solvers.settings import register_pytree, unsigned
 from jaxlr.solvers.solution import Solution, Status, is_converged
 from jaxlr.solvers.traced_lanes import TracedLanes, lane_aware
@@ -67,6 +68,7 @@ def _solve_lane(
     validation: TracedRows | None,
     l2: Array,
     l1: Array | None,
+    rules: ColumnRules,
     solver: Any,
     init: Params | None,
 ) -> Solution:
@@ -84,24 +86,53 @@ def _solve_lane(
         moments = map_arrays(
             lambda part: part[0], survey(rows, sets, float(jnp.finfo(rows.dtype).eps))
         )
-        problem = Problem.of(rows, sets[0], moments, l2, l1, False, fit_intercept)
+        problem = Problem.of(rows, sets[0], moments, l2, l1, False, fit_intercept, rules)
         start = None if init is None else units.to_points(init).at[-1].multiply(fit_intercept * 1.0)
         point, loss, steps, status, history = solver.trace(problem, start, validation, lanes)
 
     infinite = jnp.isinf(l2 if l1 is None else l2 + l1)
-    invalid = is_invalid(rows.y, rows.weight, l2, l1, unsigned(solver)) | infinite
+    invalid = is_invalid(rows.y, rows.weight, l2, l1, unsigned(solver), rules.factor) | infinite
+    if rules.lower is not None:
+        invalid |= ~(rules.lower <= rules.upper).all()
     status = jnp.where(invalid, jnp.int32(Status.INVALID_INPUT.value), status)
-    return Solution(units.to_params(point), loss, steps, status, is_converged(status), history)
+    params = units.to_params(point)
+    params = params._replace(coef=rules.snapped(params.coef, rows.dtype))
+    return Solution(params, loss, steps, status, is_converged(status), history)
+
+
+def _traced(rows: Labelled, on_cpu: bool) -> TracedRows:
+    X, y, weight, offset = rows
+    mean = None if offset is None else (weight * offset).sum() / weight.sum()
+    return TracedRows(X, y, weight, offset=offset, mean_offset=mean, on_cpu=on_cpu)
+
+
+def _per_column(rules: ColumnRules, X: Array) -> ColumnRules:
+    if any(jnp.shape(leaf) not in ((), X.shape[1:]) for leaf in jax.tree.leaves(rules)):
+        raise InputError(
+            f"penalty_factor and each of the bounds must be a number, or one for each of the "
+            f"{X.shape[1]} columns."
+        )
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, X.shape[1:]).astype(X.dtype), rules)
 
 
 def _solve_one(
-    plan: _Plan, data: Any, validation: Any, l2: Any, l1: Any, solver: Any, init: Any
+    plan: _Plan,
+    data: Any,
+    validation: Any,
+    l2: Any,
+    l1: Any,
+    rules: ColumnRules,
+    solver: Any,
+    init: Any,
 ) -> Solution:
     fit_intercept, on_cpu = plan
-    rows = TracedRows(*as_labelled(*data), on_cpu=on_cpu)
+    rows = _traced(as_labelled(*data), on_cpu)
+    rules = _per_column(rules, rows.X)
     if validation is not None:
         X, y, *weight = validation
-        validation = TracedRows(*as_labelled(jnp.asarray(X, rows.dtype), y, *weight), on_cpu=on_cpu)
+        validation = _traced(as_labelled(jnp.asarray(X, rows.dtype), y, *weight), on_cpu)
+        if (validation.offset is None) != (rows.offset is None):
+            raise InputError("With an offset, validation is (X, y, weights, offset).")
         if validation.X.shape[1] != rows.X.shape[1]:
             raise InputError(
                 f"X has {rows.X.shape[1]} columns, but the validation rows have "
@@ -118,12 +149,11 @@ def _solve_one(
     )
 
     def minimise(inputs: Inputs, validation: Any, solver: Any, init: Any) -> Solution:
-        solution: Solution = lane(
-            TracedRows(*inputs[:3], on_cpu=on_cpu), validation, *inputs[3:], solver, init
-        )
+        own = _traced(Labelled(inputs.X, inputs.y, inputs.weight, inputs.offset), on_cpu)
+        solution: Solution = lane(own, validation, inputs.l2, inputs.l1, inputs.rules, solver, init)
         return solution
 
-    inputs = Inputs(rows.X, rows.y, rows.weight, l2, l1)
+    inputs = Inputs(rows.X, rows.y, rows.weight, l2, l1, rows.offset, rules)
     return differentiable(minimise, fit_intercept, solver.descends)(
         inputs, validation, solver, init
     )
@@ -140,6 +170,10 @@ def _solve(plan: _Plan, *arguments: Any) -> Solution:
     return run(*arguments)
 
 
+def _as_array(given: Any) -> Any:
+    return jnp.asarray(given) if isinstance(given, list | tuple) else given
+
+
 def solve(
     X: ArrayLike,
     y: ArrayLike,
@@ -151,11 +185,15 @@ def solve(
     init: Params | None = None,
     fit_intercept: bool = True,
     validation: tuple[ArrayLike, ...] | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
 ) -> Solution:
     """Minimise the objective on X as it stands. It works under `jit` and `vmap`.
 
     A failure is reported in `Solution.status`, not raised. With `QuasiNewton`, `params` and `loss`
-    have derivatives in X, y, `sample_weight`, `l2` and `l1`; they are NaN if the fit failed.
+    have derivatives in X, y, `sample_weight`, the offset, penalties and bounds; they
+    are NaN if the fit failed.
 
     Args:
         X: The features, as (rows, columns). Its precision is that of the fit.
@@ -167,6 +205,9 @@ def solve(
         init: Where to start, if not at zero.
         fit_intercept: Whether to fit an intercept, or hold it at zero.
         validation: (X, y) or (X, y, weights), for `Descent` to record and stop on.
+        offset: Added to each row's logit. The validation rows' is a fourth entry of theirs.
+        penalty_factor: What both penalties are multiplied by, for each column.
+        bounds: (lower, upper) for the coefficients, each a number or one for each column.
 
     >>> import jaxlr
     >>> solution = jaxlr.solve([[1.0], [2.0], [3.0], [4.0]], [0, 1, 0, 1], l2=1.0)
@@ -174,7 +215,16 @@ def solve(
     (True, 0.45)
     """
     check_solver(solver, validation is not None)
-    data = [jnp.asarray(part) if isinstance(part, list) else part for part in (X, y, sample_weight)]
+    if hasattr(X, "tocsr"):
+        raise InputError("solve takes a dense X. For a sparse one, use fit or sweep.")
+    if not (bounds is None or (isinstance(bounds, tuple | list) and len(bounds) == 2)):
+        raise InputError(f"bounds must be (lower, upper); got {bounds!r}.")
+    ends = [
+        far if end is None else end
+        for end, far in zip(bounds or (), (-jnp.inf, jnp.inf), strict=False)
+    ]
+    data = [_as_array(part) for part in (X, y, sample_weight, offset)]
+    rules = ColumnRules(None, None, *map(_as_array, (penalty_factor, *ends)))
     lasso = None if isinstance(l1, Real) and l1 == 0 else l1
     plan = _Plan(bool(fit_intercept), runs_on_cpu(data))
     # A history ends in NaN by design, and a failure is a status.
@@ -183,5 +233,5 @@ def solve(
             cells = jax.eval_shape(as_labelled, *data).X
             shapes = (jax.ShapeDtypeStruct(shape, cells.dtype) for shape in (cells.shape[1:], ()))
             solver = solver.for_tracing(Params(*shapes))
-        solution: Solution = _solve(plan, data, validation, l2, lasso, solver, init)
+        solution: Solution = _solve(plan, data, validation, l2, lasso, rules, solver, init)
     return solution

@@ -4,15 +4,16 @@ from jaxlr.errors import InputError
 from jaxlr.machine import memory_bytes
 
 MAX_COLUMNS = 100_000
+MAX_SPARSE_COLUMNS = 2**24
 MAX_LEVELS = 1_000_000
 MAX_LINE_CHARACTERS = 2**24
 MAX_BYTES = memory_bytes() // 2
 
 
-def check_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
+def check_columns(count: int, limit: int | None = None) -> None:
+    if count > (limit := limit or MAX_COLUMNS):
         raise InputError(
-            f"The table has {count:,} columns and the limit is {MAX_COLUMNS:,}. Keep fewer, and "
+            f"The table has {count:,} columns and the limit is {limit:,}. Keep fewer, and "
             "check that each row is one case."
         )
 

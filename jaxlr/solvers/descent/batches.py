@@ -19,6 +19,7 @@ from jaxlr.solvers.descent.lane import Lane
 from jaxlr.solvers.descent.loop import Run
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
+from jaxlr.solvers.rules import ColumnRules
 from jaxlr.solvers.settings import with_values
 from jaxlr.solvers.solution import Ending, Fits, Status
 from jaxlr.solvers.traced_lanes import TracedLanes
@@ -42,6 +43,7 @@ class _Plan(NamedTuple):
 class _Folds(NamedTuple):
     sets: Array
     moments: Moments
+    rules: ColumnRules
     watched_sets: Array | None
 
 
@@ -71,7 +73,7 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
 
         def for_fold(fold: _Folds, states: Any) -> Any:
             rows, penalties = replace(job.rows, lanes=count), (candidate.l2, candidate.l1)
-            problem = Problem.of(rows, fold.sets, fold.moments, *penalties, *plan[1:])
+            problem = Problem.of(rows, fold.sets, fold.moments, *penalties, *plan[1:], fold.rules)
             watched = (
                 None
                 if job.watched is None
@@ -105,8 +107,10 @@ def _job(batch: Batch, solver: "Descent") -> _Job:
     def cast(values: np.ndarray) -> np.ndarray:
         return values.astype(rows.dtype) if values.dtype.kind == "f" else values
 
-    moments = map_arrays(lambda values: cast(values[batch.folds]), batch.moments)
-    folds = _Folds(batch.folds.astype(np.int32), moments, watched and watched.sets.astype(np.int32))
+    by_fold = map_arrays(lambda values: cast(values[batch.folds]), (batch.moments, batch.rules))
+    folds = _Folds(
+        batch.folds.astype(np.int32), *by_fold, watched and watched.sets.astype(np.int32)
+    )
     candidates = map_arrays(cast, batch.candidates)
     if candidates.learning_rate is not None:
         solver = with_values(solver, learning_rate=None)

@@ -21,7 +21,7 @@ from jaxlr.kernels.units import Params, pack, unpack
 from jaxlr.solvers.descent.loop import Position, Run, advance, begin
 from jaxlr.solvers.descent.shuffle import shuffled
 from jaxlr.solvers.lanes import select
-from jaxlr.solvers.problem import Problem, least_subgradient, soft_threshold
+from jaxlr.solvers.problem import Problem, soft_threshold
 from jaxlr.solvers.solution import Ending, Status, first_status
 from jaxlr.solvers.traced_lanes import TracedLanes
 
@@ -95,11 +95,15 @@ class Lane:
         return jnp.where(self._moves, gradient, 0)
 
     def _norm(self, point: Array, gradient: Array) -> Array:
-        return jnp.sqrt(jnp.sum(least_subgradient(point, gradient, self._own_lasso) ** 2))
+        return jnp.sqrt(jnp.sum(self._in_own_frame.steepest(point, gradient) ** 2))
 
     @property
-    def _own_lasso(self) -> Array | None:
-        return None if self.problem.lasso is None else self.problem.lasso / self.problem.scale
+    def _in_own_frame(self) -> Problem:
+        """The problem, as far as its L1 penalty and bounds go."""
+        scale = self.problem.scale
+        lasso = None if self.problem.lasso is None else self.problem.lasso / scale
+        bounds = jax.tree.map(lambda bound: bound * scale, self.problem.bounds)
+        return self.problem._replace(lasso=lasso, bounds=bounds)
 
     def _update(
         self,
@@ -113,9 +117,12 @@ class Lane:
         rate = self.solver.learning_rate
         moves, state = self.solver.update_rule.update(params, slope, state, loss, loss_at)
         params = jax.tree.map(jnp.add, params, moves)
-        if self._own_lasso is not None:
+        lasso, bounds = self._in_own_frame.lasso, self._in_own_frame.bounds
+        if lasso is not None:
             now = jnp.asarray(rate(clock) if callable(rate) else rate, params.coef.dtype)
-            params = params._replace(coef=soft_threshold(params.coef, now * self._own_lasso[:-1]))
+            params = params._replace(coef=soft_threshold(params.coef, now * lasso[:-1]))
+        if bounds is not None:
+            params = params._replace(coef=params.coef.clip(bounds.lower[:-1], bounds.upper[:-1]))
         return params, state
 
     def _measure(self, point: Array) -> tuple[Array, Array, Array | None]:
@@ -159,7 +166,7 @@ class Lane:
             X = (X - rows.units.centre - self._origin[:-1] / rows.units.gain) * gain
         length = jnp.where(positions < count - count % batch, batch, max(count % batch, 1))
         weight = block.weight * (count / problem.total) / length.ravel().astype(rows.dtype)
-        parts = X, block.sign, weight, block.softness
+        parts = X, block.sign, weight, block.softness, block.offset
         return jax.tree.map(lambda part: part.reshape(order.shape + part.shape[1:]), parts)
 
     def _batches(self, position: Position, state: Any, clock: Array, stop: Array) -> Any:
@@ -180,8 +187,10 @@ class Lane:
         judges = solver.judge == "batch"
 
         def update(carry: Any, given: Any) -> tuple[Any, None]:
-            (params, state, *judged), (now, (X, sign, weight, softness)) = carry, given
-            on_batch = partial(self._on_batch, PlainBlock(X, sign, weight, softness=softness))
+            (params, state, *judged), (now, (X, sign, weight, softness, offset)) = carry, given
+            on_batch = partial(
+                self._on_batch, PlainBlock(X, sign, weight, softness=softness, offset=offset)
+            )
             loss, slope = on_batch(params)
             moved = self._update(params, slope, state, now, loss, lambda at: on_batch(at)[0])
             if judges:
@@ -209,7 +218,11 @@ class Lane:
         """Whether moving one standardised coefficient is sure to gain a share of the loss."""
         problem = self.problem
         centred = gradient - gradient[-1] * problem.mean
-        slope = jnp.where(problem.free, least_subgradient(point, centred, problem.lasso), 0)
+        slope = jnp.where(
+            problem.free,
+            self._in_own_frame._replace(lasso=problem.lasso).steepest(point, centred),
+            0,
+        )
         most_curvature = problem.spread / 4 + problem.ridge
         return jnp.any(slope**2 > 2 * _FLAT * loss * most_curvature)
 
@@ -282,7 +295,7 @@ class Lane:
 
     def begin(self, start: Array) -> Run:
         """Start from a conditioned point."""
-        point = self._own(start)
+        point = self._in_own_frame.feasible(self._own(start))
         loss, gradient, validation_loss = self._measure(point)
         status = first_status((~jnp.isfinite(loss), Status.NON_FINITE))
         position = Position(point, loss, jnp.int32(0), status, validation_loss)

@@ -98,7 +98,7 @@ def _with_own_hessians(batch: Batch, problem: Problem, start: Points | None, goa
     parts = []
     for lanes in np.array_split(np.arange(count), -(-count // max(most, 1))):
         some = take_lanes(problem, lanes) if count > 1 else problem
-        first = some.base_rate if start is None else some.evaluate(start[lanes] * some.free)
+        first = some.base_rate if start is None else some.evaluate(some.as_start(start[lanes]))
         parts.append(
             minimise(
                 some, init(some, first.point, Own.of(some, stride)), goal, batch.progress, first
@@ -168,7 +168,7 @@ def _alone(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
         start = _anchor(batch, problem, factors).point
     if factors is None:
         return _with_own_hessians(batch, problem, start, goal), np.zeros(1, bool)
-    first = problem.base_rate if start is None else problem.evaluate(start * problem.free)
+    first = problem.base_rate if start is None else problem.evaluate(problem.as_start(start))
     state = init(problem, first.point, Sketched.of(problem, factors))
     brief = Goal(goal.tol, _SKETCHED_STEPS if wide else 15 + size // 50, needs_proof=not wide)
     return _with_rescue(batch, problem, state, first, brief, goal)
@@ -186,7 +186,7 @@ class _Common(NamedTuple):
     def curvature(self, problem: Problem, here: Evaluated) -> Curvature:
         if self.hessian is None:
             return Sketched.of(problem, self.factors)
-        if problem.lasso is not None or self.spectrum is None:
+        if not problem.is_smooth or self.spectrum is None:
             return Shared(Dense.of(problem, self.hessian))
         # A lane that fits worse than the anchor has more curvature, in about this proportion.
         share = np.nan_to_num((here.loss - problem.penalty(here.point)) / self.log_loss, nan=1)
@@ -196,7 +196,9 @@ class _Common(NamedTuple):
 def _shares_a_hessian(batch: Batch) -> bool:
     """On few rows each lane has a very different one, and under L1 a step with it is dear."""
     rows, columns = batch.rows.count, len(batch.rows.units.gain)
-    least_width, rows_per_column = (32, 2) if batch.candidates.l1 is None else (64, 100)
+    least_width, rows_per_column = (
+        (32, 2) if batch.candidates.l1 is None and batch.rules.lower is None else (64, 100)
+    )
     return columns <= least_width or (
         rows >= rows_per_column * columns and columns <= _MOST_EIGENVECTORS
     )
@@ -210,19 +212,23 @@ def _common(batch: Batch) -> _Common:
     factors = _sketch(problem) if size > _SKETCH_FROM or not has_hessian else None
     if not has_hessian:
         return _Common(None, np.ones(1), factors, None, None)
-    anchor, log_loss, _ = _anchor(batch, problem, factors)
+    # One target's fit says nothing of another's, so their Hessian is that at the base rate.
+    anchor, log_loss, _ = (
+        _anchor(batch, problem, factors) if batch.wholes is None else problem.base_rate
+    )
     stride = sample_stride(rows, _hessian_rows(problem, int(np.prod(batch.shape)) // 5 + 1))
     hessian = sampled_hessians(problem, anchor, stride, None)
-    spectrum = Spectrum.of(problem, hessian) if problem.lasso is None else None
-    return _Common(anchor, log_loss, None, hessian, spectrum)
+    spectrum = Spectrum.of(problem, hessian) if problem.is_smooth else None
+    return _Common(anchor if batch.wholes is None else None, log_loss, None, hessian, spectrum)
 
 
-def _on_all_rows(batch: Batch, common: _Common) -> Reached:
-    """Each candidate roughly, under the penalty per row that it has on a fold."""
+def _on_all_rows(batch: Batch, common: _Common, wholes: np.ndarray) -> Reached:
+    """Each candidate roughly on each of `wholes`, under the penalty per row that a fold has."""
     count, totals = batch.shape[1], batch.moments.total
-    growth = totals[ALL_ROWS] / totals[batch.folds].mean()
-    candidates = map_arrays(lambda penalty: penalty * growth, Candidates(*batch.candidates[:2]))
-    problem = batch.problem_of(np.full(count, ALL_ROWS), candidates)
+    growth = totals[wholes].mean() / totals[batch.folds].mean()
+    penalties = Candidates(*batch.candidates[:2])
+    candidates = map_arrays(lambda penalty: np.tile(penalty * growth, len(wholes)), penalties)
+    problem = batch.problem_of(wholes.repeat(count), candidates)
 
     # Weak penalties end near the anchor, and strong ones near the fit without columns.
     first = problem.base_rate
@@ -236,27 +242,36 @@ def _on_all_rows(batch: Batch, common: _Common) -> Reached:
     return minimise(problem, state, _rough(problem, 2), batch.progress, first)
 
 
+def _warm_start(
+    batch: Batch, common: _Common, problem: Problem
+) -> tuple[Evaluated, tuple[Pair, ...]]:
+    """Where each lane starts, and what a like lane has learned on the way there."""
+    (folds, count), start = batch.shape, batch.start
+    pairs: tuple[Pair, ...] = ()
+    if start is None:
+        if batch.wholes is not None and (batch.wholes == batch.folds).all():
+            return problem.base_rate, pairs
+        given = np.full(folds, ALL_ROWS) if batch.wholes is None else batch.wholes
+        wholes, places = np.unique(given, return_inverse=True)
+        rough = _on_all_rows(batch, common, wholes)
+        pairs = (take_lanes(rough.pair, (places[:, None] * count + np.arange(count)).ravel()),)
+        start = rough.point.reshape(len(wholes), count, -1)
+        start = start[places] if len(wholes) > 1 else start
+    given = np.broadcast_to(start, (folds, count, start.shape[-1])).reshape(folds * count, -1)
+    points = problem.as_start(np.nan_to_num(given))
+    if len(start) == 1 and folds > 1 and (points == given).all():
+        summed = batch.rows.total_by_set(sums.loss_and_gradient, batch.folds, points[:count])
+        by_lane = (part.reshape(-1, *part.shape[2:]) for part in summed)
+        return problem.penalised(points, *by_lane), pairs
+    return problem.evaluate(points), pairs
+
+
 def _together(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
     if "common" not in batch.notes:
         batch.notes["common"] = _common(batch)
-    common, problem, (folds, count) = batch.notes["common"], batch.problem(), batch.shape
-    start = batch.start
-    pairs: tuple[Pair, ...] = ()
-    if start is None:
-        rough = _on_all_rows(batch, common)
-        start, pairs = (
-            rough.point[None],
-            (take_lanes(rough.pair, np.tile(np.arange(count), folds)),),
-        )
-    given = np.broadcast_to(start, (folds, count, start.shape[-1])).reshape(folds * count, -1)
-    points = np.where(problem.free, np.nan_to_num(given), 0)
-    if len(start) == 1 and folds > 1 and (points == given).all():
-        summed = batch.rows.total_by_set(sums.loss_and_gradient, batch.folds, points[:count])
-        first = problem.penalised(points, *(part.reshape(-1, *part.shape[2:]) for part in summed))
-    else:
-        first = problem.evaluate(points)
-
-    state = init(problem, points, common.curvature(problem, first), pairs)
+    common, problem = batch.notes["common"], batch.problem()
+    first, pairs = _warm_start(batch, common, problem)
+    state = init(problem, first.point, common.curvature(problem, first), pairs)
     if common.hessian is None:
         return _with_rescue(batch, problem, state, first, Goal(goal.tol, _SKETCHED_STEPS), goal)
     # A fold that lacks a column's outliers sees far too much curvature along it, and cannot tell.

@@ -63,7 +63,7 @@ class Own(NamedTuple):
         xp, vectors, flags = namespace(problem.ridge), problem.ridge * 0, problem.unpenalised | True
         matrices = xp.zeros(vectors.shape + vectors.shape[-1:], vectors.dtype)
         unformed: Factored | Dense = Dense(vectors, matrices)
-        if problem.lasso is None:
+        if problem.is_smooth:
             unformed = Factored(vectors, matrices, vectors, flags)
         counts = xp.zeros(len(flags), "int32")
         return cls(unformed, counts + stride, counts, flags)
@@ -81,7 +81,7 @@ class Own(NamedTuple):
             if sample_stride(problem.rows.count, 0) > 1:
                 stride = lanes.least(xp.where(self.due, self.stride, problem.rows.count))
             hessians = sampled_hessians(problem, here.point, stride, self.due)
-            if problem.lasso is None:
+            if problem.is_smooth:
                 return Factored.of(problem, hessians, problem.free, lanes)
             return Dense.of(problem, hessians)
 

@@ -1,4 +1,4 @@
-"""The next step: limited-memory BFGS on top of a preconditioner, within one orthant under L1."""
+"""The next step: limited-memory BFGS on top of a preconditioner, within bounds and L1's orthant."""
 
 from typing import NamedTuple
 
@@ -29,12 +29,17 @@ def movable(
     problem: Problem, preconditioner: Preconditioner, point: Points, slope: Points
 ) -> Points:
     """Which entries the next step may move. Under L1, a zero stays unless its slope is steep."""
+    free = problem.free
+    if problem.bounds is not None:
+        free = free & (slope != 0) | (
+            (point > problem.bounds.lower) & (point < problem.bounds.upper)
+        )
     if problem.lasso is None:
-        return problem.free
+        return free
     pull = abs(slope) * preconditioner.diagonal**-0.5 * (point == 0).astype(slope.dtype)
     # Without a full Hessian, most of those that left zero together would be sent back.
     least = pull.max(axis=-1, keepdims=True) / 2 if isinstance(preconditioner, LowRank) else 0
-    return problem.free & ((point != 0) | (pull > least) | (problem.lasso == 0))
+    return free & ((point != 0) | (pull > least) | (problem.lasso == 0))
 
 
 def quasi_newton_step(
@@ -47,7 +52,7 @@ def quasi_newton_step(
 ) -> Points:
     """The two-loop recursion. `pairs` come newest first; `extra_inverse` is a diagonal."""
     xp, mask = namespace(slope), free.astype(slope.dtype)
-    if problem.lasso is not None:
+    if not problem.is_smooth:
         pairs = tuple(Pair.of(pair.step * mask, pair.change * mask) for pair in pairs)
     vector, shares = slope * mask, []
     for pair in pairs:
@@ -66,13 +71,24 @@ def quasi_newton_step(
 
 
 class _Walk(NamedTuple):
-    reached: Points  # a step that crosses no zero
+    reached: Points  # a step that stays in the box
     target: Points  # the best step, now that some coefficients have stopped
     free: Points
     rounds_left: PerLane
 
 
-def within_orthant(
+def _room(problem: Problem, point: Points, slope: Points) -> tuple[Points, Points]:
+    """How far down and up each entry may step. Under L1 it leaves zero only downhill."""
+    xp = namespace(point)
+    lower, upper = (-xp.inf, xp.inf) if problem.bounds is None else problem.bounds
+    if problem.lasso is not None:
+        side = xp.sign(point - slope * (point == 0).astype(point.dtype)) * xp.sign(problem.lasso)
+        lower = xp.where(side > 0, xp.maximum(lower, 0), lower)
+        upper = xp.where(side < 0, xp.minimum(upper, 0), upper)
+    return lower - point, upper - point
+
+
+def within_box(
     problem: Problem,
     preconditioner: Dense | LowRank,
     point: Points,
@@ -81,15 +97,18 @@ def within_orthant(
     step: Points,
     lanes: Lanes,
 ) -> Points:
-    """Under L1 a coefficient stops at zero, and leaves zero only downhill.
+    """A coefficient stops at its bound, and under L1 at zero.
 
     The columns move together, so each time some stop, the others are solved for again.
     """
     xp, dtype, is_dense = namespace(point), point.dtype, isinstance(preconditioner, Dense)
-    side = xp.sign(point - slope * (point == 0).astype(dtype)) * xp.sign(problem.lasso)
+    down, up = _room(problem, point, slope)
+
+    def clipped(step: Points) -> Points:
+        return xp.minimum(xp.maximum(step, down), up)
 
     def overrun(step: Points) -> Points:
-        return side * xp.minimum((point + step) * side, 0)
+        return step - clipped(step)
 
     def crosses(walk: _Walk) -> PerLane:
         return (overrun(walk.target) != 0).any(axis=-1) & (walk.rounds_left > 0)
@@ -99,14 +118,13 @@ def within_orthant(
         return inner(overrun(step) ** 2, preconditioner.diagonal) > 2 * abs(inner(slope, step))
 
     def first_crossing(walk: _Walk) -> tuple[Points, Points]:
-        """Which entries reach zero first on the way to the target, and the step up to there."""
-        ahead, crossing = walk.target - walk.reached, overrun(walk.target) != 0
-        shares = xp.where(
-            crossing, abs(point + walk.reached) / xp.where(crossing, abs(ahead), 1), 1
-        )
+        """Which entries stop first on the way to the target, and the step up to there."""
+        ahead, edge = walk.target - walk.reached, clipped(walk.target)
+        crossing = edge != walk.target
+        shares = xp.where(crossing, abs(edge - walk.reached) / xp.where(crossing, abs(ahead), 1), 1)
         least = shares.min(axis=-1, keepdims=True)
         first = crossing & (shares <= least)
-        return first, xp.where(first, -point, walk.reached + least * ahead)
+        return first, xp.where(first, edge, walk.reached + least * ahead)
 
     def correct(walk: _Walk) -> _Walk:
         cut, reached = overrun(walk.target), walk.reached
@@ -115,12 +133,12 @@ def within_orthant(
             cut = select(is_huge(walk.target), xp.where(first, cut, 0), cut)
         free = walk.free & (cut == 0)
         made_up = preconditioner.solve(preconditioner.coupling(cut) * free.astype(dtype), free)
-        target = xp.where(cut != 0, -point, walk.target + made_up)
+        target = xp.where(cut != 0, clipped(walk.target), walk.target + made_up)
         return _Walk(reached, target, free, walk.rounds_left - 1)
 
     rounds = xp.full(len(step), _MOST_CORRECTIONS if is_dense else 1)
     walk = lanes.repeat(crosses, correct, _Walk(0 * step, step, free, rounds))
-    stopped = xp.where(overrun(walk.target) != 0, -point, walk.target)
+    stopped = clipped(walk.target)
     if is_dense:
         stopped = select(
             is_huge(walk.target) | (inner(slope, stopped) >= 0), first_crossing(walk)[1], stopped

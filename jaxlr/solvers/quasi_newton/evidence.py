@@ -74,7 +74,9 @@ def optimum_exists(
     the rows. Along a direction v that separates the classes all rows pull the same way, so
     (g . v)^2 >= v G v. There is therefore no such direction if g G^-1 g < 1.
     """
-    xp, summed = namespace(point), gradient * problem.total[:, None]
+    xp, free = namespace(point), problem.free if problem.loose is None else problem.loose
+    gradient = xp.where(free, problem.steepest(point, gradient), 0)
+    summed = gradient * problem.total[:, None]
     proven = xp.zeros_like(asked)
     for stride in strides(problem):
         pending = asked & ~proven
@@ -82,11 +84,11 @@ def optimum_exists(
         def check(stride: int = stride, pending: PerLane = pending) -> PerLane:
             rows = problem.rows.sample(stride)
             (gram,) = rows.total(sums.gradient_gram, problem.sets, point, where=pending)
-            inverse = Factored.of(problem, gram / problem.total[:, None, None], problem.free, lanes)
+            inverse = Factored.of(problem, gram / problem.total[:, None, None], free, lanes)
             # The floor under the diagonal must not stand in for rows that have stopped pulling.
             own = gram.diagonal(axis1=-2, axis2=-1) / problem.total[:, None]
-            is_real = ((2 * own > inverse.diagonal) | ~problem.free).all(axis=-1)
-            score = inner(gradient, inverse.solve(summed, problem.free))
+            is_real = ((2 * own > inverse.diagonal) | ~free).all(axis=-1)
+            score = inner(gradient, inverse.solve(summed, free))
             return inverse.resolved & is_real & (score < 0.5)
 
         proven = lanes.when(pending, check, proven)
@@ -102,6 +104,7 @@ def probe_separation(
     rows and hurts none: either can then be followed for ever.
     """
     xp = namespace(point)
+    point, newton_step = problem.receding(point), problem.receding(newton_step)
     wrongest, help_, harm, movement = problem.rows.total(
         sums.margin_extremes, problem.sets, point, newton_step, where=asked
     )

@@ -36,7 +36,7 @@ def minimise(
     curves: list[np.ndarray] = []
     finished: list[Any] = []
     while len(live):
-        trial = problem.evaluate(state.trial_point) if curves or first is None else first
+        trial = problem.evaluate(state.trial_point(problem)) if curves or first is None else first
         state = step(problem, state, trial, len(curves), goal, lanes)
         curves.append(np.full(count, np.nan))
         curves[-1][live] = state.here.loss

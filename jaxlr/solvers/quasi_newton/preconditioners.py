@@ -114,6 +114,8 @@ class Spectrum(NamedTuple):
     def of(cls, problem: Problem, hessian: Matrices) -> "Spectrum":
         """For a `problem` of one lane."""
         matrix, free, scale = hessian[0], problem.free[0], problem.unit[0]
+        if problem.factor is not None:  # zero counts as tiny
+            scale = scale * np.sqrt(np.maximum(problem.factor[0], 1e-6 * problem.factor.max()))
         if problem.least_ridge is not None:  # added, which is within a factor of two
             matrix = matrix + np.diag(problem.least_ridge[0])
         # The intercept has no penalty, so it is eliminated first.
@@ -140,7 +142,7 @@ class Spectrum(NamedTuple):
 
 
 class Dense(NamedTuple):
-    """The Hessian itself, for an L1 penalty, under which the free entries keep changing."""
+    """The Hessian itself, for L1 or bounds, under which the free entries keep changing."""
 
     diagonal: Points
     hessians: Matrices  # of the mean log loss; one may serve all lanes

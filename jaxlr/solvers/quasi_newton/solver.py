@@ -50,7 +50,7 @@ class QuasiNewton:
         return (2e-7 if dtype == np.float32 else 1e-16) if self.tol is None else self.tol
 
     def run(self, batch: Batch) -> Fits:
-        goal = Goal(float(self.tolerance(batch.rows.dtype)), self.max_steps)
+        goal = Goal(float(self.tolerance(batch.precision or batch.rows.dtype)), self.max_steps)
         reached, rescued = minimise_batch(batch, goal)
         history = History(
             reached.losses.astype(batch.rows.dtype), None, np.ones_like(reached.steps)

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 from jaxlr.kernels.arrays import PerLane, Points, namespace
 from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.curvature import Curvature
-from jaxlr.solvers.quasi_newton.direction import (
-    Pair,
-)
+from jaxlr.solvers.quasi_newton.direction import Pair
 from jaxlr.solvers.solution import Status
 
 
@@ -31,9 +29,8 @@ class State(NamedTuple):
     backtracks: PerLane
     status: PerLane
 
-    @property
-    def trial_point(self) -> Points:
-        return self.here.point + self.direction
+    def trial_point(self, problem: Problem) -> Points:
+        return problem.feasible(self.here.point, self.direction)
 
     @property
     def running(self) -> PerLane:
@@ -47,7 +44,7 @@ def init(
     xp = namespace(start)
     zeros, counts = xp.zeros_like(start), xp.zeros(len(start), "int32")
     unknown = xp.full_like(problem.total, xp.inf)
-    here = Evaluated(xp.where(problem.free, start, 0), unknown, zeros)
+    here = Evaluated(problem.as_start(start), unknown, zeros)
     return State(
         here, zeros, curvature, pairs, zeros, unknown, unknown, unknown, counts, counts, counts
     )

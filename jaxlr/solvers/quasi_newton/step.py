@@ -6,14 +6,14 @@ moves there if that is lower, plans the next move, and decides whether the lane 
 
 from jaxlr.kernels.arrays import Array, PerLane, inner, namespace
 from jaxlr.solvers.lanes import Lanes, select
-from jaxlr.solvers.problem import Evaluated, Problem, least_subgradient
+from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.curvature import Own
 from jaxlr.solvers.quasi_newton.direction import (
     MEMORY,
     Pair,
     movable,
     quasi_newton_step,
-    within_orthant,
+    within_box,
 )
 from jaxlr.solvers.quasi_newton.preconditioners import Dense
 from jaxlr.solvers.quasi_newton.state import Goal, Plan, State
@@ -45,14 +45,14 @@ def _line_search(problem: Problem, state: State, trial: Evaluated) -> tuple[PerL
 
 def _plan(problem: Problem, state: State, lanes: Lanes) -> Plan:
     (point, _, gradient), preconditioner = state.here, state.curvature.preconditioner
-    slope = least_subgradient(point, gradient, problem.lasso)
+    slope = problem.steepest(point, gradient)
     if isinstance(preconditioner, Dense):
         preconditioner = preconditioner.damped(slope, state.here.loss)
     free = movable(problem, preconditioner, point, slope)
     step = quasi_newton_step(problem, preconditioner, state.extra_inverse, state.pairs, slope, free)
     gain = abs(inner(slope, step)) / 2
-    if problem.lasso is not None:
-        step = within_orthant(problem, preconditioner, point, slope, free, step, lanes)  # type: ignore[arg-type]
+    if not problem.is_smooth:
+        step = within_box(problem, preconditioner, point, slope, free, step, lanes)  # type: ignore[arg-type]
     return Plan(slope, free, step, gain)
 
 
@@ -97,7 +97,7 @@ def step(
     )
 
     # A start that is worse than zero can be so saturated that its curvature says nothing.
-    lost = (here.loss > 0.7) & (clock == 0)
+    lost = (here.loss > 0.7) & (clock == 0) & problem.zero_is_plain
     direction = select(lost, -here.point, plan.direction)
     if isinstance(curvature, Own):
         pace = xp.maximum(xp.log(old.gap / gap), 0.01)
@@ -108,7 +108,9 @@ def step(
         curvature = curvature._replace(
             due=(curvature.due | lost) & (status == Status.RUNNING.value)
         )
-    last_step = here._replace(point=here.point + plan.direction, loss=here.loss - plan.gain)
+    last_step = here._replace(
+        point=problem.feasible(here.point, plan.direction), loss=here.loss - plan.gain
+    )
     return state._replace(
         here=select(verdict.converged & signs.tame, last_step, here),
         direction=select(moved, direction, shortening[:, None] * old.direction),

@@ -37,7 +37,9 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
         if isinstance(new.curvature, Own):  # if one lane forms a Hessian, all pay for one
             due = lanes.any(new.curvature.due & new.running) & new.running
             new = new._replace(curvature=new.curvature._replace(due=due))
-        trial = lanes.when(new.running, lambda: problem.evaluate(new.trial_point), loop.trial)
+        trial = lanes.when(
+            new.running, lambda: problem.evaluate(new.trial_point(problem)), loop.trial
+        )
         loss = jnp.where(old.running, here.loss, jnp.nan)
         losses = lax.dynamic_update_slice_in_dim(
             loop.losses, loss, clock, 0, allow_negative_indices=False
@@ -45,9 +47,10 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
         return _Loop(new, trial, clock + 1, jnp.where(old.running, clock, loop.steps), losses)
 
     if start is None:
-        first = problem._replace(fit_intercept=False).base_rate
+        plain = problem.zero_is_plain
+        first = (problem._replace(fit_intercept=False) if plain else problem).base_rate
     else:
-        first = problem.evaluate(jnp.where(problem.free, start, 0))
+        first = problem.evaluate(problem.as_start(start))
     zeros = jnp.zeros_like(first.point)
     pairs = (Pair.of(zeros, zeros),) * MEMORY  # a loop's state cannot grow
     state = init(problem, first.point, lone_curvature(problem, lanes), pairs)

@@ -1,0 +1,138 @@
+"""Rows in a SciPy CSR array, which is never made dense. Passes are in float64."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jaxlr.kernels.arrays import map_arrays, spread_index
+from jaxlr.kernels.blocks import SparseBlock
+from jaxlr.kernels.rows import Outcomes
+from jaxlr.kernels.sums import Kernel
+from jaxlr.kernels.threads import share_out, thread_count
+from jaxlr.kernels.units import Units
+
+Sums = tuple[np.ndarray, ...]
+_ORDINARY = 1e-6, 100  # values of these sizes need no conditioning, so X is read in place
+_WORK_PER_THREAD = 2**18  # stored values x lanes
+_BLOCK_CELLS = 2**22  # of a block's rows x lanes, or of its dense form
+
+
+def without_empty_columns(X: Any) -> tuple[Any, np.ndarray | None]:
+    """And the columns that are left, if any were dropped. Hashed text leaves most of them empty."""
+    is_used = np.zeros(X.shape[1], bool)
+    is_used[X.indices] = is_used[0] = True
+    if is_used.mean() > 0.9:
+        return X, None
+    places = (is_used.cumsum() - 1).astype(X.indices.dtype)
+    narrow = type(X)((X.data, places[X.indices], X.indptr), (X.shape[0], places[-1] + 1))
+    return narrow, np.flatnonzero(is_used)
+
+
+def sparse_units(X: Any, centred: bool) -> Units:
+    """Only a column that is stored in every row can have a centre: any other would fill up."""
+    centre, gain = np.zeros(X.shape[1]), np.ones(X.shape[1])
+    first = slice(*X.indptr[:2])
+    if centred and len(full := _full_columns(X)):
+        centre[full] = X.data[first][np.isin(X.indices[first], full)]
+    sizes = abs(X.data - centre[X.indices]) if centre.any() else abs(X.data)
+    is_ordinary = sizes.max(initial=0) <= _ORDINARY[1] and not sizes[sizes < _ORDINARY[0]].any()
+    if centre.any() or not is_ordinary:
+        logs = np.bincount(X.indices, np.log(sizes + (sizes == 0)), len(gain))
+        counts = np.bincount(X.indices, sizes > 0, len(gain))
+        gain = np.nan_to_num(np.exp(-logs / np.maximum(counts, 1)), nan=1, posinf=1)
+    return Units(centre, gain)
+
+
+def _full_columns(X: Any) -> np.ndarray:
+    some = np.linspace(0, X.shape[0] - 1, 16).astype(int)
+    suspects, counts = np.unique(X[some].indices, return_counts=True)
+    if not len(suspects := suspects[counts == len(some)]):
+        return suspects
+    return suspects[np.bincount(X.indices)[suspects] == X.shape[0]]
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    units: Units
+    X: Any  # conditioned
+    outcomes: Outcomes
+    uses: np.ndarray | None
+    mean_offset: float | None
+    _made: dict[Any, Any] = field(default_factory=dict)  # samples and runs of rows
+
+    samples_freely: ClassVar[bool] = True
+    on_cpu: ClassVar[bool] = True
+    device: ClassVar[str] = "cpu"
+    dtype: ClassVar[np.dtype] = np.dtype(np.float64)
+
+    @classmethod
+    def of(cls, X: Any, outcomes: Outcomes, uses: np.ndarray | None, units: Units) -> "SparseRows":
+        data = X.data.astype(cls.dtype, copy=False)
+        if units.centre.any() or (units.gain != 1).any():
+            data = (data - units.centre[X.indices]) * units.gain[X.indices]
+        X = type(X)((data, X.indices, X.indptr), X.shape)
+        signs = outcomes._replace(y=1 - 2 * outcomes.y.view(np.int8))
+        return cls(units, X, signs, uses, outcomes.mean_offset)
+
+    @property
+    def count(self) -> int:
+        return self.X.shape[0]
+
+    def sample(self, stride: int) -> "SparseRows":
+        if (stride := int(stride)) > 1 and stride not in self._made:
+            rows = spread_index(np.arange(max(self.count // stride, 1)), min(stride, self.count))
+            outcomes, uses = map_arrays(
+                lambda values: values[..., rows], (self.outcomes, self.uses)
+            )
+            self._made[stride] = replace(
+                self, X=self.X[rows], outcomes=outcomes, uses=uses, _made={}
+            )
+        return self._made.get(stride, self)
+
+    def _block(self, sets: np.ndarray, span: tuple[int, int]) -> SparseBlock:
+        X, rows = self.X, slice(*span)
+        if span not in self._made:  # as views: slicing would copy
+            stored, part = slice(X.indptr[span[0]], X.indptr[span[1]]), type(X)((0, X.shape[1]))
+            part.resize(span[1] - span[0], X.shape[1])
+            part.data, part.indices = X.data[stored], X.indices[stored]
+            part.indptr = X.indptr[span[0] : span[1] + 1] - stored.start
+            self._made[span] = part
+        signs, weight, offset = map_arrays(lambda values: values[..., rows], self.outcomes)
+        if self.uses is not None:
+            weight = self.uses[sets, rows] * (1.0 if weight is None else weight)
+        sign = (signs if signs.ndim == 1 else signs[sets]).astype(self.dtype)
+        return SparseBlock(self._made[span], sign, weight, offset)
+
+    def _pass(self, kernel: Kernel, sets: np.ndarray, lanes: int, per_lane: Any) -> Sums:
+        """Each block ends in a dense sum for every column, so blocks are as few as can be."""
+        threads = int(np.clip(self.X.nnz * lanes // _WORK_PER_THREAD, 1, thread_count()))
+        cells = self.count * lanes * (self.X.shape[1] if kernel.copies_rows else 1)
+        pieces = min(max(threads, 1 << (cells // _BLOCK_CELLS).bit_length()), self.count)
+        edges = [self.count * piece // pieces for piece in range(pieces + 1)]
+
+        def combined(parts: Iterator[Sums]) -> Sums:
+            totals = next(parts)
+            for more in parts:
+                totals = tuple(map(getattr(np, kernel.combine), totals, more))
+            return totals
+
+        def add_up(spans: Iterator[tuple[int, int]]) -> Sums:
+            return combined(kernel(self._block(sets, span), *per_lane) for span in spans)
+
+        return combined(iter(share_out(add_up, list(pairwise(edges)), threads)))
+
+    def total(
+        self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray, where: Any = None
+    ) -> Sums:
+        if where is None or where.all() or not where.any():
+            return self._pass(kernel, sets, len(sets), per_lane)
+        sums = self.total(kernel, sets[where], *(values[where] for values in per_lane))
+        return tuple(part[np.maximum(where.cumsum() - 1, 0)] for part in sums)
+
+    def total_by_set(self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray) -> Sums:
+        lanes = len(sets) * (len(per_lane[0]) if per_lane else 1)
+        sums = self._pass(kernel, sets[:, None], lanes, per_lane)
+        return sums if self.uses is not None else tuple(part[None] for part in sums)
