@@ -1,4 +1,4 @@
-"""Draw the headline chart: warm times of the float32 sweeps, jaxlr beside its peers."""
+"""Draw the headline chart: first calls of the float32 sweeps, jaxlr beside its peers."""
 
 import argparse
 import json
@@ -12,14 +12,14 @@ from bench.timing import RESULTS, Row, rounded, size
 # Mid tones on a clear background, which read on light and on dark pages.
 _INK, _OURS, _THEIRS = "#787f88", "#2f81f7", "#9aa1a9"
 _STYLE = {"text.color": _INK, "ytick.color": _INK, "svg.fonttype": "none", "svg.hashsalt": "jaxlr"}
-_TITLE = "Cross-validating 5 folds x 20 penalties: warm time at equal accuracy"
+_TITLE = "Cross-validating 5 folds x 20 penalties: the first call, at equal accuracy"
 
 
 def _label(row: Row) -> str:
-    if row["warm s"] is None:
+    if row["first s"] is None:
         return f"over {row['over s']:g} s"
-    ratio = f"  ({rounded(row['times ours'], 2):g}x)" * (row["library"] != "jaxlr")
-    return f"{rounded(row['warm s'], 2):g} s{ratio}"
+    ratio = f"  ({rounded(row['first, times ours'], 2):g}x)" * (row["library"] != "jaxlr")
+    return f"{rounded(row['first s'], 2):g} s{ratio}"
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -29,11 +29,11 @@ def draw(rows: list[Row], path: Path) -> None:
     figure = Figure(figsize=(8, 0.4 + 1.35 * lines), layout="constrained")
     for index, shape in enumerate(sizes):
         shown = [row for row in rows if row["size"] == shape]
-        times = [row["warm s"] or row["over s"] for row in shown]
+        times = [row["first s"] or row["over s"] for row in shown]
         axes = figure.add_subplot(lines, 2, index + 1, frameon=False, xticks=[])
         bars = axes.barh([row["library"] for row in shown], times, height=0.7)
         for bar, row in zip(bars, shown, strict=True):
-            bar.set(color=_OURS if row["library"] == "jaxlr" else _THEIRS, fill=row["warm s"])
+            bar.set(color=_OURS if row["library"] == "jaxlr" else _THEIRS, fill=row["first s"])
         ours, *_ = axes.bar_label(bars, [_label(row) for row in shown], padding=4)
         for text in (ours, axes.get_yticklabels()[0]):
             text.set(color=_OURS, weight="bold")
@@ -54,7 +54,8 @@ def main() -> None:
         row
         for row in json.loads(flags.results.read_text())["rows"]
         if (row["job"], row["data"], row["dtype"]) == ("sweep", "plain", "float32")
-        and (row["warm s"] or row["over s"])
+        and not row["library"].startswith("jaxlr,")
+        and (row["first s"] or row["over s"])
     ]
     if not rows:
         parser.error(f"{flags.results} has no float32 sweep. Run `python -m bench` first.")

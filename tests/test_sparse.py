@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.special import expit
 from sklearn import linear_model
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.pipeline import make_pipeline
@@ -93,6 +94,18 @@ def test_inference_equals_the_dense_one(options):
     X, y = sample(columns=8, density=0.2)
     ours, dense = (jaxlr.fit(A, y, **options).inference for A in (X, X.toarray()))
     assert ours.lower == pytest.approx(dense.lower, abs=1e-5) and len(ours.lower) == 9
+
+
+def test_a_wide_lasso_sweep_meets_the_optimality_conditions():
+    X, y = sample(1500, 8000, 0.004)
+    ids = np.arange(1500) % 2
+    result = jaxlr.sweep(X, y, l2=0, l1=[0.4, 0.8, 50], folds=ids, standardize=False)
+    for coef, intercept, l1 in zip(
+        result.coef[0], result.intercept[0], (0.4, 0.8, 50), strict=True
+    ):
+        slope = X.T @ ((expit(X @ coef + intercept) - y) * ids)
+        assert abs(slope).max() <= l1 + 1e-6 and coef.any() == (l1 < 50)
+        np.testing.assert_allclose(slope[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=1e-6)
 
 
 def test_a_nan_is_found():

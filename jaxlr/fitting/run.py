@@ -1,5 +1,6 @@
 """`run`: every candidate on every fold of a design. All batches of fits go through it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -11,9 +12,8 @@ from jaxlr.fitting.design import FLOAT64, Design
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.rows import ALL_ROWS
-from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.threads import at_work, share_out, thread_count
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import Sparse
 from jaxlr.progress import Progress
 from jaxlr.solvers.protocol import Batch, Candidates, Solver, Watched
 from jaxlr.solvers.solution import Fits, Status, is_among, lengthened
@@ -22,6 +22,7 @@ from jaxlr.tables.limits import check_bytes
 MOST_LANES = 100_000
 _CHUNK_LANES = 256  # more gain nothing, as their blocks of rows would be too short
 _CHUNK_BYTES = 2**29
+_WORTH_OWN_THREADS = 5000  # columns: NumPy then holds the GIL for little of each operation
 _BYTES_PER_PARAMETER = 8 * 64  # a lane's state and its temporaries, in float64
 
 
@@ -77,25 +78,31 @@ def _scored(design: Design, solver: Solver, batch: Batch, score: bool) -> Fits:
 
 
 def _in_chunks(design: Design, solver: Solver, batch: Batch, score: bool) -> Fits:
-    (folds, count), budget = (
-        batch.shape,
-        _CHUNK_BYTES // (_BYTES_PER_PARAMETER * (len(design.rows.units.gain) + 1)),
+    (folds, count), size = batch.shape, len(design.rows.units.gain) + 1
+    most = min(
+        _CHUNK_BYTES // (_BYTES_PER_PARAMETER * size),
+        _CHUNK_LANES * (1 if design.rows.on_cpu else 16),
     )
-    most = max(min(budget, _CHUNK_LANES * (1 if design.rows.on_cpu else 16)), 1)
+    # A sparse pass costs no more than the rest of a step, so each thread takes whole fits.
+    threads = thread_count() if design.rows.is_sparse and size > _WORTH_OWN_THREADS else 1
+    most = max(min(most, -(-folds * count // threads)), 1)
     if folds * count <= most:
         return _scored(design, solver, batch, score)
-    # A target's folds share a warm start, and its candidates are alike in their pace.
+    # A target's folds share a warm start, so they share a chunk.
     together = folds if batch.wholes is None else np.count_nonzero(batch.wholes == batch.wholes[0])
-    size = most if together > most else together * max(most // (together * count), 1)
-    fold_chunks = np.split(np.arange(folds), range(size, folds, size))
-    # Neighbouring penalties take about as many steps, so they share a chunk.
+    length = most if together > most else together * max(most // (together * count), 1)
+    fold_chunks = np.split(np.arange(folds), range(length, folds, length))
+    # So do neighbouring penalties, which take about as many steps.
     order = np.lexsort([values for values in batch.candidates if isinstance(values, np.ndarray)])
     chunks = np.array_split(order, -(-count // (most // len(fold_chunks[0]))))
-    parts = [
-        (np.ix_(*lanes), _scored(design, solver, _part(batch, *lanes), score))
-        for lanes in product(fold_chunks, chunks)
-    ]
-    return merged(parts, batch.shape)
+
+    def fit_chunks(own: Iterator[Any]) -> list[tuple[Any, Fits]]:
+        return [
+            (np.ix_(*lanes), _scored(design, solver, _part(batch, *lanes), score)) for lanes in own
+        ]
+
+    shares = share_out(fit_chunks, list(product(fold_chunks, chunks)), threads)
+    return merged([part for share in shares for part in share], batch.shape)
 
 
 def run(
@@ -144,7 +151,7 @@ def run(
     with at_work(), np.errstate(all="ignore"), Progress() as progress:
         # A fold whose rows lie far from the others' centre needs units of its own.
         is_far = design.moments.blurred[folds] & (folds != ALL_ROWS) & design.options.fit_intercept
-        is_far &= watched is None and not isinstance(design.X, Sparse)
+        is_far &= watched is None and not design.rows.is_sparse
         near, everyone = np.flatnonzero(~is_far), np.arange(shape[1])
         parts = [attempt(design, near, everyone, start)] if len(near) else []
         if parts and dtype != FLOAT64 and not solver.descends:

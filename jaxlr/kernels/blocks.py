@@ -4,6 +4,7 @@ A row's sign is 1 - 2y. Its logit times that sign is its *wrong logit*, the logi
 that it does not have. In those terms the labels drop out of every formula.
 """
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +116,7 @@ class SparseBlock(NamedTuple):
     """Conditioned rows as a SciPy CSR array."""
 
     X: Array
+    transposed: Array
     sign: Array
     weight: Array | None = None
     offset: Array | None = None
@@ -123,20 +125,20 @@ class SparseBlock(NamedTuple):
     def wrong_moves(self, points: Points) -> PerRow:
         return ((self.X @ points[:, :-1].T).T + points[:, -1:]) * self.sign
 
-    def _sum(self, per_row: PerRow, X: Array) -> Points:
+    def _sum(self, per_row: PerRow, transposed: Array) -> Points:
         flat = per_row.reshape(-1, per_row.shape[-1])
-        return append((X.T @ flat.T).T, flat.sum(axis=-1)).reshape(*per_row.shape[:-1], -1)
+        return append((transposed @ flat.T).T, flat.sum(axis=-1)).reshape(*per_row.shape[:-1], -1)
 
     def signed_sum(self, per_row: PerRow) -> Points:
-        return self._sum(per_row * weighted(self, self.sign), self.X)
+        return self._sum(per_row * weighted(self, self.sign), self.transposed)
 
     def sum_squares(self, per_row: PerRow, cap: float) -> Points:
-        X = self.X
-        squares = type(X)((np.minimum(X.data**2, cap**2), X.indices, X.indptr), X.shape)
+        squares = copy(self.transposed)
+        squares.data = squares.data**2 if cap == np.inf else np.minimum(squares.data**2, cap**2)
         return self._sum(per_row, squares)
 
     def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
-        sums, with_y = self._sum(np.stack([weights, weights * y]), self.X)
+        sums, with_y = self._sum(np.stack([weights, weights * y]), self.transposed)
         return sums, self.sum_squares(weights, np.inf), with_y
 
     def design(self) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -157,6 +157,8 @@ class DeviceRows:
     is_read_in_memory: bool = False  # by every pass that is not part of a larger program
     stride: int | None = None
     _widths: set[int] = field(default_factory=set)  # the lane counts that are compiled for
+
+    is_sparse: ClassVar[bool] = False
 
     @classmethod
     def of(

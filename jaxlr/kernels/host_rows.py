@@ -130,6 +130,7 @@ class HostRows:
     _picks: np.ndarray | None = None  # the rows of a sample
     _samples: dict[int, "HostRows"] = field(default_factory=dict)
 
+    is_sparse: ClassVar[bool] = False
     samples_freely: ClassVar[bool] = True
     on_cpu: ClassVar[bool] = True
     device: ClassVar[str] = "cpu"

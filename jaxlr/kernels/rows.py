@@ -35,6 +35,10 @@ class Rows(Protocol):
         """Whether a pass over a sample needs no program of its own."""
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether a pass costs far less than rows x columns."""
+
+    @property
     def count(self) -> int:
         """The number of rows on all devices."""
 

@@ -63,6 +63,7 @@ class SparseRows:
     mean_offset: float | None
     _made: dict[Any, Any] = field(default_factory=dict)  # samples and runs of rows
 
+    is_sparse: ClassVar[bool] = True
     samples_freely: ClassVar[bool] = True
     on_cpu: ClassVar[bool] = True
     device: ClassVar[str] = "cpu"
@@ -81,6 +82,10 @@ class SparseRows:
     def count(self) -> int:
         return self.X.shape[0]
 
+    def with_columns(self, columns: np.ndarray) -> "SparseRows":
+        units = Units(self.units.centre[columns], self.units.gain[columns])
+        return replace(self, X=self.X[:, columns], units=units, _made={})
+
     def sample(self, stride: int) -> "SparseRows":
         if (stride := int(stride)) > 1 and stride not in self._made:
             rows = spread_index(np.arange(max(self.count // stride, 1)), min(stride, self.count))
@@ -94,17 +99,19 @@ class SparseRows:
 
     def _block(self, sets: np.ndarray, span: tuple[int, int]) -> SparseBlock:
         X, rows = self.X, slice(*span)
-        if span not in self._made:  # as views: slicing would copy
-            stored, part = slice(X.indptr[span[0]], X.indptr[span[1]]), type(X)((0, X.shape[1]))
-            part.resize(span[1] - span[0], X.shape[1])
-            part.data, part.indices = X.data[stored], X.indices[stored]
-            part.indptr = X.indptr[span[0] : span[1] + 1] - stored.start
-            self._made[span] = part
+        if span not in self._made:  # as views, where slicing and transposing would copy
+            stored, shape = slice(*X.indptr[list(span)]), (span[1] - span[0], X.shape[1])
+            part = type(X)(shape)
+            for each in (both := (part, part.T)):
+                each.data, each.indices = X.data[stored], X.indices[stored]
+                each.indptr = X.indptr[span[0] : span[1] + 1] - stored.start
+            self._made[span] = both
+        part, transposed = self._made[span]
         signs, weight, offset = map_arrays(lambda values: values[..., rows], self.outcomes)
         if self.uses is not None:
             weight = self.uses[sets, rows] * (1.0 if weight is None else weight)
         sign = (signs if signs.ndim == 1 else signs[sets]).astype(self.dtype)
-        return SparseBlock(self._made[span], sign, weight, offset)
+        return SparseBlock(part, transposed, sign, weight, offset)
 
     def _pass(self, kernel: Kernel, sets: np.ndarray, lanes: int, per_lane: Any) -> Sums:
         """Each block ends in a dense sum for every column, so blocks are as few as can be."""

@@ -87,8 +87,9 @@ def share_out(
         with np.errstate(all="ignore"):  # solvers look for what is not finite
             return work(item for item in items[index::threads] if not stopped)
 
+    count, _local.count = _local.count, 1  # the others are busy, so nothing within is shared out
     try:
         others = [_local.pool.submit(share, index) for index in range(1, threads)]
         return [share(0), *(future.result() for future in others)]
     finally:
-        stopped = True  # so that Ctrl-C waits for one item at most
+        stopped, _local.count = True, count  # so that Ctrl-C waits for one item at most

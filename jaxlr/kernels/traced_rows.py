@@ -76,6 +76,7 @@ class TracedRows:
     soft_labels: bool = field(default=True, metadata=_STATIC)
     axis: str | None = field(default=None, metadata=_STATIC)
 
+    is_sparse: ClassVar[bool] = False
     samples_freely: ClassVar[bool] = False
 
     @property

@@ -58,6 +58,8 @@ def _rough(problem: Problem, share: float) -> Goal:
 def _sketch(problem: Problem) -> Array:
     """The common factors of one lane's rows. Strong ones show in a sample."""
     rows, size = _size(problem)
+    if problem.rows.is_sparse:  # such columns seldom meet, and factors would double a step's cost
+        return np.zeros((1, 0, size))
     stride = sample_stride(rows, 10 * size)
     return common_factors(problem.sampled(stride), _LANES)
 
@@ -159,7 +161,8 @@ def _with_rescue(
 def _alone(batch: Batch, goal: Goal) -> tuple[Reached, PerLane]:
     problem = batch.problem()
     rows, size = _size(problem)
-    wide = is_wide(rows, size - 1)
+    is_cheap = problem.rows.is_sparse and size > _SKETCH_FROM and not problem.unpenalised[0]
+    wide = is_cheap or is_wide(rows, size - 1)
     # Only an L2 penalty can prove that a sketch has missed nothing.
     tries_sketch = size > _SKETCH_FROM and bool(batch.candidates.l2[0] > 0)
     factors = _sketch(problem) if wide or tries_sketch else None
@@ -199,6 +202,8 @@ def _shares_a_hessian(batch: Batch) -> bool:
     least_width, rows_per_column = (
         (32, 2) if batch.candidates.l1 is None and batch.rules.lower is None else (64, 100)
     )
+    if batch.rows.is_sparse and columns > _SKETCH_FROM and batch.candidates.strength.all():
+        return False
     return columns <= least_width or (
         rows >= rows_per_column * columns and columns <= _MOST_EIGENVECTORS
     )

@@ -46,8 +46,7 @@ class Sketched(NamedTuple):
 
     def at(self, problem: Problem, here: Evaluated, lanes: Lanes) -> "Sketched":
         log_loss = abs(here.loss - problem.penalty(here.point))
-        factors = self.preconditioner.factors
-        return self._replace(preconditioner=LowRank.of(problem, factors, log_loss))
+        return self._replace(preconditioner=self.preconditioner.at(log_loss))
 
 
 class Own(NamedTuple):

@@ -24,6 +24,11 @@ class Pair(NamedTuple):
         is_usable = curvature > xp.finfo(curvature.dtype).tiny ** 0.75
         return cls(step, change, is_usable.astype(step.dtype) / xp.where(is_usable, curvature, 1))
 
+    def among(self, mask: Points) -> "Pair":
+        """For the entries that may move. A pair that was to be ignored still is."""
+        masked = Pair.of(self.step * mask, self.change * mask)
+        return masked._replace(inverse=masked.inverse * (self.inverse > 0))
+
 
 def movable(
     problem: Problem, preconditioner: Preconditioner, point: Points, slope: Points
@@ -53,7 +58,7 @@ def quasi_newton_step(
     """The two-loop recursion. `pairs` come newest first; `extra_inverse` is a diagonal."""
     xp, mask = namespace(slope), free.astype(slope.dtype)
     if not problem.is_smooth:
-        pairs = tuple(Pair.of(pair.step * mask, pair.change * mask) for pair in pairs)
+        pairs = tuple(pair.among(mask) for pair in pairs)
     vector, shares = slope * mask, []
     for pair in pairs:
         shares.append(pair.inverse * inner(pair.step, vector))

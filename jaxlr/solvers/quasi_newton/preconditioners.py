@@ -180,6 +180,8 @@ class LowRank(NamedTuple):
     """Without an n x n matrix: about `mean`, the Hessian is diagonal + factors.T @ factors."""
 
     diagonal: Points
+    own: Points  # each column's variance that the factors leave
+    least: Points  # the diagonal where rows have no curvature
     factors: Array  # (1, factors, columns + 1), of the columns' covariance
     curvature: PerLane  # of an average row, by which the factors count
     mean: Points
@@ -188,20 +190,27 @@ class LowRank(NamedTuple):
     def of(cls, problem: Problem, factors: Array, log_loss: PerLane) -> "LowRank":
         xp, spread = namespace(log_loss), problem.spread
         own = xp.maximum(spread - inner(factors.mT, factors.mT), spread / 20)
-        curvature = xp.minimum(log_loss / 2, 0.25)  # a well-fitted row's is near its loss
-        return cls(_diagonal(problem, curvature[:, None] * own), factors, curvature, problem.mean)
+        unscaled = cls(own, own, _diagonal(problem, 0 * own), factors, log_loss, problem.mean)
+        return unscaled.at(log_loss)
+
+    def at(self, log_loss: PerLane) -> "LowRank":
+        # A well-fitted row's curvature is near its loss.
+        curvature = namespace(log_loss).minimum(log_loss / 2, 0.25)
+        return self._replace(
+            diagonal=curvature[:, None] * self.own + self.least, curvature=curvature
+        )
 
     def solve(self, vectors: Points, free: Points) -> Points:
         """By Woodbury's identity."""
         xp, factors = namespace(vectors), self.factors[0]
-        inverse = free.astype(vectors.dtype) / self.diagonal
-        products = (factors[:, None] * factors).reshape(-1, factors.shape[-1])
-        small = dot(inverse, products.T).reshape(-1, len(factors), len(factors))
-        ridge = 1 / self.curvature + 1e-6 * small.max(axis=(-2, -1))
-        small = xp.linalg.inv(small + ridge[:, None, None] * _identity(small))
-
+        inverse = free / self.diagonal
         solved = (vectors - vectors[..., -1:] * self.mean) * inverse
-        solved = solved - inverse * dot(_times(dot(solved, factors.T), small), factors)
+        if len(factors):
+            products = (factors[:, None] * factors).reshape(-1, factors.shape[-1])
+            small = dot(inverse, products.T).reshape(-1, len(factors), len(factors))
+            ridge = 1 / self.curvature + 1e-6 * small.max(axis=(-2, -1))
+            small = xp.linalg.inv(small + ridge[:, None, None] * _identity(small))
+            solved = solved - inverse * dot(_times(dot(solved, factors.T), small), factors)
         return append(solved[..., :-1], solved[..., -1] - inner(solved, self.mean))
 
     def coupling(self, vectors: Points) -> Points:

@@ -10,6 +10,7 @@ from jaxlr.kernels.arrays import Points
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.quasi_newton.batches import minimise_batch
+from jaxlr.solvers.quasi_newton.screening import is_worth_screening, minimise_screened
 from jaxlr.solvers.quasi_newton.state import Goal
 from jaxlr.solvers.settings import check_count, check_number, register_pytree
 from jaxlr.solvers.solution import Ending, Fits, History
@@ -51,7 +52,8 @@ class QuasiNewton:
 
     def run(self, batch: Batch) -> Fits:
         goal = Goal(float(self.tolerance(batch.precision or batch.rows.dtype)), self.max_steps)
-        reached, rescued = minimise_batch(batch, goal)
+        minimise = minimise_screened if is_worth_screening(batch) else minimise_batch
+        reached, rescued = minimise(batch, goal)
         history = History(
             reached.losses.astype(batch.rows.dtype), None, np.ones_like(reached.steps)
         )
