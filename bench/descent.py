@@ -1,6 +1,7 @@
 """Gradient descent: a per-row loop, vectorised NumPy, plain jit + vmap and jaxlr on the same work.
 
-Times are per epoch for all lanes, over whole calls with their overhead. Each way is first checked to reach the same parameters.
+Times are per epoch for all lanes, over whole calls with their overhead.
+Each way is first checked to reach the same parameters.
 """
 
 import argparse
@@ -127,6 +128,7 @@ def compare(
         ways = {"Python loop": (loop, 1, lanes * len(y) / few), **ways}
         ways["plain jit + vmap"] = plain, epochs if lanes == 1 else brief, 1
     if batch == 1:
+        del ways["NumPy float32"]  # the interpreter sets the pace, whatever the precision
         ways["SGDClassifier"] = partial(with_sgd_classifier, X, y, rate), epochs, lanes
 
     def order(epoch: int) -> np.ndarray:
@@ -189,7 +191,7 @@ def main() -> None:
     parser.add_argument("--batches", nargs="+", type=int, default=[0, 256, 1], help="0 is full")
     parser.add_argument("--epochs", type=int, default=200, help="at full batch; fewer with batches")
     parser.add_argument("--backend", choices=("cpu", "gpu"))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--quick", action="store_true", help="tiny sizes: a check, not a timing")
     flags = parser.parse_args()

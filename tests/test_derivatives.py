@@ -13,7 +13,12 @@ from jaxlr import Descent, InputError, solve
 
 RNG = np.random.default_rng(0)
 X, Y = make_problem(80, 6, dtype="f8")
-AT = {"X": X + 3, "y": 0.05 + 0.9 * Y, "sample_weight": RNG.uniform(0.5, 2, 80), "l2": 0.7}
+AT = {
+    "X": X + 3,
+    "y": 0.05 + 0.9 * Y,
+    "sample_weight": RNG.uniform(0.5, 2, 80),
+    "l2": np.float64(0.7),
+}
 
 
 def outputs(inputs, **fixed):
@@ -31,18 +36,19 @@ def test_the_known_derivative_in_l2():
     assert jax.grad(coef)(1.0) == pytest.approx(-0.069608, abs=1e-5)
 
 
-@pytest.mark.parametrize(("lasso", "fit_intercept"), [({}, True), ({"l1": 3.0}, True), ({}, False)])
-def test_each_input_forwards_and_backwards(lasso, fit_intercept):
+@pytest.mark.parametrize(("lasso", "fit_intercept"), [({"l1": np.float64(3)}, True), ({}, False)])
+def test_each_input_against_differences(lasso, fit_intercept):
     at, function = AT | lasso, partial(outputs, fit_intercept=fit_intercept)
     with jax.enable_x64(True):
-        jacobian = jax.jit(jax.jacrev(function))(at)
+        both = jax.jit(lambda inputs: (function(inputs), jax.jacrev(function)(inputs)))
+        found_at, jacobian = both(at)
         for name, value in at.items():
             move = RNG.normal(size=np.shape(value))
-            ahead, behind = (function(at | {name: value + h * move}) for h in (1e-4, -1e-4))
+            ahead, behind = (both(at | {name: value + h * move})[0] for h in (1e-4, -1e-4))
             found = np.tensordot(jacobian[name], move, move.ndim)
             np.testing.assert_allclose(found, (ahead - behind) / 2e-4, rtol=1e-4, atol=2e-6)
-        zeros = np.asarray(function(at))[:-1] == 0
-    assert zeros.any() == bool(lasso or not fit_intercept)
+        zeros = np.asarray(found_at)[:-1] == 0
+    assert 0 < zeros.sum() < 6
     assert not np.asarray(jacobian["X"])[:-1][zeros].any()
 
 

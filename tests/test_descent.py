@@ -160,6 +160,23 @@ def test_a_folds_lane_equals_a_run_with_that_folds_weights(batch):
     assert not traces
 
 
+@unfinished
+@pytest.mark.parametrize(("rates", "folds"), [([0.3], None), ([0.3, 0.1, 0.03], None), ([0.3], 3)])
+def test_work_shared_among_cores_equals_the_textbook_loop(rates, folds):
+    wide, y = make_problem(7001, 80, dtype="f8")
+    ids, solver = np.arange(7001) % 3, Descent(epochs=3)
+    options = {"l2": 0, "standardize": False, "solver": solver, "folds": folds and ids}
+    result = jaxlr.sweep(wide, y, learning_rate=rates, **options)
+    for fold, index in np.ndindex(result.loss.shape):
+        rows, theta = ids != (fold if folds else -1), np.zeros(81)
+        design = np.column_stack([wide, np.ones(7001)])[rows]
+        for _ in range(3):
+            theta -= (
+                rates[index] * (1 / (1 + np.exp(-design @ theta)) - y[rows]) @ design / rows.sum()
+            )
+        np.testing.assert_allclose(result.coef[fold, index], theta[:-1], atol=1e-12)
+
+
 def test_a_diverged_candidate_cannot_win():
     with pytest.warns(jaxlr.ConvergenceWarning, match="1 of 2 candidates failed"):
         result = jaxlr.sweep(X, Y, candidates={"learning_rate": [1e9, 0.5], "l2": 1}, folds=3)

@@ -37,7 +37,7 @@ def poisson(xp, X, factor=1):
     def function(w):
         return xp.mean(xp.exp(xp.dot(X, w)) - COUNTS * xp.dot(X, w))
 
-    return function, lambda w: factor * (xp.exp(X @ w) - COUNTS) @ X / 60
+    return function, lambda w: (xp.exp(X @ w) - COUNTS) @ X / 60 * factor
 
 
 @libraries

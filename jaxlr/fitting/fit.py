@@ -165,6 +165,8 @@ def fit_all_rows(
 def _least_loss(trainer: Trainer, X: Any, candidate: Candidates, end: Fits) -> float:
     """What a descent could have reached."""
     solver = QuasiNewton(tol=1e-4)
+    if is_jax(X) and all(device.platform == "cpu" for device in X.devices()):
+        X = np.asarray(X)  # which compiles nothing
     design = replace(trainer, solver=solver).design(X)
     start = end.params if end.loss < np.log(2) else None
     best = fit_all_rows(design, solver, candidate._replace(learning_rate=None), start)

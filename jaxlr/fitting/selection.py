@@ -40,10 +40,12 @@ def edge_advice(costs: np.ndarray, grid: Mapping[str, np.ndarray], best: int) ->
     """A sentence for each axis at whose end the best candidate lies, with the score improving."""
     advice = []
     for name, values in grid.items():
+        if name not in ("learning_rate", "l1", "l2"):  # an optimizer's option has no known range
+            continue
         others = [other == other[best] for key, other in grid.items() if key != name]
         line = np.flatnonzero(np.all(others, axis=0) & (values != values[best]))
         lowest, highest = (values[line] > values[best]).all(), (values[line] < values[best]).all()
-        if name == "seed" or not len(line) or not (highest or (lowest and values[best] > 0)):
+        if not len(line) or not (highest or (lowest and values[best] > 0)):
             continue
         neighbour = line[np.abs(values[line] - values[best]).argmin()]
         gain = costs[neighbour] - costs[best]

@@ -9,14 +9,15 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxlr.errors import InputError
-from jaxlr.gradcheck.comparison import check_step, compare, conclude
-from jaxlr.gradcheck.differences import Callback, Point, Probe
+from jaxlr.gradcheck.comparison import MAX_COORDINATES, check_step, compare, conclude
+from jaxlr.gradcheck.differences import EPS, Callback, Point, Probe
 from jaxlr.gradcheck.layout import Layout
 from jaxlr.gradcheck.problems import as_numbers
 from jaxlr.gradcheck.result import GradientCheck
 
 # How far the seeded point lies, in each coordinate's size. The first that is tame is taken.
 _DISTANCES = (0.3, 1e-2, 1e-4, 1e-6, 1e-8)
+_TRIAL_STEP = 1e-3  # of a coordinate's size. Over so much, a slope should change by about as little
 _TAME = 100  # times the given point's value; further up, as in an exp, one term hides the rest
 
 
@@ -25,6 +26,19 @@ def _sizes(layout: Layout, theta: np.ndarray) -> np.ndarray:
     leaves = np.split(abs(theta), np.cumsum(layout.sizes)[:-1])
     typical = [np.median(leaf[leaf > 0]) if leaf.any() else 1.0 for leaf in leaves]
     return np.maximum(abs(theta), np.repeat(typical, layout.sizes))
+
+
+def _rescaled(probe: Probe) -> Probe:
+    """With smaller sizes where the function bends sharply, as along a column in large units."""
+    scale, pending = probe.point.scale.copy(), np.arange(len(probe.point.scale))
+    directions, rounding = np.eye(len(scale)), 100 * EPS * abs(probe.value) / _TRIAL_STEP
+    for share in (1, 1e-2, 1e-4, 1e-6):  # a kink passes at none of these, and keeps its size
+        slope, doubt = probe.differences(directions[pending] * share, _TRIAL_STEP)
+        is_gentle = np.isfinite(doubt) & (doubt <= _TRIAL_STEP * abs(slope) + rounding)
+        scale[pending[is_gentle]] /= share
+        if not len(pending := pending[~is_gentle]):
+            break
+    return replace(probe, point=probe.point._replace(scale=scale))
 
 
 def _nearby(given: Probe, rng: np.random.Generator) -> Probe | None:
@@ -74,6 +88,7 @@ def compare_gradient(
         given = Probe(Partial(partial(function)), gradient, layout, point)
         if not np.isfinite(given.value):
             raise InputError(f"The function is {given.value} at params. Check where it is finite.")
+        given = _rescaled(given) if len(theta) <= MAX_COORDINATES else given
         if (nearby := _nearby(given, rng)) is None:
             notes.append("a nearby point, since the function is not finite there")
         probes = [given] if nearby is None else [given, nearby]

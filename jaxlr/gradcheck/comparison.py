@@ -86,7 +86,7 @@ def compare(
             notes.append(f"autodiff at the {point.name} point, where it fails (abs or max?)")
         else:
             reference = automatic
-            round_off = gradient_noise if directions else np.where(kinks, np.inf, gradient_noise)
+            round_off = np.where(False if directions else kinks, np.inf, gradient_noise)
             autodiff_error = float(relative_errors(claimed, automatic, round_off).max())
     summary = PointCheck(point.name, point.l2, difference_error, autodiff_error, directions)
     unscaled = None if reference is None else reference * point.scale

@@ -23,7 +23,7 @@ EPS = float(np.finfo(np.float64).eps)
 _BATCH_CELLS = 2**22  # rows x parameter vectors held at once
 _SHORTER_STEPS = (1e-2, 1e-4)  # as shares of the first; round-off swamps any below these
 _SETTLED = 1e-8  # of a slope: far enough below the cut for "ok" to need no shorter step
-_UNSETTLED = 1e-4  # of a slope: no smooth function leaves so much doubt at the best step
+_UNSETTLED = 1e-4  # of a slope: so much doubt, which no shorter step lessens, is a kink
 
 
 class Point(NamedTuple):
@@ -141,7 +141,7 @@ class Probe:
         summing = unit * 10 * np.sqrt(self.rows)
         return 16 * EPS * (size + summing), (8 * EPS * size + 4 * scatter) / step + unit * step**2
 
-    def _differences(self, directions: np.ndarray, step: float) -> Slopes:
+    def differences(self, directions: np.ndarray, step: float) -> Slopes:
         """With the doubt that a second step, twice as long, casts on them."""
         moves = np.concatenate([directions * step * times for times in (1, -1, 2, -2)])
         ahead, behind, far_ahead, far_behind = np.split(self.values(moves) - self.value, 4)
@@ -152,16 +152,17 @@ class Probe:
 
     def slopes(self, directions: np.ndarray, step: float, noise: float) -> Slopes:
         """Along each direction, with shorter steps where it curves sharply or a kink is near."""
-        slope, doubt = self._differences(directions, step)
-        is_clear = doubt <= 8 * noise + _SETTLED * abs(slope)  # the doubt adds up five values
-        doubt = np.where(is_clear, 0, doubt) + noise
+        slope, doubt = self.differences(directions, step)
+        is_settled = doubt <= 8 * noise + _SETTLED * abs(slope)  # the doubt adds up five values
+        doubt = np.where(is_settled, 0, doubt) + noise
+        first_doubt = doubt.copy()
         for share in _SHORTER_STEPS:
-            if len(again := np.flatnonzero(~is_clear & (doubt > noise / share))):
-                closer, left = self._differences(directions[again], step * share)
+            if len(again := np.flatnonzero(~is_settled & (doubt > noise / share))):
+                closer, left = self.differences(directions[again], step * share)
                 better = left + noise / share < doubt[again] / 2
                 slope[again[better]] = closer[better]
                 doubt[again[better]] = left[better] + noise / share
-        is_kink = ~is_clear & ~(doubt <= _UNSETTLED * abs(slope) + 100 * noise)
+        is_kink = ~is_settled & (doubt == first_doubt) & ~(doubt <= _UNSETTLED * abs(slope))
         return Slopes(slope, np.where(is_kink, np.inf, doubt))
 
     def coordinate_slopes(self, step: float, noise: float) -> Slopes:

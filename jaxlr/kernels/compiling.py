@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, wraps
 from typing import Any
 
@@ -19,6 +19,12 @@ def our_arithmetic() -> Iterator[None]:
     # GPUs multiply float32 in TF32, with three digits, unless told otherwise.
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
         yield
+
+
+def quick_products() -> AbstractContextManager[Any]:
+    """A CPU multiplies at full precision unasked, and asking costs newer XLA its fast kernels."""
+    is_faster = jax.__version_info__ >= (0, 12) and jax.default_backend() == "cpu"
+    return jax.default_matmul_precision("default") if is_faster else nullcontext()
 
 
 class _Program:

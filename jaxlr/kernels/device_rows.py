@@ -232,9 +232,8 @@ class DeviceRows:
 
         def run(shares: Iterator[int]) -> Any:
             share = None if threads == 1 else np.array([next(shares), threads], np.int32)
-            return jax.device_get(
-                self.call(function, kernel, len(sets), replace(rows, share=share), *arguments)
-            )
+            own = replace(rows, share=share, one_core=threads > 1)
+            return jax.device_get(self.call(function, kernel, len(sets), own, *arguments))
 
         combine = getattr(np, kernel.combine).reduce
         parts = zip(*share_out(run, range(threads), threads), strict=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlr.kernels.arrays import spread_index
@@ -17,6 +19,12 @@ from jaxlr.kernels.units import Units
 Sums = tuple[Array, ...]
 _STATIC = {"static": True}
 _NARROW = 32  # columns: shorter rows than this do not fill a CPU's vectors
+_MOST_COPIED = 2**28  # cells: beyond this, memory matters more than a copy's speed
+_WORTH_TWO_CORES = 2**18  # rows x (columns + lanes)
+_LONE_BLOCK = 2**16  # rows, for one lane: the sum over a longer block would lose digits
+# Older XLA copies each block that a loop reads, which costs one lane as much as its sums. Newer XLA
+# does not, but is slow on a block beyond the cache.
+_SLICES_FREELY, _CACHED_CELLS = jax.__version_info__ >= (0, 12), 2**19
 _PLAIN_SUM_BLOCKS = 64  # past this many blocks, float32 sums need compensation
 
 
@@ -52,6 +60,11 @@ def block_rows(lanes: int, columns: int, on_cpu: bool, one_core: bool = False) -
     return 1 << (rows.bit_length() - 1)
 
 
+def _even_size(rows: int, wanted: int) -> int:
+    """Equal blocks, in multiples of 128 rows, so that the last overlaps little."""
+    return rows if rows <= max(wanted, 512) else -(-rows // (-(-rows // wanted) * 128)) * 128
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TracedRows:
@@ -68,9 +81,10 @@ class TracedRows:
     first: Any = 0
     stride: Any = None
     share: Any = None  # (i, n): take only every nth block, from block i
-    by_column: Array | None = None
+    by_column: tuple[Array, ...] = ()  # parts of a copy, each (blocks, columns, rows)
     lanes: int = field(default=1, metadata=_STATIC)  # of the `vmap`s around a pass
     on_cpu: bool = field(default=True, metadata=_STATIC)
+    one_core: bool = field(default=False, metadata=_STATIC)  # as other threads have the rest
     soft_labels: bool = field(default=True, metadata=_STATIC)
     axis: str | None = field(default=None, metadata=_STATIC)
 
@@ -91,22 +105,38 @@ class TracedRows:
     def across_devices(self, sums: Any, combine: Callable[..., Any] = lax.psum) -> Any:
         return sums if self.axis is None else combine(sums, self.axis)
 
-    def with_column_major_copy(self) -> "TracedRows":
-        """Add X in conditioned, transposed blocks, if its rows are too short to vectorise."""
-        if not self.on_cpu or self.X.shape[1] > _NARROW:
+    def with_column_major_copy(self, many_passes: bool = False) -> "TracedRows":
+        """Add X in conditioned, transposed blocks, if its rows are too short to vectorise.
+
+        `many_passes` repay a copy at any width, and one in two parts, which XLA gives a core each.
+        """
+        (rows, columns), X = self.X.shape, self.X
+        is_repaid = columns <= _NARROW or (many_passes and X.size <= _MOST_COPIED)
+        if self.by_column or not (self.on_cpu and is_repaid):
             return self
-        size, X = self._block_size(self.lanes), self.X
-        if len(X) % size:
-            X = jnp.concatenate([X[: len(X) // size * size], X[-size:]])
-        return replace(self, by_column=self._conditioned(X).reshape(-1, size, X.shape[1]).mT)
+        is_large = rows * (columns + self.lanes) > _WORTH_TWO_CORES and rows > 1024
+        parts = 2 if many_passes and is_large and not self.one_core else 1
+        size = self._block_size(self.lanes)
+        if many_passes and self.lanes == 1:
+            longest = max(_CACHED_CELLS // columns, 128) if _SLICES_FREELY else _LONE_BLOCK
+            size = _even_size(rows, min(-(-rows // parts), longest, _LONE_BLOCK))
+        count = -(-rows // size)
+
+        def part(numbers: np.ndarray) -> Array:
+            first, last = numbers[0] * size, numbers[-1] * size
+            own = (
+                X[first : last + size]
+                if last + size <= rows
+                else jnp.vstack([X[first:last], X[-size:]])
+            )
+            return self._conditioned(own).reshape(-1, size, columns).mT
+
+        shares = np.array_split(np.arange(count), min(parts, count))
+        return replace(self, by_column=tuple(map(part, shares)))
 
     def _block_size(self, lanes: int) -> int:
-        """Equal blocks, in multiples of 128 rows, so that the last overlaps little."""
-        rows, wanted = (
-            len(self.X),
-            block_rows(lanes, self.X.shape[1], self.on_cpu, self.share is not None),
-        )
-        return rows if rows <= max(wanted, 512) else -(-rows // (-(-rows // wanted) * 128)) * 128
+        wanted = block_rows(lanes, self.X.shape[1], self.on_cpu, self.one_core)
+        return _even_size(len(self.X), wanted)
 
     def _conditioned(self, X: Array) -> Array:
         return (X.astype(self.dtype) - self.units.centre) * self.units.gain
@@ -124,7 +154,9 @@ class TracedRows:
         inside = (index >= 0) & (index < len(self.X))
         return self._block(self._conditioned(pick(self.X)), pick, inside, sets)
 
-    def _numbered_block(self, number: Array, size: int, sets: Any) -> PlainBlock:
+    def _numbered_block(
+        self, number: Array, size: int, sets: Any, copied: Any = None
+    ) -> PlainBlock:
         places = jnp.arange(size, dtype=jnp.int32)
         if self.stride is not None:
             return self.take(spread_index(number * size + places, self.stride), sets)
@@ -132,17 +164,32 @@ class TracedRows:
         seen = jnp.maximum((number + 1) * size - len(self.X), 0)
         pick = partial(window, start=number * size - seen, size=size)
         live = places >= seen if len(self.X) % size else True
-        if self.by_column is not None and self.by_column.shape[2] == size:
-            X = window(self.by_column, number, 1)[0]
-            return self._block(X, pick, live, sets)._replace(row_axis=1)
+        if copied is not None:
+            return self._block(copied, pick, live, sets)._replace(row_axis=1)
         return self._block(self._conditioned(pick(self.X)), pick, live, sets)
 
-    def _pass(self, kernel: Kernel, sets: Any, lanes: int, per_lane: Sums) -> Sums:
-        lanes *= self.lanes
-        multiplies_out = lanes == 1 and self.on_cpu and jax.__version_info__ >= (0, 12)
+    def _copied_pass(self, kernel: Kernel, sets: Any, per_lane: Sums) -> Sums:
+        def of_part(blocks: Array, first: int) -> Sums:
+            def term(turn: Any) -> Sums:
+                turn = jnp.asarray(turn, jnp.int32)
+                copied = blocks[0] if len(blocks) == 1 else window(blocks, turn, 1)[0]
+                block = self._numbered_block(first + turn, blocks.shape[2], sets, copied)
+                return kernel(block, *per_lane)
+
+            return (
+                term(0) if len(blocks) == 1 else _accumulate(kernel, term, len(blocks), len(blocks))
+            )
+
+        firsts = accumulate(map(len, self.by_column), initial=0)
+        parts = zip(*map(of_part, self.by_column, firsts), strict=True)
+        return tuple(reduce(getattr(jnp, kernel.combine), each) for each in parts)
+
+    def _pass_over_X(self, kernel: Kernel, sets: Any, lanes: int, per_lane: Sums) -> Sums:
+        results = lanes * self.lanes
+        multiplies_out = results == 1 and self.on_cpu and jax.__version_info__ >= (0, 12)
         if kernel.copies_rows:
-            lanes = max(lanes * self.X.shape[1] // 4, 64)
-        size = self._block_size(lanes if self.stride is None else max(lanes, 64))
+            results = max(results * self.X.shape[1] // 4, 64)
+        size = self._block_size(results if self.stride is None else max(results, 64))
         most = -(-len(self.X) // size)
         count = most if self.stride is None else -(-len(self.X) // (size * self.stride))
         first, step = (0, 1) if self.share is None else self.share
@@ -153,9 +200,14 @@ class TracedRows:
             return kernel(block._replace(multiplies_out=multiplies_out), *per_lane)
 
         if most == 1 and self.share is None:
-            sums = term(0)
+            return term(0)
+        return _accumulate(kernel, term, -((first - count) // step), most)
+
+    def _pass(self, kernel: Kernel, sets: Any, lanes: int, per_lane: Sums) -> Sums:
+        if self.by_column and lanes == 1 and self.stride is None and not kernel.copies_rows:
+            sums = self._copied_pass(kernel, sets, per_lane)
         else:
-            sums = _accumulate(kernel, term, -((first - count) // step), most)
+            sums = self._pass_over_X(kernel, sets, lanes, per_lane)
         return self.across_devices(sums, lax.psum if kernel.combine == "add" else lax.pmax)
 
     def total(self, kernel: Kernel, sets: Any, *per_lane: Array, where: Any = None) -> Sums:

@@ -68,7 +68,7 @@ def _changes(fit: Solution, at: Inputs, by: Inputs, fit_intercept: bool) -> tupl
     loss_change += at.weight @ (residuals * logit_change - block.sign * wrong * by.y)
     loss_change += by.l2 * (coef @ coef) / 2 - fit.loss * by.weight.sum()
     free = jnp.ones(len(coef), bool)
-    if at.l1 is not None:
+    if by.l1 is not None:
         change += append(by.l1 * jnp.sign(coef), 0)
         loss_change += by.l1 * abs(coef).sum()
         free = (coef != 0) | (at.l1 == 0)

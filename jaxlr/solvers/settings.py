@@ -19,7 +19,7 @@ def with_values(settings: Settings, **values: Any) -> Settings:
     return copy
 
 
-def is_static(value: Any) -> bool:
+def _is_static(value: Any) -> bool:
     """Whether an optimizer's option shapes its program: a count, a flag, a name or a function."""
     return type(value) is int or isinstance(value, bool | str | None) or _is_function(value)
 
@@ -44,9 +44,12 @@ def register_pytree(cls: Any) -> None:
 
     def flatten(settings: Any) -> tuple[list[Any], Any]:
         values = {field.name: getattr(settings, field.name) for field in fields(cls)}
-        fixed = {k: v for k, v in values.get("options", {}).items() if is_static(v)}
+        options = values.get("options", {})
+        # JAX rebuilds pytrees with axes and flags for leaves, so a copy keeps the first split.
+        static = vars(settings).get("_static", [k for k, v in options.items() if _is_static(v)])
+        fixed = {k: v for k, v in options.items() if k in static}
         if fixed:
-            values["options"] = {k: v for k, v in values["options"].items() if k not in fixed}
+            values["options"] = {k: v for k, v in options.items() if k not in fixed}
         names = tuple(name for name in cls.traced if not _is_function(values[name]))
         leaves = [values.pop(name) for name in names]
         return leaves, (names, tuple(values.items()), tuple(fixed.items()))
@@ -56,7 +59,7 @@ def register_pytree(cls: Any) -> None:
         values = dict(static) | dict(zip(names, leaves, strict=True))
         if fixed:
             values["options"] = dict(fixed) | values["options"]
-        return with_values(object.__new__(cls), **values)
+        return with_values(object.__new__(cls), **values, _static=tuple(dict(fixed)))
 
     with suppress(ValueError):  # another thread came first
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)

@@ -38,8 +38,13 @@ class _Plan(NamedTuple):
     on_cpu: bool
 
 
-def _conditioned(rows: TracedRows, is_weighted: bool, centred: bool, lanes: TracedLanes) -> Units:
-    """Lanes that share X share its units too, from the rows that all of them use, if any."""
+def _conditioned(
+    rows: TracedRows, is_weighted: bool, centred: bool, roughly: bool, lanes: TracedLanes
+) -> Units:
+    """Lanes that share X share its units too, from the rows that all of them use, if any.
+
+    `roughly` leaves a rare column's size unknown, which spares a descent a pass to compile.
+    """
     weights = None
     if is_weighted:
         common, overall = lanes.among_sharers(rows.weight)
@@ -55,7 +60,7 @@ def _conditioned(rows: TracedRows, is_weighted: bool, centred: bool, lanes: Trac
 
     has_rare_column = lanes.any((sample == 0).all(axis=0).any())
     of_sample = partial(log_sizes, sample, jnp.ones(len(sample), sample.dtype))
-    logs, counts = jax.lax.cond(has_rare_column, of_all_rows, of_sample)
+    logs, counts = of_sample() if roughly else jax.lax.cond(has_rare_column, of_all_rows, of_sample)
     return Units(centre, gains(logs, counts, sample))
 
 
@@ -74,7 +79,7 @@ def _solve_lane(
         rows = replace(rows, lanes=lanes.count)
         if lanes.sharing != lanes.axes:  # or `vmap` transposes all of X for each sum over rows
             rows = replace(rows, weight=rows.weight + 0 * rows.X[:, 0])
-        units = _conditioned(rows, is_weighted, fit_intercept, lanes)
+        units = _conditioned(rows, is_weighted, fit_intercept, solver.descends, lanes)
         rows = replace(rows, units=units)
         if lanes.count > 1 and not solver.descends:
             rows = rows.with_column_major_copy()

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,9 +13,10 @@ from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import Array, map_arrays
 from jaxlr.kernels.device_rows import DeviceRows
 from jaxlr.kernels.rows import Moments
+from jaxlr.kernels.threads import share_out, thread_count
 from jaxlr.kernels.traced_rows import TracedRows
 from jaxlr.kernels.units import Params
-from jaxlr.solvers.descent.lane import Lane
+from jaxlr.solvers.descent.lane import Lane, Passes
 from jaxlr.solvers.descent.loop import Run
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 SECONDS = "descent seconds"  # in a batch's notes: how long it ran, without compiling
 _STRETCH_SECONDS = 0.2
 _STRETCH_WORK = 2e8  # multiply-adds, for as long as the pace is not known
+_WORTH_THREADS = (
+    2**19
+)  # multiply-adds for an epoch of all lanes; XLA runs less on one core at full speed
 
 
 class _Plan(NamedTuple):
@@ -43,6 +47,7 @@ class _Folds(NamedTuple):
     sets: Array
     moments: Moments
     watched_sets: Array | None
+    at_start: Passes  # made outside, which halves the time to compile
 
 
 class _Job(NamedTuple):
@@ -55,7 +60,7 @@ class _Job(NamedTuple):
 
 
 def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) -> Any:
-    """`act(lane, *its states)`, as (candidates, folds, ...). A fold's lanes share its batches."""
+    """`act(lane, fold, *states)`, as (candidates, folds, ...). A fold's lanes share its batches."""
     count = len(job.candidates.l2) * len(job.folds.sets)
     lanes = TracedLanes(count, ("candidate", "fold") if count > 1 else ())
 
@@ -78,7 +83,9 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
                 else (replace(job.watched, lanes=count), fold.watched_sets)
             )
             return act(
-                Lane(problem, watched, plan.standardize, solver, plan.timetable, lanes), *states
+                Lane(problem, watched, plan.standardize, solver, plan.timetable, lanes),
+                fold,
+                *states,
             )
 
         return each(for_fold, "fold", job.folds, states)
@@ -87,18 +94,18 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
 
 
 def _begin(plan: _Plan, job: _Job, start: Array) -> Run:
-    return _each_lane(plan, job, lambda lane: lane.begin(start))
+    return _each_lane(plan, job, lambda lane, fold: lane.begin(start, fold.at_start))
 
 
 def _advance(plan: _Plan, job: _Job, run: Run, until: Array) -> tuple[Run, Ending]:
-    def advance(lane: Lane, run: Run) -> tuple[Run, Ending]:
+    def advance(lane: Lane, _: _Folds, run: Run) -> tuple[Run, Ending]:
         run = lane.advance(run, until)
         return run, lane.ending(run)
 
     return _each_lane(plan, job, advance, run)
 
 
-def _job(batch: Batch, solver: "Descent") -> _Job:
+def _job(batch: Batch, solver: "Descent", start: np.ndarray) -> _Job:
     rows: Any = batch.rows
     watched: Any = batch.watched
 
@@ -106,7 +113,13 @@ def _job(batch: Batch, solver: "Descent") -> _Job:
         return values.astype(rows.dtype) if values.dtype.kind == "f" else values
 
     moments = map_arrays(lambda values: cast(values[batch.folds]), batch.moments)
-    folds = _Folds(batch.folds.astype(np.int32), moments, watched and watched.sets.astype(np.int32))
+    starts = np.tile(start, (len(batch.folds), 1))
+    at_start = Passes(
+        rows.total(sums.loss_and_gradient, batch.folds, starts),
+        watched and watched.rows.total(sums.loss, watched.sets, starts),
+    )
+    watched_sets = watched and watched.sets.astype(np.int32)
+    folds = _Folds(batch.folds.astype(np.int32), moments, watched_sets, map_arrays(cast, at_start))
     candidates = map_arrays(cast, batch.candidates)
     if candidates.learning_rate is not None:
         solver = with_values(solver, learning_rate=None)
@@ -127,44 +140,91 @@ def _log(batch: Batch, epoch: float, ending: Ending) -> None:
     print(line, file=sys.stderr)
 
 
-def descend(batch: Batch, solver: "Descent", timetable: "Timetable") -> Fits:
-    rows, job, log_every = batch.rows, _job(batch, solver), batch.log_every
-    assert isinstance(rows, DeviceRows)
-    plan, width = _Plan(timetable, batch.standardize, batch.fit_intercept), len(rows.units.gain)
-    start = (
-        rows.units.to_points(Params(np.zeros(width), 0))
-        if batch.start is None
-        else batch.start[0, 0]
-    )
-    lanes = int(np.prod(batch.shape))
-    run = rows.call(_begin, plan, lanes, job, start.astype(rows.dtype))
+def _shares(job: _Job, threads: int) -> tuple[list[_Job], int]:
+    """A job for each thread, and the axis of (candidates, folds) that they divide.
 
-    run, ending = rows.call(_advance, plan, lanes, job, run, np.int32(0))  # which only compiles
+    All have one shape, and so one program: the last may repeat its final lane.
+    """
+    sizes = len(job.candidates.l2), len(job.folds.sets)
+    axis = int(sizes[1] > 1 and sizes[0] < threads)
+    each = -(-sizes[axis] // threads)
+    places = np.minimum(np.arange(sizes[axis] + -sizes[axis] % each), sizes[axis] - 1)
+
+    def share(own: np.ndarray) -> _Job:
+        names = ("folds",) if axis else ("candidates", "settings")
+        parts = {name: getattr(job, name) for name in names}
+        return job._replace(**jax.tree.map(lambda values: values[own], parts))
+
+    return [share(own) for own in places.reshape(-1, each)], axis
+
+
+def _with_blocks(_: None, rows: TracedRows) -> Array:
+    return rows.with_column_major_copy(many_passes=True).by_column
+
+
+class _Runs:
+    """The lanes of a batch, shared among threads: XLA's own gain little on blocks in cache."""
+
+    def __init__(self, batch: Batch, solver: "Descent", timetable: "Timetable") -> None:
+        rows = batch.rows
+        assert isinstance(rows, DeviceRows)
+        width, is_local = len(rows.units.gain), rows.on_cpu and rows.mesh is None
+        zero = rows.units.to_points(Params(np.zeros(width), 0))
+        start = (zero if batch.start is None else batch.start[0, 0]).astype(rows.dtype)
+        job = _job(batch, solver, start)
+        is_large = rows.count * width * np.prod(batch.shape) > _WORTH_THREADS
+        jobs, self._axis = _shares(job, thread_count() if is_local and is_large else 1)
+        self._rows, self._shape = rows, batch.shape[::-1]
+        self._plan = _Plan(timetable, batch.standardize, batch.fit_intercept)
+        self._lanes = len(jobs[0].candidates.l2) * len(jobs[0].folds.sets)
+
+        traced = replace(job.rows, lanes=self._lanes, one_core=len(jobs) > 1)
+        if is_local:  # once, for all stretches and threads
+            traced = replace(traced, by_column=rows.call(_with_blocks, None, 1, traced))
+        self._jobs = [each._replace(rows=traced) for each in jobs]
+        self._runs = [rows.call(_begin, self._plan, self._lanes, own, start) for own in self._jobs]
+
+    def advance(self, until: int) -> tuple[int, Ending]:
+        """The clock, and where the lanes stand, as NumPy arrays of (candidates, folds, ...)."""
+
+        def advance_one(shares: Iterator[int]) -> Any:
+            index = next(shares)
+            given = self._jobs[index], self._runs[index], np.int32(until)
+            self._runs[index], ending = self._rows.call(_advance, self._plan, self._lanes, *given)
+            return jax.tree.map(np.asarray, (self._runs[index].clock, ending))
+
+        def joined(*parts: np.ndarray) -> np.ndarray:
+            return np.concatenate(parts, self._axis)[: self._shape[0], : self._shape[1]]
+
+        count = len(self._jobs)
+        clocks, ending = map_arrays(joined, *share_out(advance_one, range(count), count))
+        return int(clocks.max()), ending
+
+
+def descend(batch: Batch, solver: "Descent", timetable: "Timetable") -> Fits:
+    runs, log_every = _Runs(batch, solver, timetable), batch.log_every
+    clock, ending = runs.advance(0)  # which only compiles
     begun = time.perf_counter()
 
-    work = (timetable.batch + 100) * (width + 10) * lanes
+    work = (timetable.batch + 100) * (len(batch.rows.units.gain) + 10) * np.prod(batch.shape)
     stretch = max(int(_STRETCH_WORK / work), 1)
     # Processes must all choose the same stretches, which their clocks would not.
-    is_timed = rows.mesh is None or not rows.mesh.is_multi_process
+    is_timed = not getattr(getattr(batch.rows, "mesh", None), "is_multi_process", False)
     next_log = log_interval = (log_every or timetable.limit) * timetable.per_epoch
-    clock, running = 0, True
-    while running:
-        started, until = time.perf_counter(), min(clock + stretch, next_log, timetable.limit)
-        run, ending = rows.call(_advance, plan, lanes, job, run, np.int32(until))
-        running = bool((np.asarray(ending.status) == Status.RUNNING).any())
-        done, took = int(np.asarray(run.clock).max()), time.perf_counter() - started
+    while (ending.status == Status.RUNNING).any():
+        started, before = time.perf_counter(), clock
+        clock, ending = runs.advance(min(clock + stretch, next_log, timetable.limit))
         if is_timed:
-            stretch = int((done - clock) * min(_STRETCH_SECONDS / took, 16)) + 1
-        clock = done
+            growth = min(_STRETCH_SECONDS / (time.perf_counter() - started), 16)
+            stretch = int((clock - before) * growth) + 1
         if not log_every:
             batch.progress.show("descent", clock / timetable.limit)
-        elif clock >= next_log or not running:
+        elif clock >= next_log or (ending.status != Status.RUNNING).all():
             next_log += log_interval
             _log(batch, clock / timetable.per_epoch, ending)
-
     batch.notes[SECONDS] = time.perf_counter() - begun
 
-    def by_lane(values: Array) -> np.ndarray:
-        return np.array(values).swapaxes(0, 1).reshape(-1, *values.shape[2:])
+    def by_lane(values: np.ndarray) -> np.ndarray:
+        return values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
 
     return batch.fits(map_arrays(by_lane, ending))

@@ -16,7 +16,8 @@ from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import append, inner
 from jaxlr.kernels.blocks import PlainBlock
-from jaxlr.kernels.traced_rows import TracedRows, block_rows, gather
+from jaxlr.kernels.compiling import quick_products
+from jaxlr.kernels.traced_rows import TracedRows, gather
 from jaxlr.kernels.units import Params, pack, unpack
 from jaxlr.solvers.descent.loop import Position, Run, advance, begin
 from jaxlr.solvers.descent.shuffle import shuffled
@@ -33,6 +34,15 @@ _FLAT = 1e-3  # the share of the loss that is certainly still to be gained
 # An epoch that moves so many times the mean of those before it is gathering speed. A linear warm-up
 # gives 2, and the noise of batches seldom reaches this.
 _SPEEDING = 1.25
+# Cells of the batches gathered at once: a CPU wants them in cache, a GPU few launches.
+_GATHERED_ON_CPU, _GATHERED_ELSEWHERE = 2**15, 2**23
+
+
+class Passes(NamedTuple):
+    """The sums at one point."""
+
+    trained: tuple[Array, ...]  # the loss and the gradient
+    watched: tuple[Array, ...] | None  # the validation rows' loss and weight
 
 
 class _Memory(NamedTuple):
@@ -118,18 +128,20 @@ class Lane:
             params = params._replace(coef=soft_threshold(params.coef, now * self._own_lasso[:-1]))
         return params, state
 
-    def _measure(self, point: Array) -> tuple[Array, Array, Array | None]:
+    def _passes(self, conditioned: Array) -> Passes:
+        trained = self._rows.total(sums.loss_and_gradient, self.problem.sets, conditioned)
+        if self.watched is None:
+            return Passes(trained, None)
+        return Passes(trained, self.watched[0].total(sums.loss, self.watched[1], conditioned))
+
+    def _measure(self, point: Array, made: Passes | None = None) -> tuple[Array, Array, Any]:
         """The loss and gradient on all rows, and the validation loss."""
-        problem, conditioned = self.problem, self._conditioned(point)
-        _, loss, gradient = problem.evaluate(conditioned)
-        solver = self.solver
+        solver, conditioned = self.solver, self._conditioned(point)
+        trained, watched = made or self._passes(conditioned)
+        _, loss, gradient = self.problem.penalised(conditioned, *trained)
         if self._in_batches and solver.grad_tol is None and solver.loss_tol is None:
             gradient = jnp.zeros_like(gradient)  # unused, so not computed
-        if self.watched is None:
-            return loss, gradient, None
-        rows, chosen = self.watched
-        summed, total = rows.total(sums.loss, chosen, conditioned)
-        return loss, gradient, summed / total
+        return loss, gradient, watched and watched[0] / watched[1]
 
     @property
     def _in_batches(self) -> bool:
@@ -174,7 +186,8 @@ class Lane:
         )
         longest = min(per_epoch, every, limit, self._pause)
         # Gathering many batches at once leaves each update only its own arithmetic.
-        gathers = -(-longest // max(block_rows(1, 8 * rows.X.shape[1], rows.on_cpu) // batch, 1))
+        cells = _GATHERED_ON_CPU if rows.on_cpu else _GATHERED_ELSEWHERE
+        gathers = -(-longest // max(cells // (batch * rows.X.shape[1]), 1))
         together = -(-longest // gathers)
         overshoots = any(span % (gathers * together) for span in (per_epoch, every, limit))
         judges = solver.judge == "batch"
@@ -183,8 +196,8 @@ class Lane:
             (params, state, *judged), (now, (X, sign, weight, softness)) = carry, given
             on_batch = partial(self._on_batch, PlainBlock(X, sign, weight, softness=softness))
             loss, slope = on_batch(params)
-            moved = self._update(params, slope, state, now, loss, lambda at: on_batch(at)[0])
-            if judges:
+            moved: Any = self._update(params, slope, state, now, loss, lambda at: on_batch(at)[0])
+            if judges and solver.grad_tol is not None:
                 moved += now + 1, self._norm(pack(params), pack(slope)) < solver.grad_tol
             if not (judges or overshoots):
                 return moved, None
@@ -280,10 +293,10 @@ class Lane:
         )
         return new._replace(status=status), memory, stop
 
-    def begin(self, start: Array) -> Run:
-        """Start from a conditioned point."""
+    def begin(self, start: Array, made: Passes | None = None) -> Run:
+        """Start from a conditioned point, where the passes may be `made` already."""
         point = self._own(start)
-        loss, gradient, validation_loss = self._measure(point)
+        loss, gradient, validation_loss = self._measure(point, made)
         status = first_status((~jnp.isfinite(loss), Status.NON_FINITE))
         position = Position(point, loss, jnp.int32(0), status, validation_loss)
         state = self.solver.update_rule.init(unpack(point))
@@ -294,12 +307,18 @@ class Lane:
         )
         return begin(position, memory, self.timetable.limit, self.timetable.record_every)
 
+    def begin_at_zero(self) -> Run:
+        """Every probability is one half there, so no pass is needed."""
+        total = self.problem.total
+        point, loss, gradient = self.problem._replace(fit_intercept=False).base_rate
+        watched = self.watched and (loss, jnp.ones_like(loss))
+        return self.begin(point, Passes((loss * total, gradient * total), watched))
+
     def advance(self, run: Run, until: Array | None = None) -> Run:
-        lane = self
-        if not self._in_batches:
-            rows = self._rows.with_column_major_copy()
-            lane = replace(self, problem=self.problem._replace(rows=rows))
-        return advance(lane._step, run, self.lanes, until)
+        rows = self._rows.with_column_major_copy(many_passes=until is None)
+        lane = replace(self, problem=self.problem._replace(rows=rows))
+        with quick_products():
+            return advance(lane._step, run, self.lanes, until)
 
     def ending(self, run: Run) -> Ending:
         """Where the run ended: at its best epoch, if it watched for one."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -84,7 +85,7 @@ def _lifted(function: Callable[..., Any], *example: Any) -> tuple[Partial, Any]:
 
     def call(closed_over: Any, *arguments: Any) -> Any:
         results = jax.core.eval_jaxpr(program, closed_over, *jax.tree.leaves(arguments))
-        return structure.unflatten(results)
+        return jax.tree.unflatten(structure, results)
 
     return Partial(call, list(traced.consts)), shapes
 
@@ -118,7 +119,7 @@ def with_open_closures(optimizer: Optimizer, params: Params) -> Optimizer:
 
     init, state = _lifted(optimizer.init, params)
     example = params, params, state, params.intercept
-    update, _ = _lifted(lambda *given: optimizer.update(*given, loss_at), *example)
+    update, _ = _lifted(partial(optimizer.update, loss_at=loss_at), *example)
     if _tracers((init, update)) <= _tracers(optimizer[1:]):  # rates and options are leaves already
         return optimizer
     if searches:

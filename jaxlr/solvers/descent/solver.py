@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -121,7 +120,7 @@ class Descent:
                 "without both batch_size and grad_tol."
             )
         if isinstance(self.seed, Integral):
-            if not 0 <= self.seed < 2**31:
+            if not 0 <= int(self.seed) < 2**31:
                 raise InputError(f"seed must be from 0 to {2**31 - 1}; got {self.seed}.")
             if self.batch_size is None and self.seed != 0:
                 raise InputError("seed orders the batches, so it has no effect without batch_size.")
@@ -191,7 +190,7 @@ class Descent:
         validation = None if watched is None else (watched, ALL_ROWS)
         lane = Lane(problem, validation, False, self, timetable, lanes)
         return lane.ending(
-            lane.advance(lane.begin(jnp.zeros_like(problem.ridge) if start is None else start))
+            lane.advance(lane.begin_at_zero() if start is None else lane.begin(start))
         )
 
 
