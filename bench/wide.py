@@ -98,7 +98,8 @@ def _timed(call: Any) -> tuple[float, float, Any]:
 
 def _row(job: str, first: float, warm: float, peer: str, theirs: float) -> Row:
     times = {"first s": first, "warm s": warm, "its s": theirs, "times ours": theirs / warm}
-    return {"job": job, "against": peer} | {name: rounded(value) for name, value in times.items()}
+    shown = {name: rounded(value) if value < np.inf else None for name, value in times.items()}
+    return {"job": job, "against": peer} | shown
 
 
 def _first_fold(result: jaxlr.Sweep) -> list[Fit]:

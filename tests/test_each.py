@@ -66,7 +66,7 @@ def test_a_frame_of_targets_names_them(features):
     assert [(model.target, model.positive) for model in models] == [("spam", "yes"), ("urgent", 1)]
     assert_same(models[0], jaxlr.fit(features, frame.spam))
     for call in (jaxlr.fit_each, jaxlr.sweep_each):
-        with pytest.raises(jaxlr.InputError, match="Target 'never': .* two values"):
+        with pytest.raises(jaxlr.InputError, match=r"Target 'never': .* two values"):
             call(features, frame.assign(never=0))
         with pytest.raises(jaxlr.InputError, match=r"\(rows, targets\)"):
             call(features, Y[:, 0])
