@@ -14,16 +14,20 @@ from jaxlr.tables.pairs import Pair
 if TYPE_CHECKING:
     from jaxlr.model import Model
 
-BASELINE = "(baseline)"
+BASELINE, OFFSET = "(baseline)", "(offset)"
 _EFFECT_DECIMALS = 3  # a tenth of a percent of the odds
 
 
-def contributions(model: "Model", effects: np.ndarray, index: Any) -> pd.DataFrame:
+def contributions(
+    model: "Model", effects: np.ndarray, offset: np.ndarray | None, index: Any
+) -> pd.DataFrame:
     """From what each column or pair adds to each row's logit, as (parts, rows)."""
     names = model.feature_names if model.encoding is None else list(model.encoding.parts)
     means, table = mean_effects(model), np.empty((1 + len(effects), effects.shape[1]))
     table[0] = model.intercept + means.sum()
     np.subtract(effects, means[:, None], out=table[1:])
+    if offset is not None:
+        table, names = np.vstack([table, offset]), [*names, OFFSET]
     return pd.DataFrame(table.T, index, [BASELINE, *names], copy=False)
 
 

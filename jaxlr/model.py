@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,10 +13,11 @@ from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.kernels.arrays import is_jax
-from jaxlr.matrices import as_matrix, linear_scores, refuse_non_finite
+from jaxlr.matrices import as_matrix, as_offset, linear_scores, refuse_non_finite
 from jaxlr.solvers.solution import History, Status, is_converged
 from jaxlr.summary import Summary
 from jaxlr.tables.labels import Label, Labels
+from jaxlr.tables.limits import check_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +57,7 @@ class Model:
 
     coef: np.ndarray
     intercept: float
-    feature_names: list[str]
+    feature_names: Sequence[str]
     labels: Labels
     mean: np.ndarray
     scale: np.ndarray
@@ -122,7 +124,7 @@ class Model:
         return Scored(_finite(logits), effects, parsed, notes)
 
     def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
-        """Each row's logit and, for a table, the counts of unseen levels and unreadable cells."""
+        """The logits before any offset and, for a table, counts of unseen and unreadable cells."""
         if self.encoding is not None and hasattr(X, "columns"):
             scored = self.score_table(X)
             return scored.logits, scored.notes
@@ -138,35 +140,50 @@ class Model:
                 )
             warnings.warn(f"{shifts}.", JaxlrWarning, stacklevel=3)
 
+    def _offset(self, offset: Any, rows: int) -> np.ndarray | None:
+        if offset is None and self.settings.get("has_offset"):
+            raise InputError("The model was trained with an offset. Give each row's as offset.")
+        return None if offset is None else as_offset(offset, rows)
+
     def _report(self, notes: "Notes", allow_shift: bool) -> None:
         self.check_shifts(notes, allow_shift)
         if notes:
             warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=3)
 
-    def decision_function(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
-        """Each row's logit. A table's column on another scale is an error, unless `allow_shift`."""
+    def decision_function(
+        self, X: Any, offset: Any = None, *, allow_shift: bool = False
+    ) -> np.ndarray:
+        """Each row's logit, with its `offset`.
+
+        A table's column on another scale is an error, unless `allow_shift`.
+        """
         logits, notes = self.logits_and_notes(X)
+        if (offset := self._offset(offset, len(logits))) is not None:
+            logits = logits + offset.astype(logits.dtype)
         if notes is not None:
             self._report(notes, allow_shift)
         return logits
 
-    def predict_proba(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: Any = None, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's probability of the positive class."""
-        logits = self.decision_function(X, allow_shift=allow_shift)
+        logits = self.decision_function(X, offset, allow_shift=allow_shift)
         return _device_scores().probabilities(logits) if is_jax(logits) else probabilities(logits)
 
-    def predict(self, X: Any, *, allow_shift: bool = False) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None, *, allow_shift: bool = False) -> np.ndarray:
         """Each row's label: the positive one where its probability reaches `threshold`."""
-        logits = self.decision_function(X, allow_shift=allow_shift)
+        logits = self.decision_function(X, offset, allow_shift=allow_shift)
         if is_jax(logits):
             return _device_scores().labels(logits, self.threshold, self.labels.decode([0, 1]))
         return self.labels.decode(decide(logits, self.threshold))
 
-    def contributions(self, X: Any, *, allow_shift: bool = False) -> "pd.DataFrame":
+    def contributions(
+        self, X: Any, offset: Any = None, *, allow_shift: bool = False
+    ) -> "pd.DataFrame":
         """Each row's logit, split among the source columns and pairs.
 
         The first column, "(baseline)", is the mean logit of the training rows, and each other is
-        how far a column or pair moves this row from there. A row sums to its logit.
+        how far a column or pair moves this row from there. An offset comes last, as "(offset)".
+        A row sums to its logit.
         """
         from jaxlr.contributions import contributions
 
@@ -174,23 +191,29 @@ class Model:
             _, effects, _, notes = self.score_table(X)
             self._report(notes, allow_shift)
         else:
-            self.decision_function(X)  # which checks X
+            rows = len(self.logits_and_notes(X)[0])  # which checks X
+            check_bytes(8 * rows * len(self.coef), "A table of contributions")
             effects = (np.asarray(as_matrix(X)) * self.coef).T
-        return contributions(self, effects, X.index if hasattr(X, "iloc") else None)
+        index = X.index if hasattr(X, "iloc") else None
+        return contributions(self, effects, self._offset(offset, effects.shape[1]), index)
 
-    def drift(self, X: Any) -> "Drift":
+    def drift(self, X: Any, offset: Any = None) -> "Drift":
         """How far a table's columns, and its mean probability, have moved since training."""
         from jaxlr.drift import Drift
 
         drift, scored = Drift(self), self.score_table(X)
-        drift.add(scored.parsed, probabilities(scored.logits))
+        offset = self._offset(offset, len(scored.logits))
+        drift.add(scored.parsed, probabilities(scored.logits + (0 if offset is None else offset)))
         return drift
 
-    def to_sql(self, table: str) -> str:
-        """One SELECT of `table`'s columns, with `probability` and `prediction` added."""
+    def to_sql(self, table: str, offset: str | None = None) -> str:
+        """One SELECT of `table`'s columns, with `probability` and `prediction` added.
+
+        `offset` names the table's column of offsets, if training did not.
+        """
         from jaxlr.sql import to_sql
 
-        return to_sql(self, table)
+        return to_sql(self, table, offset)
 
     def summary(self) -> Summary:
         """Odds ratios by source column, strongest first, with inference where it is valid."""

@@ -79,17 +79,25 @@ def _kept(names: list[str]) -> list[str]:
     return [cell(name) for name in names if name.lower() not in _ADDED]
 
 
-def to_sql(model: "Model", table: str) -> str:
+def to_sql(model: "Model", table: str, offset: str | None) -> str:
     if not isinstance(table, str) or not all(table.split(".")):
         raise InputError(
             f"Name the table to score, as customers or sales.customers; got {table!r}."
         )
     if model.encoding is None:
-        names = model.feature_names
-        terms = [f"{number(c)} * {as_number(n)}" for n, c in zip(names, model.coef, strict=True)]
+        names = list(model.feature_names)
+        terms = [
+            f"{number(c)} * {as_number(n)}" for n, c in zip(names, model.coef, strict=True) if c
+        ]
     else:
         names = [column.name for column in model.encoding.schema.columns]
         terms = list(_table_terms(model.encoding, model.coef))
+    if offset := offset or model.settings.get("job", {}).get("offset"):
+        terms.append(as_number(offset))
+    elif model.settings.get("has_offset"):
+        raise InputError(
+            "The model was trained with an offset. Name its column: to_sql(table, offset=...)."
+        )
     logit, limit = _sum([number(model.intercept), *terms]), _LARGEST_LOGIT
     probability = (
         f"CASE WHEN {_LOGIT} < -{limit} THEN 0e0 WHEN {_LOGIT} > {limit} THEN 1e0\n"

@@ -11,7 +11,8 @@ import pytest
 import jaxlr
 from jaxlr.tables.read import chunks
 from tests.shaped_tables import bent_table
-from tests.test_cli_support import customers, read_json, run, train
+from tests.test_cli_support import customers, predict, read_json, run, train
+from tests.test_sql import in_sqlite
 
 
 def labelled(rows, seed=0):
@@ -107,3 +108,10 @@ def test_drift_counts_the_cases_of_a_table_of_counts():
     table = pd.concat([table.assign(n=[90, 80, 4, 8, 3, 5])] * 30).assign(x=np.arange(180) % 7)
     train(table, "--weight", "n", "--counts", "--no-auto-group")
     assert "Drift" not in run("predict", "run", "table.csv").err
+
+
+def test_the_query_adds_the_offset_as_predict_does():
+    table = customers().assign(prior=np.linspace(-1, 1, 1000))
+    train(table, "--offset", "prior", "--curves", "--increasing", "usage")
+    scores = in_sqlite(run("export", "run", "--sql", "t").out, table, "t")
+    assert scores.probability.tolist() == pytest.approx(predict().probability.tolist(), abs=1e-9)

@@ -43,3 +43,16 @@ def test_a_model_without_a_record_of_its_training_rows():
     assert older.contributions(X).to_numpy() == pytest.approx(model.contributions(X).to_numpy())
     with pytest.raises(jaxlr.InputError, match="no record"):
         older.drift(X)
+
+
+def test_an_offset_is_a_part_of_its_own():
+    X, y, truth = bent_table(500)
+    model = jaxlr.fit(X, y, offset=truth)
+    parts = model.contributions(X, truth)
+    assert parts["(offset)"].tolist() == truth.tolist()
+    assert parts.sum(axis=1).to_numpy() == pytest.approx(model.decision_function(X, truth))
+    drift = model.drift(X, truth)
+    assert drift.mean_probability == pytest.approx(drift.training_mean_probability, abs=0.01)
+    for call in (model.contributions, model.drift, lambda _: model.to_sql("t")):
+        with pytest.raises(jaxlr.InputError, match="offset"):
+            call(X)

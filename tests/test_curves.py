@@ -194,3 +194,32 @@ def test_a_saved_model_scores_the_same_and_a_damaged_one_is_refused(tmp_path):
         damage(saved := json.loads(json.dumps(model.encoding.to_dict())))
         with pytest.raises(InputError, match="damaged"):
             Encoding.from_dict(saved)
+
+
+@pytest.mark.parametrize("l2", [0, None])
+@pytest.mark.parametrize(("bound", "sign"), [((0, None), 1), ((None, 0), -1)])
+def test_a_direction_makes_a_curve_monotone_in_every_row(bound, sign, l2):
+    X, y, _ = bent_table(3000)
+    model = jaxlr.sweep(X, y, l2=l2, columns=BOTH, bounds={"age": bound, "usage": bound}).model
+    for column in ("age", "usage"):
+        logits = [model.decision_function(X[:50].assign(**{column: x})) for x in range(10, 90, 2)]
+        assert (sign * np.diff(logits, axis=0) >= -1e-12).all()
+    age = next(row["curve"] for row in model.summary().rows if row["column"] == "age")
+    assert np.ptp(age["log_odds"]) > 0.5 and min(abs(np.diff(age["log_odds"]))) < 1e-9
+
+
+def test_a_pair_may_not_undo_a_direction():
+    X, y, _ = bent_table(300)
+    with pytest.raises(InputError, match="could undo"):
+        jaxlr.fit(X, y, columns=ColumnOptions(interactions="age:plan"), bounds={"age": (0, None)})
+
+
+@pytest.mark.parametrize("rule", [{"bounds": {"age": (0.1, 1)}}, {"penalty_factor": {"age": 0}}])
+def test_a_rule_for_one_coefficient_keeps_its_column_straight(rule):
+    rows = jaxlr.fit(*bent_table(300)[:2], columns=CURVES, **rule).summary().rows
+    assert [row["column"] for row in rows if "curve" in row] == ["usage"]
+
+
+def test_what_an_offset_explains_makes_no_pair():
+    X, y, truth = bent_table(3000)
+    assert not pairs_of(jaxlr.fit(X, y, columns=BOTH, offset=truth))

@@ -47,7 +47,7 @@ class Pilot:
         trainer = Trainer(sample, QuasiNewton(tol=_PILOT_TOL))
         design = trainer.design(X, trainer.rules(encoding))
         fits = fit_all_rows(design, trainer.solver, Candidates.one(_PILOT_L2))
-        logits = X @ fits.coef + fits.intercept
+        logits = sample.with_offset(X @ fits.coef + fits.intercept)
         chances = probabilities(logits)
         errors = y - chances
         # Uneven weights, and rows of one group, hold less evidence than their number says.

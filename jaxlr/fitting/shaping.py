@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.fitting.constraints import Constraints
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.pilot import Evidence, Pilot
 from jaxlr.tables.curves import Curve, fit_curve, ramps
@@ -109,8 +110,10 @@ def _bends(
     return _in_turn(pilot, curves, judge, least)
 
 
-def _with_curves(encoding: Encoding, fold: _Fold, has_line: bool) -> Encoding:
-    curves = fold.curves(encoding, has_line)
+def _with_curves(
+    encoding: Encoding, fold: _Fold, has_line: bool, barred: Collection[str]
+) -> Encoding:
+    curves = {name: c for name, c in fold.curves(encoding, has_line).items() if name not in barred}
     if curves and has_line and fold.has_both_classes:
         bends = _bends(fold, fold.pilot(encoding), curves, 1 + _SMALL_TABLE / fold.cases)
         ridges = dict.fromkeys(curves, _STIFF) | {name: evidence.ridge for name, evidence in bends}
@@ -176,10 +179,10 @@ def _with_pairs(encoding: Encoding, fold: _Fold, barred: Collection[str]) -> Enc
 
 
 def shaped(
-    encoding: Encoding, data: Dataset, uses: Any, is_penalised: bool, bounded: Collection[str] = ()
+    encoding: Encoding, data: Dataset, uses: Any, constraints: Constraints, is_penalised: bool
 ) -> Encoding:
-    """With the curves and pairs that its options ask for. No pair holds a `bounded` column."""
-    options = encoding.schema.options
+    """With the curves and pairs that its options ask for."""
+    options, bounded = encoding.schema.options, constraints.bounded(encoding.schema)
     named = () if options.interactions == AUTO else options.interactions
     paired = {name for pair in named for name in pair}
     if unused := sorted(paired - encoding.encoders.keys()):
@@ -194,7 +197,7 @@ def shaped(
         )
     fold = _Fold(data, encoding, uses, _ROWS_PER_CLASS)
     if options.curves:
-        encoding = _with_curves(encoding, fold, is_penalised)
+        encoding = _with_curves(encoding, fold, is_penalised, constraints.straight(encoding.schema))
     if options.interactions and fold.has_both_classes:
         encoding = _with_pairs(encoding, fold, bounded)
     return encoding

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import RowSets
 from jaxlr.fitting.folds import Folds
 from jaxlr.fitting.trainer import Trainer
-from jaxlr.solvers.problem import ColumnRules
+from jaxlr.solvers.rules import ColumnRules
 from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target
 from jaxlr.tables.encoding import Encoding
 
@@ -40,10 +39,12 @@ def _differences(whole: Encoder, own: Encoder, column: Any) -> np.ndarray | bool
 class TableFolds:
     """`names` are the features of all rows, followed by any that only some fold has."""
 
-    def __init__(self, data: Dataset, folds: Folds, whole: Encoding, reference_level: bool) -> None:
-        self._data, self._folds, self._whole = data, folds, whole
+    def __init__(
+        self, trainer: Trainer, folds: Folds, whole: Encoding, reference_level: bool
+    ) -> None:
+        self._data, self._folds, self._whole = trainer.data, folds, whole
         self.encodings: list[Any] = [
-            data.encoding(uses, reference_level, whole.seed) for uses in folds.train
+            trainer.encoding(reference_level, uses) for uses in folds.train
         ]
         places = {name: place for place, name in enumerate(whole.feature_names)}
         self.columns = [

@@ -67,7 +67,9 @@ def roles(
     for option in COLUMN_MAPS:
         given = getattr(settings.columns, option)
         named[option] = {find_column(frame, name): value for name, value in given.items()}
-    named["drop"] += tuple(find_column(frame, name) for name in (label.weight, *others) if name)
+    named["drop"] += tuple(
+        find_column(frame, name) for name in (label.weight, label.offset, *others) if name
+    )
     pairs = find_pairs(frame, settings.columns.interactions)
     if any(target in names for names in (*named.values(), *(() if pairs == AUTO else pairs))):
         raise InputError(f"{target!r} is the label, so it can have no other role.")

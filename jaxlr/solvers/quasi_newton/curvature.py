@@ -46,8 +46,7 @@ class Sketched(NamedTuple):
 
     def at(self, problem: Problem, here: Evaluated, lanes: Lanes) -> "Sketched":
         log_loss = abs(here.loss - problem.penalty(here.point))
-        factors = self.preconditioner.factors
-        return self._replace(preconditioner=LowRank.of(problem, factors, log_loss))
+        return self._replace(preconditioner=self.preconditioner.at(log_loss))
 
 
 class Own(NamedTuple):
@@ -63,7 +62,7 @@ class Own(NamedTuple):
         xp, vectors, flags = namespace(problem.ridge), problem.ridge * 0, problem.unpenalised | True
         matrices = xp.zeros(vectors.shape + vectors.shape[-1:], vectors.dtype)
         unformed: Factored | Dense = Dense(vectors, matrices)
-        if problem.lasso is None:
+        if problem.is_smooth:
             unformed = Factored(vectors, matrices, vectors, flags)
         counts = xp.zeros(len(flags), "int32")
         return cls(unformed, counts + stride, counts, flags)
@@ -81,7 +80,7 @@ class Own(NamedTuple):
             if sample_stride(problem.rows.count, 0) > 1:
                 stride = lanes.least(xp.where(self.due, self.stride, problem.rows.count))
             hessians = sampled_hessians(problem, here.point, stride, self.due)
-            if problem.lasso is None:
+            if problem.is_smooth:
                 return Factored.of(problem, hessians, problem.free, lanes)
             return Dense.of(problem, hessians)
 

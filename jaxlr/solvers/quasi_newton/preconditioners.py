@@ -114,6 +114,8 @@ class Spectrum(NamedTuple):
     def of(cls, problem: Problem, hessian: Matrices) -> "Spectrum":
         """For a `problem` of one lane."""
         matrix, free, scale = hessian[0], problem.free[0], problem.unit[0]
+        if problem.factor is not None:  # zero counts as tiny
+            scale = scale * np.sqrt(np.maximum(problem.factor[0], 1e-6 * problem.factor.max()))
         if problem.least_ridge is not None:  # added, which is within a factor of two
             matrix = matrix + np.diag(problem.least_ridge[0])
         # The intercept has no penalty, so it is eliminated first.
@@ -140,7 +142,7 @@ class Spectrum(NamedTuple):
 
 
 class Dense(NamedTuple):
-    """The Hessian itself, for an L1 penalty, under which the free entries keep changing."""
+    """The Hessian itself, for L1 or bounds, under which the free entries keep changing."""
 
     diagonal: Points
     hessians: Matrices  # of the mean log loss; one may serve all lanes
@@ -178,6 +180,8 @@ class LowRank(NamedTuple):
     """Without an n x n matrix: about `mean`, the Hessian is diagonal + factors.T @ factors."""
 
     diagonal: Points
+    own: Points  # each column's variance that the factors leave
+    least: Points  # the diagonal where rows have no curvature
     factors: Array  # (1, factors, columns + 1), of the columns' covariance
     curvature: PerLane  # of an average row, by which the factors count
     mean: Points
@@ -186,20 +190,27 @@ class LowRank(NamedTuple):
     def of(cls, problem: Problem, factors: Array, log_loss: PerLane) -> "LowRank":
         xp, spread = namespace(log_loss), problem.spread
         own = xp.maximum(spread - inner(factors.mT, factors.mT), spread / 20)
-        curvature = xp.minimum(log_loss / 2, 0.25)  # a well-fitted row's is near its loss
-        return cls(_diagonal(problem, curvature[:, None] * own), factors, curvature, problem.mean)
+        unscaled = cls(own, own, _diagonal(problem, 0 * own), factors, log_loss, problem.mean)
+        return unscaled.at(log_loss)
+
+    def at(self, log_loss: PerLane) -> "LowRank":
+        # A well-fitted row's curvature is near its loss.
+        curvature = namespace(log_loss).minimum(log_loss / 2, 0.25)
+        return self._replace(
+            diagonal=curvature[:, None] * self.own + self.least, curvature=curvature
+        )
 
     def solve(self, vectors: Points, free: Points) -> Points:
         """By Woodbury's identity."""
         xp, factors = namespace(vectors), self.factors[0]
-        inverse = free.astype(vectors.dtype) / self.diagonal
-        products = (factors[:, None] * factors).reshape(-1, factors.shape[-1])
-        small = dot(inverse, products.T).reshape(-1, len(factors), len(factors))
-        ridge = 1 / self.curvature + 1e-6 * small.max(axis=(-2, -1))
-        small = xp.linalg.inv(small + ridge[:, None, None] * _identity(small))
-
+        inverse = free / self.diagonal
         solved = (vectors - vectors[..., -1:] * self.mean) * inverse
-        solved = solved - inverse * dot(_times(dot(solved, factors.T), small), factors)
+        if len(factors):
+            products = (factors[:, None] * factors).reshape(-1, factors.shape[-1])
+            small = dot(inverse, products.T).reshape(-1, len(factors), len(factors))
+            ridge = 1 / self.curvature + 1e-6 * small.max(axis=(-2, -1))
+            small = xp.linalg.inv(small + ridge[:, None, None] * _identity(small))
+            solved = solved - inverse * dot(_times(dot(solved, factors.T), small), factors)
         return append(solved[..., :-1], solved[..., -1] - inner(solved, self.mean))
 
     def coupling(self, vectors: Points) -> Points:

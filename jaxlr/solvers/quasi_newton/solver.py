@@ -10,6 +10,7 @@ from jaxlr.kernels.arrays import Points
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.quasi_newton.batches import minimise_batch
+from jaxlr.solvers.quasi_newton.screening import is_worth_screening, minimise_screened
 from jaxlr.solvers.quasi_newton.state import Goal
 from jaxlr.solvers.settings import check_count, check_number, register_pytree
 from jaxlr.solvers.solution import Ending, Fits, History
@@ -50,8 +51,9 @@ class QuasiNewton:
         return (2e-7 if dtype == np.float32 else 1e-16) if self.tol is None else self.tol
 
     def run(self, batch: Batch) -> Fits:
-        goal = Goal(float(self.tolerance(batch.rows.dtype)), self.max_steps)
-        reached, rescued = minimise_batch(batch, goal)
+        goal = Goal(float(self.tolerance(batch.precision or batch.rows.dtype)), self.max_steps)
+        minimise = minimise_screened if is_worth_screening(batch) else minimise_batch
+        reached, rescued = minimise(batch, goal)
         history = History(
             reached.losses.astype(batch.rows.dtype), None, np.ones_like(reached.steps)
         )
