@@ -264,13 +264,13 @@ def _unreliable(trainer: Trainer, X: Any, encoding: "Encoding | None", params: P
 
 
 def _population(
-    data: Dataset, X: Any, encoding: "Encoding | None", params: Params
+    trainer: Trainer, X: Any, encoding: "Encoding | None", params: Params
 ) -> "Population | None":
     if encoding is None:
         return None
     from jaxlr.tables.population import Population
 
-    weights, sampling = data.weights, data.sampling
+    data, weights, sampling = trainer.data, trainer.data.weights, trainer.data.sampling
     chances = probabilities(data.with_offset(X @ params.coef + params.intercept))
     cases, groups = sampling.cases(weights), sampling.clusters(weights)
     return Population.of(encoding, data.features, params.coef, weights, cases, chances, groups)
@@ -377,7 +377,7 @@ def fit_candidate(
         bootstrap=intervals,
         history=None if solver == Firth() else fits.history,
         unreliable=_unreliable(trainer, X, encoding, Params(coef, intercept)),
-        population=_population(data, X, encoding, Params(coef, intercept)),
+        population=_population(trainer, X, encoding, Params(coef, intercept)),
     )
     if not early_stopped:
         _warn_if_unfinished(model, solver)
