@@ -69,8 +69,9 @@ def reasons(model: "Model", frame: pd.DataFrame, effects: np.ndarray, count: int
         first, *second = (_statements(frame[name], cells % ranked.shape[1]) for name in names)
         pieces.append(_joined(first, " and ", *second) if second else first)
     texts, columns = pa.concat_arrays(pieces), {}
-    amounts = np.take_along_axis(moves, ranked, axis=0).round(_EFFECT_DECIMALS) + 0.0  # not -0
-    for rank, own in enumerate(places.reshape(ranked.shape)):
-        columns[f"reason_{rank + 1}"] = pd.array(texts.take(own), "str")
-        columns[f"effect_{rank + 1}"] = amounts[rank]
+    amounts = np.take_along_axis(moves, ranked, axis=0)
+    for rank, (own, amount) in enumerate(zip(places.reshape(ranked.shape), amounts, strict=True)):
+        # A column that the model ignores is no reason.
+        columns[f"reason_{rank + 1}"] = pd.array(texts.take(pa.array(own, mask=amount == 0)), "str")
+        columns[f"effect_{rank + 1}"] = amount.round(_EFFECT_DECIMALS) + 0.0  # never -0
     return columns

@@ -115,3 +115,9 @@ def test_the_query_adds_the_offset_as_predict_does():
     train(table, "--offset", "prior", "--curves", "--increasing", "usage")
     scores = in_sqlite(run("export", "run", "--sql", "t").out, table, "t")
     assert scores.probability.tolist() == pytest.approx(predict().probability.tolist(), abs=1e-9)
+
+
+def test_a_column_that_the_model_ignores_is_no_reason():
+    train(customers(), "--l1", 30)
+    scores = pd.read_csv(io.StringIO(run("predict", "run", "table.csv", "--reasons", 3).out))
+    assert scores.reason_2.notna().all() and scores.reason_3.isna().all()

@@ -46,7 +46,7 @@ def test_a_model_without_a_record_of_its_training_rows():
 
 
 def test_an_offset_is_a_part_of_its_own():
-    X, y, truth = bent_table(500)
+    X, y, truth = bent_table(2000)
     model = jaxlr.fit(X, y, offset=truth)
     parts = model.contributions(X, truth)
     assert parts["(offset)"].tolist() == truth.tolist()

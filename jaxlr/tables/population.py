@@ -78,8 +78,9 @@ class Population:
         effects -= means[:, None]
         deviations = np.sqrt(hosts.sum(np.square(effects, out=effects) @ shares))
         edges = [_edges(column, parsed) for column in parsed.columns.values()]
+        own_cases = None if (cases == 1).all() else cases[hosts.own]  # plain counting is quicker
         counts = [
-            hosts.sum(histogram(parsed.columns[name], encoder, own, cases[hosts.own])).tolist()
+            hosts.sum(histogram(parsed.columns[name], encoder, own, own_cases)).tolist()
             for (name, encoder), own in zip(encoding.encoders.items(), edges, strict=True)
         ]
         return cls(
