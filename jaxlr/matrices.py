@@ -12,6 +12,10 @@ from jaxlr.tables.hosts import Scattered, own_rows, sample_rows
 from jaxlr.tables.limits import MAX_SPARSE_COLUMNS, check_bytes, check_columns
 
 _BLOCK_CELLS = 2**16
+_WIDE, _FEW_STORED = (
+    500,
+    0.04,
+)  # columns, and a share of cells, at which a sparse sweep starts to win
 _MOST_STORED = 0.25  # of the cells: a fuller matrix is faster when dense, and hardly larger
 
 
@@ -27,7 +31,7 @@ class Sparse:
 
         check_columns(X.shape[1], MAX_SPARSE_COLUMNS)
         csr = csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64)
-        if not (X if X.format == "csr" else csr).has_canonical_format:
+        if not (X if getattr(X, "format", None) == "csr" else csr).has_canonical_format:
             csr = csr.copy()  # the caller's is left as it is
             csr.sum_duplicates()
         return cls(csr)
@@ -84,6 +88,16 @@ def as_matrix(X: Any) -> Any:
             "one column, or X.reshape(1, -1) for one row."
         )
     return X
+
+
+def sparse_if_faster(X: np.ndarray) -> Any:
+    """For a table's matrix, in which many one-hot columns leave most cells zero."""
+    if (
+        X.shape[1] < _WIDE
+        or np.count_nonzero(sample := X[:: len(X) // 100 + 1]) > _FEW_STORED * sample.size
+    ):
+        return X
+    return Sparse.of(X)
 
 
 def check_width(X: Any) -> None:

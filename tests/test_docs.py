@@ -1,8 +1,10 @@
+import doctest
 import re
 from pathlib import Path
 
 import pytest
 
+import jaxlr
 from jaxlr.config import keys_of
 from jaxlr.settings import Experiment, TrainSettings
 from jaxlr.solvers.solution import Status
@@ -25,6 +27,16 @@ def test_examples_run(page, tmp_path, monkeypatch):
     namespace = {}
     for number, block in enumerate(EXAMPLES[page], 1):
         exec(compile(block, f"{page}, example {number}", "exec"), namespace)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in jaxlr.__all__ if not re.search("_version|Error|Warning", n)]
+)
+def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(getattr(jaxlr, name).__doc__, {}, name, None, 0)
+    outcome = doctest.DocTestRunner().run(example)
+    assert outcome.attempted and not outcome.failed
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

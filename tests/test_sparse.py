@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import expit
@@ -106,6 +107,20 @@ def test_a_wide_lasso_sweep_meets_the_optimality_conditions():
         slope = X.T @ ((expit(X @ coef + intercept) - y) * ids)
         assert abs(slope).max() <= l1 + 1e-6 and coef.any() == (l1 < 50)
         np.testing.assert_allclose(slope[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=1e-6)
+
+
+def test_a_table_of_many_levels_is_swept_as_its_dense_matrix_would_be():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(np.char.add("v", rng.integers(35, size=(2500, 16)).astype(str)))
+    y, X = (
+        rng.logistic(size=2500) < 2 * (frame[0] < "v2") - 1,
+        pd.get_dummies(frame).to_numpy(float),
+    )
+    ours, dense = jaxlr.sweep(frame, y), jaxlr.sweep(X, y, standardize=False)
+    assert len(ours.usable) < 20 and ours.best == dense.best
+    np.testing.assert_allclose(
+        ours.model.predict_proba(frame), dense.model.predict_proba(X), atol=1e-6
+    )
 
 
 def test_a_nan_is_found():

@@ -20,7 +20,15 @@ from jaxlr.fitting.fit import fit, fit_candidate, one_candidate
 from jaxlr.fitting.folds import Folds, as_folds, check_size
 from jaxlr.fitting.prepare import prepare
 from jaxlr.fitting.run import run
-from jaxlr.fitting.sweep import Sweep, best_candidate, choose_and_refit, refit, refit_start, sweep
+from jaxlr.fitting.sweep import (
+    Sweep,
+    best_candidate,
+    choose_and_refit,
+    refit,
+    refit_start,
+    sweep,
+    with_warning,
+)
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.rows import Outcomes
@@ -223,7 +231,7 @@ def _sweep_together(
 
     def finish(place: int) -> Sweep:
         last_fit = partial(refit, placed=batch.placed(place), fits=_lane(refits[place]))
-        return choose_and_refit(validations[place], one_standard_error, last_fit)
+        return with_warning(choose_and_refit(validations[place], one_standard_error, last_fit))
 
     return _for_each(targets, finish, range(len(targets)))
 

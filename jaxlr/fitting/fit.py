@@ -71,12 +71,42 @@ def fit(
     penalty_factor: Any = None,
     bounds: Any = None,
 ) -> Model:
-    """Fit one model. X is an array or a data frame, and y holds any two values.
+    """Fit one model, by minimising (weighted log loss + l2/2 |coef|^2 + l1 |coef|_1) / total weight.
 
-    `l2` is 1 unless given (0 with `firth`); with `standardize` the penalties act on standardised
-    coefficients. `init` is a warm start. `validation` is (X, y) or (X, y, weights), and
-    `log_every` a number of epochs; both are for `Descent`. `bootstrap` is a number of refits,
-    for the intervals in `Model.summary`. If `mesh` spans processes, each passes its own rows.
+    Args:
+        X: A NumPy, JAX or SciPy sparse matrix; or a data frame, whose columns are encoded.
+        y: Any two values. Rows without a label are left out.
+        l2: The L2 penalty, scikit-learn's 1 / C. It is 1 unless given, or 0 with `firth`.
+        l1: The L1 penalty.
+        solver: `QuasiNewton()`, the default, or a `Descent`.
+        sample_weight: How much each row matters.
+        standardize: Whether the penalties act on coefficients per standard deviation.
+        positive: The label that counts as positive, if the labels do not show it.
+        fit_intercept: Whether to fit an intercept, or hold it at zero.
+        init: A `Model` or `Params` to start from.
+        validation: (X, y), and then any weights and offset, for a `Descent` to record and stop on.
+        firth: Whether to use Firth's method, which stays finite under separation.
+        mesh: Devices to divide the rows among. If it spans processes, each passes its own rows.
+        dtype: "float32" or "float64". By default float32 only for a float32 array.
+        columns: Which columns of a data frame are used, and how.
+        class_weight: "balanced" to weigh both classes alike. Probabilities keep the true base rate.
+        undersample: The share of the negatives to train on, with the same correction.
+        bootstrap: A number of refits, for the intervals in `Model.summary`.
+        log_every: The epochs between a descent's log lines.
+        seed: For resamples, undersampling and target encodings.
+        groups: A label for each row, such as its customer. Inference takes a group as one case.
+        counts: Whether each weight is a number of identical rows, and not an amount.
+        auto_group: Whether to group a data frame's rows by an id column that repeats.
+        offset: A known part of each row's logit.
+        penalty_factor: What both penalties are multiplied by, for each column.
+        bounds: (lower, upper) for the coefficients. For a data frame, this and `penalty_factor`
+            may map column names to values.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> model = jaxlr.fit(X, y, l2=0)
+    >>> round(model.intercept, 4), model.coef.round(4)
+    (-2.6734, array([0.5941]))
     """
     hosts = hosts_of(mesh)
     with hosts.together(), at_work():

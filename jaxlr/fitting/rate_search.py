@@ -44,12 +44,20 @@ def search_learning_rate(
     standardize: bool = True,
     fit_intercept: bool = True,
     dtype: Any = None,
+    positive: Any = None,
 ) -> RateSearch:
     """Try 0.001, 0.01 and 0.1, move outward while the best is at an edge, then refine around it.
 
-    `solver` gives the batch size and the optimizer, and may give a length other than 200 epochs.
+    Args:
+        solver: Gives the batch size and the optimizer, and may give a length other than 200 epochs.
+        X, y, l2, sample_weight, standardize, fit_intercept, dtype, positive: As for `fit`.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> jaxlr.search_learning_rate(X, y).recommended > 0.01
+    True
     """
-    data = Dataset.of(X, y, sample_weight, dtype=dtype)
+    data = Dataset.of(X, y, sample_weight, positive, dtype)
     return search_rates(Trainer(data, solver or Descent(), standardize, fit_intercept), l2)
 
 

@@ -33,11 +33,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
-    """Arrays are (folds, candidates, ...). `loss` is the training objective.
+    """What `sweep` returns. Arrays are (folds, candidates, ...).
 
-    `candidates` maps "learning_rate", "l1" and "l2" to a value per candidate; the rate is NaN
-    where there is none. `usable` marks the candidates that failed on no fold, and `rescued` the
-    lanes that shared passes did not finish, which went on with their own Hessian or in float64.
+    Attributes:
+        candidates: "learning_rate", "l1", "l2" and any options, each with a value per candidate.
+            The rate is NaN where there is none.
+        coef, intercept: Each lane's fit, in the input's units.
+        scores: Each lane's `metric` on its validation rows.
+        loss, steps, status, history: How each lane's training went.
+        usable: For each candidate, whether it failed on no fold.
+        rescued: The lanes that shared passes did not finish, which went on with their own Hessian
+            or in float64.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> result = jaxlr.sweep(X, y, l2=[1], folds=2)
+    >>> result.coef.shape, result.best
+    ((2, 1, 1), 0)
     """
 
     candidates: dict[str, np.ndarray]
@@ -111,12 +123,25 @@ def sweep(
     penalty_factor: Any = None,
     bounds: Any = None,
 ) -> Sweep:
-    """Cross-validate the product of `learning_rate`, `l1` and `l2`, or paired `candidates`.
+    """Cross-validate a grid of penalties and learning rates, and refit the best on all rows.
 
-    None for a penalty means its default grid. `folds` is a count, a fold id per row, a list of
-    (train, validation) indices, or None to train and score on all rows. If `mesh` spans
-    processes, each passes its own rows. `options` maps keywords of a descent's optimizer, or
-    "seed", to lists that are further axes of the grid.
+    Args:
+        X, y: As for `fit`, like all arguments that are not listed here.
+        l2, l1: A value, a list, or None for a default grid of up to 20.
+        learning_rate: A list of rates, which makes the solver a `Descent`.
+        folds: A count, a fold id per row, a list of (train, validation) indices, or None to
+            train and score on all rows. A count keeps `groups`, and copied rows, together.
+        metric: "log_loss", "roc_auc", "average_precision" or "brier".
+        candidates: Lists of one length by name, read across, in place of their product.
+        options: Lists for keywords of a descent's optimizer, or for "seed": further axes.
+        one_standard_error: Whether to take the strongest penalty that is nearly as good as the best.
+
+    >>> import jaxlr, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 3))
+    >>> result = jaxlr.sweep(X, X[:, 0] > rng.logistic(size=500))
+    >>> result.scores.shape, result.model.converged
+    ((5, 20), True)
     """
     hosts = hosts_of(mesh)
     with hosts.together(), at_work():
@@ -158,7 +183,14 @@ def sweep(
         )
         folds = as_folds(folds, trainer.data, seed, trainer.data.hosts)
         validation = CrossValidation(trainer, folds, paired or given, paired is not None, metric)
-        return choose_and_refit(validation, one_standard_error)
+        return with_warning(choose_and_refit(validation, one_standard_error))
+
+
+def with_warning(result: Sweep) -> Sweep:
+    """A caller who never asks for the best candidate should still hear that all failed."""
+    if isinstance(result._choice, str) and not result.usable.any():
+        warnings.warn(result._choice, ConvergenceWarning, stacklevel=3)
+    return result
 
 
 def refit_start(validation: CrossValidation, best: int) -> Params | None:
@@ -214,7 +246,6 @@ def choose_and_refit(
     lone_survivor = len(usable) == 1 and not is_broken(fits.status).any()
     if not (usable.any() or lone_survivor):
         choice = f"Every candidate failed on some fold ({failures}), so there is no best one."
-        warnings.warn(choice, ConvergenceWarning, stacklevel=3)
     elif validation.folds.hold_nothing_out and (np.ptp(grid["l2"]) or np.ptp(grid["l1"])):
         choice = "Scores on the training rows cannot choose a penalty. Give folds, such as folds=5."
     else:

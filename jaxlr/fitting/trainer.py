@@ -14,6 +14,7 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import Design, Options, RowSets
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.rows import Outcomes
+from jaxlr.matrices import sparse_if_faster
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver, check_solver
 from jaxlr.solvers.rules import ColumnRules
@@ -147,4 +148,6 @@ class Trainer:
         if self.undersample is not None:
             kept = np.flatnonzero(np.asarray(outcomes.weights))
             X, outcomes, sets = X[kept], map_arrays(itemgetter(kept), outcomes), sets.take(kept)
+        if self.data.is_table and self.mesh is None and not self.solver.is_compiled:
+            X = sparse_if_faster(X)
         return Design.of(X, outcomes, sets, self.data.dtype, self.options).under(rules)

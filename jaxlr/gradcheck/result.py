@@ -29,7 +29,13 @@ class Coordinate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class GradientCheck:
-    """Errors are relative, |a - b| / (|a| + |b|), and the largest over coordinates and points."""
+    """Errors are relative, |a - b| / (|a| + |b|), and the largest over coordinates and points.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> jaxlr.check_gradient(jaxlr.Params([0.5], -2.0), X, y).verdict
+    'ok'
+    """
 
     points: tuple[PointCheck, ...]
     worst: tuple[Coordinate, ...]  # worst first

@@ -35,7 +35,17 @@ def step_size_study(
     loss: Callback = objective.loss,
     seed: int = 0,
 ) -> StepSizeStudy:
-    """Error against step, a seeded way off `params`: at zero or the optimum there is no V."""
+    """The error of finite differences against their step, which makes a V if the gradient is right.
+
+    It is taken a seeded way off `params`, since at zero or the optimum there is no V. The
+    arguments are those of `check_gradient`.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> study = jaxlr.step_size_study(jaxlr.Params([0.0], 0.0), X, y)
+    >>> round(study.taylor_order)
+    2
+    """
     problem = checked_problem(params, X, y, l2, sample_weight)
     given, seeded, *_ = probe_points(problem, seed)
     point = given._replace(theta=given.theta + seeded.theta * seeded.scale / given.scale)

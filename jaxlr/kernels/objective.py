@@ -35,7 +35,12 @@ class Labelled(NamedTuple):
 
 
 def sigmoid(z: ArrayLike) -> Array:
-    """1 / (1 + exp(-z)), finite at any logit."""
+    """1 / (1 + exp(-z)), finite at any logit.
+
+    >>> import jaxlr
+    >>> jaxlr.sigmoid([-1000, 0, 1000]).tolist()
+    [0.0, 0.5, 1.0]
+    """
     z = jnp.asarray(z)
     return lax.logistic(z.astype(jnp.result_type(z, float)))
 
@@ -115,7 +120,19 @@ def loss(
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Array:
-    """The objective J. It shares no formula with `gradient`, so autodiff of it checks that."""
+    """The objective J. It shares no formula with `gradient`, so autodiff of it checks that.
+
+    Args:
+        params: The coefficients and the intercept.
+        X, y: The features as (rows, columns), and labels from 0 to 1.
+        l2: The L2 penalty.
+        sample_weight, offset: For each row, its weight and a known part of its logit.
+
+    >>> import jaxlr
+    >>> params, X, y = jaxlr.Params([0.0], 0.0), [[1.0], [3.0]], [0, 1]
+    >>> round(float(jaxlr.loss(params, X, y)), 4)
+    0.6931
+    """
     params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
     z = matmul(params.coef, rows.X.T) + params.intercept + (0 if offset is None else rows.offset)
     against_label = jnp.where(rows.y >= 0.5, -z, z)
@@ -133,7 +150,13 @@ def gradient(
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Params:
-    """The hand-derived gradient of J."""
+    """The hand-derived gradient of J, as `Params`. The arguments are those of `loss`.
+
+    >>> import jaxlr
+    >>> params, X, y = jaxlr.Params([0.0], 0.0), [[1.0], [3.0]], [0, 1]
+    >>> jaxlr.gradient(params, X, y).coef.tolist()
+    [-0.5]
+    """
     params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
     summed = unpack(_summed(sums.loss_and_gradient, params, rows)[1])
     return Params((summed.coef + l2 * params.coef) / total, summed.intercept / total)
@@ -149,7 +172,13 @@ def hessian(
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Array:
-    """The hand-derived (n + 1, n + 1) second derivative of J, intercept last."""
+    """The hand-derived second derivative of J, intercept last. The arguments are those of `loss`.
+
+    >>> import jaxlr
+    >>> params, X, y = jaxlr.Params([0.0], 0.0), [[1.0], [3.0]], [0, 1]
+    >>> jaxlr.hessian(params, X, y).tolist()
+    [[1.25, 0.5], [0.5, 0.25]]
+    """
     params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
     penalty = jnp.diag(jnp.append(jnp.full_like(params.coef, l2), 0))
     return (_summed(sums.hessian, params, rows)[0] + penalty) / total

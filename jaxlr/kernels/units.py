@@ -12,7 +12,12 @@ _SAMPLE_PLACES = (np.arange(1, 64) * (5**0.5 - 1) / 2) % 1
 
 
 class Params(NamedTuple):
-    """A coefficient per column, and the intercept, as JAX or NumPy values."""
+    """A coefficient per column, and the intercept, as JAX or NumPy values.
+
+    >>> import jaxlr
+    >>> jaxlr.Params(coef=[2.0, -1.0], intercept=0.5).intercept
+    0.5
+    """
 
     coef: Array
     intercept: Array

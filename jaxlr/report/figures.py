@@ -110,7 +110,13 @@ def _figure(panels: Sequence[Chart | HeatMap], across: int = 3) -> Figure:
 
 
 def plot_sweep(sweep: Sweep) -> Figure:
-    """Score against penalty, with a heat map over learning rates and the L1 path if it has them."""
+    """Score against penalty, with a heat map over learning rates and the L1 path if it has them.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> result = jaxlr.sweep(X, y, l2=[1, 1e3, 1e6], folds=2, one_standard_error=True)
+    >>> jaxlr.plot_sweep(result).savefig("sweep.png")
+    """
     if not isinstance(sweep, Sweep):
         raise InputError(
             f"plot_sweep takes what jaxlr.sweep returns, not a {type(sweep).__name__}. For the "
@@ -125,6 +131,10 @@ def plot_history(result: Any, labels: Sequence[str] | None = None) -> Figure:
     """Loss against step, for a `History` or for the model, solution or sweep that holds one.
 
     Each lane of a `vmap` is a line. A sweep gives a line per candidate, on its first fold.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> jaxlr.plot_history(jaxlr.fit(X, y)).savefig("loss.png")
     """
     history = getattr(result, "history", result)
     if not isinstance(history, History):

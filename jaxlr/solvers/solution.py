@@ -10,7 +10,13 @@ from jaxlr.kernels.units import Params
 
 
 class Status(IntEnum):
-    """Why a lane stopped."""
+    """Why a lane stopped.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> jaxlr.fit(X, y).status is jaxlr.Status.CONVERGED
+    True
+    """
 
     RUNNING = 0
     CONVERGED = 1
@@ -103,7 +109,18 @@ class Ending(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """Arrays only, so that it passes through `jit` and `vmap`. `status` is a `Status` code."""
+    """Arrays only, so that it passes through `jit` and `vmap`. `status` is a `Status` code.
+
+    Attributes:
+        params, loss: Where the fit ended, and its objective there.
+        steps, status, converged: How long it ran, and why it stopped.
+        history: The loss along the way.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> bool(jaxlr.solve(X, y).converged)
+    True
+    """
 
     params: Params
     loss: Array

@@ -84,6 +84,11 @@ def describe(
     """Summarise a pandas, Polars or Arrow table whose labels are in the column `target`.
 
     What would stop training is listed under `refusals`, after any `faults` found in reading.
+
+    >>> import jaxlr
+    >>> from jaxlr.tables.synthetic import churn_table
+    >>> jaxlr.describe(churn_table(200), "churn").columns[0].kind
+    'id'
     """
     frame, faults = as_frame(table), faults or Faults({})
     features, labels = frame, None

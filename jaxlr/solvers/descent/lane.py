@@ -322,7 +322,9 @@ class Lane:
         return begin(position, memory, self.timetable.limit, self.timetable.record_every)
 
     def begin_at_zero(self) -> Run:
-        """Every probability is one half there, so no pass is needed."""
+        """Without an offset every probability is one half there, so no pass is needed."""
+        if not self.problem.zero_is_plain:
+            return self.begin(jnp.zeros_like(self.problem.ridge))
         total = self.problem.total
         point, loss, gradient = self.problem._replace(fit_intercept=False).base_rate
         watched = self.watched and (loss, jnp.ones_like(loss))

@@ -51,6 +51,11 @@ def read_table(
     Number columns come back as numbers, and all others as trimmed text. A stray word among
     numbers is an error, unless `columns` makes that column categorical or leaves it out, or
     `faults` is there to note it.
+
+    >>> import jaxlr, pathlib
+    >>> _ = pathlib.Path("fees.csv").write_text("fee;left\\n1.234,5;ja\\n20;nein\\n")
+    >>> jaxlr.read_table("fees.csv").fee.tolist()
+    [1234.5, 20.0]
     """
     path, settings = Path(path), ReadOptions(**options)
     if is_parquet(path):
