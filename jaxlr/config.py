@@ -136,6 +136,34 @@ def from_flags(
     return build(settings, {**file, **given})
 
 
+def as_flags(settings: Any) -> list[str]:
+    """The words of a command line that give these settings. Defaults are left out."""
+    words = []
+    for group in vars(settings).values():
+        for option in fields(group):
+            value, flag = getattr(group, option.name), "--" + option.name.replace("_", "-")
+            if value == option.default or value == {}:
+                continue
+            if isinstance(value, bool):
+                words.append(flag if value else f"--no-{flag[2:]}")
+                continue
+            if isinstance(value, Mapping):
+                texts = [f"{column}={_word(item)}" for column, item in value.items()]
+            else:
+                texts = [_word(item) for item in (value if isinstance(value, tuple) else [value])]
+            if any(text.startswith("-") for text in texts):  # these would pass for flags
+                words += [f"{flag}={text}" for text in texts]
+            else:
+                words += [flag, *texts]
+    return words
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ":".join(map(_word, value))
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
 def train_settings(flags: argparse.Namespace) -> TrainSettings:
     file = read_toml(flags.config) if flags.config else {}
     rules = {option.name for option in fields(ThresholdOptions)}

@@ -105,6 +105,7 @@ class ThresholdOptions:
     min_recall: float | None = _option(None, "the best precision that keeps this recall")
     min_precision: float | None = _option(None, "the best recall that keeps this precision")
     costs: tuple[float, ...] = _option((), "the costs of a false positive and a false negative")
+    top_share: float | None = _option(None, "flag this share of the rows, the likeliest ones")
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def test_a_pure_level_is_separation_unless_chance_explains_it():
     table.loc[np.flatnonzero(y)[:30], "plan"] = "gold"
     (finding,) = findings_of(table, y)
     assert brief([finding]) == [("separation", "plan")]
-    assert "partly separated: all 30 rows where plan=gold is 1 are positive" in finding.message
+    assert "partly separated: all 30 rows where plan is 'gold' are positive" in finding.message
 
 
 def test_a_column_that_begins_with_ones_is_not_taken_for_a_flag(monkeypatch):

@@ -9,7 +9,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from jaxlr.assess.metrics import SELECTION_METRICS, decide, evaluate, probabilities
 from jaxlr.assess.ranking import rank
-from jaxlr.assess.thresholds import choose_threshold, threshold_table
+from jaxlr.assess.thresholds import choose_threshold, threshold_table, top_share_table
 from jaxlr.errors import InputError
 
 
@@ -202,6 +202,35 @@ def test_thresholds_at_the_extremes():
 def test_impossible_rules_are_refused(rule, message):
     with pytest.raises(InputError, match=message):
         choose_threshold(np.array([1, 0, 1, 0]), np.array([-2.0, -1, 1, 2]), **rule)
+
+
+def test_top_shares_flag_as_much_weight_as_they_may():
+    y, logits, weights = predictions(1)
+    logits = logits + np.random.default_rng(0).normal(size=len(y)) / 10  # parts the ties
+    table, scores = top_share_table(y, logits, weights), expit(logits)
+    assert {0.05, 0.1, 0.2, 0.3} < {row["top_share"] for row in table}
+    for row in table:
+        flagged = scores >= row["threshold"]
+        one_more = scores >= scores[~flagged & (weights > 0)].max()
+        assert row["flagged"] == pytest.approx(np.average(flagged, weights=weights))
+        assert row["flagged"] <= row["top_share"] < np.average(one_more, weights=weights)
+        assert row["recall"] == pytest.approx(sk.recall_score(y, flagged, sample_weight=weights))
+        assert row["threshold"] == choose_threshold(y, logits, weights, top_share=row["top_share"])
+
+
+def test_a_top_share_smaller_than_a_tie_is_refused():
+    y, logits = np.array([1, 0, 1, 0]), np.array([1.0, 1, 0, -1])
+    assert [row["top_share"] for row in top_share_table(y, logits)] == [0.5]
+    with pytest.raises(InputError, match=r"make up 0\.5\. Raise top_share"):
+        choose_threshold(y, logits, top_share=0.3)
+
+
+@pytest.mark.parametrize(
+    ("upper", "lower", "expected"), [(0.58, 0.41, 0.5), (0.2650412, 0.2650405, 0.265041)]
+)
+def test_a_threshold_has_no_more_digits_than_it_needs(upper, lower, expected):
+    scores = np.array([upper, lower])
+    assert choose_threshold(np.array([1, 0]), np.log(scores / (1 - scores))) == expected
 
 
 def test_the_threshold_table_agrees_with_scikit_learn():

@@ -22,7 +22,8 @@ def coefficients(record, key="coef"):
 
 
 def report():
-    return html.unescape(Path("run/report.html").read_text("utf-8"))
+    """Without the tags that only set words in another type."""
+    return html.unescape(re.sub("</?(b|code)>", "", Path("run/report.html").read_text("utf-8")))
 
 
 def test_telco_reaches_a_mean_test_auc_of_083_over_ten_seeds(data_file):
@@ -170,7 +171,7 @@ def test_costs_are_reported_beside_those_of_using_no_model():
     table = customers()
     record = train(table, "--costs", 50, 400)
     assert "the least cost, at 50 a false alarm and 400 a miss" in record["terminal"]
-    assert f"cost <b>{record['test']['cost']['per_row']:.4g}</b> a row" in report()
+    assert f"cost {record['test']['cost']['per_row']:.4g} a row" in report()
     least = min(row["cost"]["per_row"] for row in record["threshold_table"])
     assert record["out_of_fold"]["cost"]["per_row"] <= least
 
@@ -210,7 +211,8 @@ def test_firth_gives_the_published_estimates_under_separation(data_file):
 def test_the_lasso_zeroes_noise_and_draws_its_path():
     record = train(customers(), "--lasso", "--one-standard-error")
     assert coefficients(record)["noise"] == 0 < coefficients(record)["usage"]
-    assert "L1 path" in report()
+    assert "L1 path: 2 of 3 columns kept" in report()
+    assert "one-standard-error rule" in report() and "one-standard-error rule" in record["terminal"]
 
 
 def test_bootstrap_intervals_cover_the_true_coefficients():
@@ -219,6 +221,7 @@ def test_bootstrap_intervals_cover_the_true_coefficients():
     for name, true in {"usage": 0.15, "age": -0.125, "noise": 0}.items():
         assert lower[name] < true < upper[name] < lower[name] + 0.5
     assert "100 bootstrap refits" in report()
+    assert "give --bootstrap" not in report() and "train with --l2 0" in report()
 
 
 def test_leakage_reaches_the_terminal_the_metrics_and_the_report():

@@ -151,7 +151,7 @@ def leaves(value, path=""):
     return {
         at: leaf
         for key, item in items
-        if key not in (*varying, "threshold_table", "checksum")
+        if key not in (*varying, "threshold_table", "commands", "checksum")
         for at, leaf in leaves(item, f"{path}/{key}").items()
     }
 

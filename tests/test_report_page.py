@@ -1,6 +1,7 @@
 """The page, from the record of a real run and from variations on it."""
 
 import copy
+import math
 import re
 import subprocess
 import sys
@@ -12,8 +13,11 @@ from html.parser import HTMLParser
 import pytest
 
 from jaxlr.report.charts import Axis, Chart, Line, sweep_charts
+from jaxlr.report.choice import training_charts
+from jaxlr.report.drivers import drivers
 from jaxlr.report.layout import Scale, lay_out
 from jaxlr.report.page import render
+from jaxlr.report.verdict import verdict
 from tests.test_cli_support import CONFIGS, customers, train
 
 NAMES = {"usage": "<script>alert(1)</script>", "age": "$x$ {{ 7 * 7 }}", "noise": "工龄\u202e"}
@@ -59,17 +63,21 @@ def swept(rates, l2s, scores, best=0):
 def test_the_page_runs_from_the_verdict_to_the_settings(record):
     text = Page(record).text
     parts = [
-        *("The model tells “yes” from “no” well", f"{record['test']['roc_auc']:.3f}", "Findings"),
-        *("How the data was read", "Score against L1 penalty", "L1 path", "Loss curve"),
-        *("Between splits", "false positive rate", "at the threshold", "Calibration"),
-        *("Confusion matrix", "Choosing a threshold", "Odds ratio", "lasso = true"),
+        *("The model predicts “churn” well", "What it is worth", "What to do next"),
+        *("What matters most", f"{record['test']['roc_auc']:.3f}", "Findings", "Observed rate"),
+        *("Odds ratio", "Choosing a threshold", "Gains", "false positive rate", "Calibration"),
+        *("Confusion matrix", "Score against L1 penalty", "L1 path", "Between splits"),
+        *("How the data was read", "jaxlr train table.csv --target churn --lasso", "lasso = true"),
     ]
+    assert "Loss curve" not in text
     assert sorted(parts, key=text.index) == parts
 
 
 def test_names_stay_text_and_nothing_is_fetched(record):
     markup = '"><img src=x>'
-    page = Page(record | {"target": markup, "positive": markup, "data": markup})
+    commands = dict.fromkeys(("train", "predict"), f"--drop {markup} 5%")
+    said = {"warnings": [markup], "advice": [markup], "commands": commands}
+    page = Page(record | {"target": markup, "positive": markup, "data": markup} | said)
     assert not page.tags & {"script", "img", "link", "a"}
     assert not page.attributes & {"src", "href"}
     assert "url(" not in page.source
@@ -85,32 +93,92 @@ def test_a_grave_finding_overrules_a_good_score(record, code):
 
 def test_a_lucky_test_score_earns_no_praise(record):
     record["out_of_fold"]["roc_auc"] = 0.6
-    assert "only weakly" in Page(record).text
+    assert "only weakly" in Page(record).text and verdict(record).tone == "fair"
     record["test"]["intervals"]["roc_auc"] = [0.4, 0.99]
-    assert "<h1>Unproven" in Page(record).source
+    assert "is unproven" in Page(record).source
 
 
 def test_absent_parts_are_left_out(record):
-    text = Page(record | {"test": None, "sweep": None, "history": None}).text
+    text = Page(record | {"test": None, "sweep": None}).text
     assert "No test rows were set aside" in text
     assert "Score against" not in text
-    assert "Loss curve" not in text
 
 
-def test_the_chosen_threshold_has_its_place_in_the_table(record):
-    rows = re.findall(r"<tr( class=chosen)?><td>(0\.\d+)</td><td>([\d.]+)%", Page(record).source)
-    ((_, threshold, flagged),) = (row for row in rows if row[0])
-    assert float(threshold) == pytest.approx(record["threshold"], abs=5e-4)
-    shares = [float(row[2]) for row in rows]
-    assert shares == sorted(shares, reverse=True) and float(flagged) > 0
+@pytest.mark.parametrize(
+    ("code", "tone"),
+    [
+        *((code, "good") for code in ("collinear", "imbalance", "missing", "separation")),
+        *((code, "fair") for code in ("code", "copies", "overfitting", "still_falling")),
+    ],
+)
+def test_the_tone_follows_how_serious_a_finding_is(record, code, tone):
+    record["findings"] = [{"code": code, "columns": [], "message": "Why."}]
+    assert f'<header class="{tone}">' in Page(record).source
+    assert ("Check this first: Why." in verdict(record).steps) == (tone == "fair")
 
 
-def test_a_record_from_before_costs_and_warnings_still_renders(record):
-    whole = Page(record).source
-    del record["warnings"]
-    for part in (record["test"], record["out_of_fold"], *record["threshold_table"]):
-        del part["cost"]
-    assert Page(record).source == whole
+def test_a_warning_is_never_called_nothing_wrong(record):
+    assert "found nothing wrong" in Page(record).text
+    page = Page(record | {"warnings": ["Mind this."]})
+    assert "found nothing wrong" not in page.text and '<header class="fair">' in page.source
+
+
+@pytest.mark.parametrize(
+    ("outcome", "words"),
+    [({"separated": True}, "no optimum"), ({"loss": 0.6, "optimum_loss": 0.4}, "stopped far")],
+)
+def test_a_failed_fit_rules_the_model_out_without_any_finding(record, outcome, words):
+    record["model"] |= outcome
+    judged = verdict(record)
+    assert (judged.tone, judged.command, judged.worth) == ("bad", None, [])
+    assert words in judged.headline
+
+
+def test_stopping_early_on_purpose_is_no_failure(record):
+    record["model"] |= {"loss": 0.6, "optimum_loss": 0.4}
+    record["settings"]["patience"] = 5
+    assert verdict(record).tone == "good"
+
+
+def test_accuracy_below_guessing_is_explained(record):
+    record["test"] |= {"accuracy": 0.9, "baseline_accuracy": 0.75}
+    assert "is below" not in Page(record).text
+    record["test"]["accuracy"] = 0.7
+    assert "70.0%, is below the 75.0% of always guessing “no”" in Page(record).text
+
+
+def test_the_chosen_threshold_has_its_place_among_the_top_shares(record):
+    table = Page(record).source.split("Choosing a threshold")[1].split("<details>")[0]
+    pattern = r'<tr( class=chosen)?><th>Top ([\d.]+)%.*?"Threshold">([\d.]+)<'
+    rows = re.findall(pattern, table, re.S)
+    assert [float(row[2]) for row in rows if row[0]] == [record["threshold"]]
+    shares = [float(row[1]) for row in rows]
+    assert shares == sorted(shares)
+    assert [round(float(row[1])) for row in rows if not row[0]] == [1, 5, 10, 20, 30, 50]
+
+
+def test_a_number_has_one_entry_with_its_effect_beside_the_rates(record):
+    usage, age, *_ = drivers(record, 3)
+    assert (usage.column, age.column) == (NAMES["usage"], NAMES["age"])
+    odds = math.exp(record["coefficients"][1]["coef"])
+    assert age.effect == f"With other columns fixed, each 1 more lowers the odds by {1 - odds:.0%}."
+    for key in ("log_odds", "rate"):
+        values = [getattr(bar, key) for bar in usage.bars]
+        assert len(values) == 5 and values == sorted(values)
+
+
+def test_the_winner_is_shown_among_more_rates_than_colours_or_columns(record):
+    rates = [0.1 * count for count in range(1, 11)]
+    scores = [0.5] * 19 + [0.4]
+    record["sweep"] = swept(sorted(rates * 2), [0.0, 1.0] * 10, scores, best=19)
+    curve = {"step": [0, 1, 2], "loss": [0.7, 0.6, 0.5], "validation_loss": None}
+    record["descents"] = [curve | {"candidate": index} for index in (19, *range(1, 19, 2))]
+    record["descents"][1]["loss"] = [0.7, 1e9, None]
+    losses, _, *heat = training_charts(record)
+    labels = [line.label for line in losses.lines]
+    assert {"rate 1 (chosen)", "rate 0.1 (leaves the chart)"} < set(labels) and len(labels) == 10
+    assert not losses.y.log
+    assert [len(part.columns) for part in heat] == [4, 4, 2] and heat[2].cells[1][1].chosen
 
 
 def test_any_name_survives_in_the_settings_to_repeat(record):
@@ -130,11 +198,11 @@ def test_test_rows_of_one_class_give_no_verdict(record):
 
 def test_thousands_of_features_are_cut_to_the_strongest(record):
     first, *_, intercept = record["coefficients"]
-    record["coefficients"] = [first | {"feature": f"f{j}"} for j in range(5000)] + [intercept]
+    record["coefficients"] = [first | {"column": f"f{j}"} for j in range(5000)] + [intercept]
     page = Page(record)
     assert "4,800" in page.text
     assert "(intercept)" in page.text
-    assert len(page.source) < 150_000
+    assert len(page.source) < 200_000
 
 
 def test_a_heat_map_marks_the_chosen_and_the_failed(record):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlr.assess import remedies
 from jaxlr.assess.findings import Finding, distinct
 from jaxlr.assess.gram import (
     MAX_COLUMNS,
@@ -97,6 +98,19 @@ def _log_choose(total: int, chosen: int) -> float:
     return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
 
 
+def _condition(table: _Table, feature: int, above: bool, edge: float) -> str:
+    """The rows on one side of a feature, in the words of the column that it came from."""
+    name, column = table.names[feature], table.sources[feature]
+    if not table.is_flag[feature]:
+        return f"{name} {'>' if above else '<'} {edge:.6g}"
+    verb = "is" if above else "is not"
+    if name.startswith(f"{column}="):
+        return f"{column} {verb} {name.removeprefix(f'{column}=')!r}"
+    if name == f"{column} (missing)":
+        return f"{column} {verb} missing"
+    return f"{name} is {int(above)}"
+
+
 def _pure_groups(table: _Table) -> list[_PureGroup]:
     """For each feature whose classes overlap in one value at most, its least likely pure side."""
     lows, highs, groups = table.lows, table.highs, []
@@ -114,10 +128,9 @@ def _pure_groups(table: _Table) -> list[_PureGroup]:
                 values = own[hosts.take(rows)[0], j]
                 count = int(hosts.sum((values > edge if above else values < edge).sum()))
             log_chance = _log_choose(len(rows), count) - _log_choose(table.rows, count)
-            where = f"is {int(above)}" if table.is_flag[j] else f"{'<>'[int(above)]} {edge:.6g}"
             group = _PureGroup(
                 j,
-                f"all {count:,} rows where {table.names[j]} {where} are "
+                f"all {count:,} rows where {_condition(table, j, above, edge)} are "
                 + ("positive" if label else "negative"),
                 by_chance=log_chance > math.log(CHANCE / (2 * len(table.names))),
                 is_complete=count == len(rows),
@@ -191,8 +204,8 @@ def _separation(table: _Table, groups: list[_PureGroup], is_complete: bool) -> l
     how = _first_few([group.description for group in groups])
     message = (
         f"The classes are {'completely' if is_complete else 'partly'} separated: "
-        f"{how or 'a combination of columns parts them without error'}. Without a penalty no "
-        "finite fit exists. Keep a penalty or use Firth's method, and check for leakage."
+        f"{how or 'a combination of columns parts them without error'}. Check that no column "
+        f"gives the label away. {remedies.FINITE_FIT}"
     )
     return [Finding("separation", distinct(table.sources[g.feature] for g in groups), message)]
 
@@ -235,7 +248,7 @@ def _collinear(table: _Table, skipped: set[str]) -> list[Finding]:
             named = _first_few([listing(group) for group in dict.fromkeys(groups)])
             message = (
                 f"These columns {relation}: {named}. Predictions are unharmed, but their "
-                "coefficients cannot be read one by one. Keep one of each group, or a penalty."
+                "effects cannot be read one by one. To read them, keep one column of each group."
             )
             columns = distinct(name for group in groups for name in group)
             findings.append(Finding("collinear", columns, message))
@@ -273,7 +286,7 @@ def data_findings(
         message = (
             f"Only {rarer:.2%} of {whole} {'positive' if positive_rate < 0.5 else 'negative'}, "
             f"so always guessing the other class is {1 - rarer:.2%} accurate. Judge by precision, "
-            "recall and lift, and choose the threshold for your costs."
+            f"recall and lift. {remedies.THRESHOLD_RULE}"
         )
         findings.append(Finding("imbalance", (), message))
     rates = missing_rates or {}

@@ -5,6 +5,7 @@ from itertools import compress
 
 import numpy as np
 
+from jaxlr.assess import remedies
 from jaxlr.assess.findings import Finding, distinct
 from jaxlr.assess.intervals import independent_auc_interval
 from jaxlr.assess.metrics import row_log_losses, scored_rows
@@ -23,15 +24,15 @@ SETTLED = 0.01  # a change in a loss below this share of it does not matter
 
 CURVE_MESSAGES = {
     "converged": "The loss has settled.",
-    "still_falling": "The loss was still falling when training stopped. Train for longer, or "
-    "raise the learning rate.",
-    "flat": "The loss has stalled far from its minimum. Raise the learning rate, or standardise "
-    "the columns.",
-    "oscillating": "The loss jumps about instead of settling. Lower the learning rate, or use "
-    "larger batches.",
-    "diverged": "The loss blew up. Lower the learning rate, or standardise the columns.",
-    "overfitting": "The validation loss rose while the training loss fell. Raise the penalty, or "
-    "stop earlier.",
+    "still_falling": f"The loss was still falling when training stopped. {remedies.LONGER} "
+    f"{remedies.HIGHER_RATE}",
+    "flat": f"The loss has stalled far from its minimum. {remedies.HIGHER_RATE} "
+    f"{remedies.STANDARDISE}",
+    "oscillating": f"The loss jumps about instead of settling. {remedies.LOWER_RATE} "
+    f"{remedies.LARGER_BATCHES}",
+    "diverged": f"The loss blew up. {remedies.LOWER_RATE} {remedies.STANDARDISE}",
+    "overfitting": "The validation loss rose while the training loss fell. Stop earlier. "
+    f"{remedies.MORE_PENALTY}",
 }
 
 
@@ -73,7 +74,7 @@ def score_findings(
     if training_loss is not None and held_out - training_loss > max(OVERFITTING_GAP * base, margin):
         message = (
             f"The log loss is {training_loss:.3f} on training rows but {held_out:.3f} on held-out "
-            "ones. Use a stronger penalty, fewer columns or more rows."
+            f"ones. Use fewer columns or more rows. {remedies.MORE_PENALTY}"
         )
         return [Finding("overfitting", (), message)]
     return []
@@ -97,8 +98,8 @@ def model_findings(
     if huge := distinct(compress(names, np.abs(coef) > HUGE_COEFFICIENT)):
         message = (
             f"Coefficients reach {np.abs(coef).max():.3g} per standard deviation "
-            f"({listing(huge)}), so predictions are all but certain. Use a stronger penalty, and "
-            "check for leakage."
+            f"({listing(huge)}), so predictions are all but certain. Check that no column gives "
+            f"the label away. {remedies.MORE_PENALTY}"
         )
         findings.append(Finding("huge_coefficients", huge, message))
 
@@ -116,8 +117,8 @@ def model_findings(
             swings.append(f"the AUC runs from {aucs.min():.2f} to {aucs.max():.2f}")
     if swings:
         message = (
-            f"Results swing between splits: {' and '.join(swings)}. Use more rows or a stronger "
-            "penalty, and look for groups or periods that differ from the rest."
+            f"Results swing between splits: {' and '.join(swings)}. Use more rows, and look for "
+            f"groups or periods that differ from the rest. {remedies.MORE_PENALTY}"
         )
         findings.append(Finding("unstable", flipping, message))
     return findings

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from jaxlr.assess import remedies
 from jaxlr.assess.gram import (
     MAX_COLUMNS,
     dependent_columns,
@@ -26,14 +27,14 @@ Method = Literal["wald", "sandwich", "clustered", "profile"]
 MAX_DISTANCE = 0.1  # from the optimum, in standard errors
 MAX_NEWTON_STEPS = 30
 REASONS: dict[Cause, str] = {
-    "penalty": "A penalty biases the estimates. Fit with l2=0 and l1=0, or use the bootstrap.",
-    "too_wide": f"They are not computed for over {MAX_COLUMNS:,} columns. Use the bootstrap.",
+    "penalty": f"A penalty biases the estimates. {remedies.NO_PENALTY} {remedies.BOOTSTRAP}",
+    "too_wide": f"They are not computed for over {MAX_COLUMNS:,} columns. {remedies.BOOTSTRAP}",
     "dependent": "Some columns are constant or determine one another exactly{}, so their "
     "coefficients are not identified. Drop one column of each such group.",
-    "separation": "The classes are separated{}, so no finite optimum exists. Use firth=True, or "
-    "a penalty.",
-    "not_converged": "The fit stopped short of the optimum. Use the default solver in float64, "
-    "or a smaller tolerance.",
+    "separation": "The classes are separated{}, so no finite optimum exists. "
+    f"{remedies.FINITE_FIT}",
+    "not_converged": f"The fit stopped short of the optimum. {remedies.DEFAULT_SOLVER} "
+    f"{remedies.DOUBLE_PRECISION} {remedies.SMALLER_TOLERANCE}",
     "few_groups": f"The rows fall into fewer than {FEWEST_GROUPS} groups, too few to show how "
     "much groups differ.",
 }

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from jaxlr.assess.remedies import with_flags
 from jaxlr.errors import JaxlrWarning
 from jaxlr.report.names import METRICS, amount
 from jaxlr.tables.text import aligned, printable
@@ -26,7 +27,7 @@ def show(*parts: str) -> None:
 
 
 def complain(kind: str, message: object) -> None:
-    print(f"{kind}: {printable(str(message))}", file=sys.stderr, flush=True)
+    print(f"{kind}: {printable(with_flags(str(message)))}", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def noting_warnings() -> Iterator[list[str]]:
 
     def note(message: Any, category: type[Warning], *place: Any, **named: Any) -> None:
         if issubclass(category, JaxlrWarning):
-            noted.append(str(message))
+            noted.append(with_flags(str(message)))
         show_warning(message, category, *place, **named)
 
     with warnings.catch_warnings():
@@ -45,7 +46,10 @@ def noting_warnings() -> Iterator[list[str]]:
 
 
 def wrapped(text: str) -> str:
-    return textwrap.fill(printable(text), 100, initial_indent="  ", subsequent_indent="    ")
+    """Indented, with flags kept whole."""
+    return textwrap.fill(
+        printable(text), 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+    )
 
 
 def metrics(scores: dict[str, Any]) -> str:

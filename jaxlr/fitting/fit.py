@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxlr.assess import remedies
 from jaxlr.assess.collinearity import unreliable_effects
 from jaxlr.assess.inference import Inference, infer
 from jaxlr.assess.profile import profiled
@@ -227,18 +228,18 @@ def _warn_if_unfinished(model: Model, solver: Solver) -> None:
     if model.inference.cause == "separation":
         message = f"{model.inference.withheld} These coefficients are where the solver stopped."
     elif status == Status.SEPARATED:
-        message = f"The fit found that {status.message}. Use firth=True, or a penalty."
+        message = f"The fit found that {status.message}. {remedies.FINITE_FIT}"
     elif solver.descends:
         if loss > least * (1 + FAR_FROM_OPTIMUM) and not getattr(solver, "patience", None):
             message = (
                 f"Descent ended ({status.message}) at loss {loss:.6g}, which is "
-                f"{loss - least:.3g} above the optimum, {least:.6g}. Change the rate, train for "
-                "longer, or use QuasiNewton."
+                f"{loss - least:.3g} above the optimum, {least:.6g}. Change the rate, or train "
+                f"for longer. {remedies.DEFAULT_SOLVER}"
             )
     elif status != Status.CONVERGED:
-        message = f"The fit did not converge: it {status.message}. Try a stronger penalty."
+        message = f"The fit did not converge: it {status.message}. {remedies.MORE_PENALTY}"
     if message:
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(remedies.untaken(message, model), ConvergenceWarning, stacklevel=4)
     elif model.inference.cause == "dependent":
         warnings.warn(str(model.inference.withheld), JaxlrWarning, stacklevel=4)
 
@@ -320,6 +321,9 @@ def fit_candidate(
         history=None if solver == Firth() else fits.history,
         unreliable=_unreliable(trainer, X, encoding, Params(coef, intercept)),
     )
+    if inference.withheld:
+        withheld = remedies.untaken(inference.withheld, model)
+        model = replace(model, inference=replace(inference, withheld=withheld))
     if not early_stopped:
         _warn_if_unfinished(model, solver)
     return model

@@ -9,6 +9,7 @@ from jaxlr.assess.data_findings import data_findings
 from jaxlr.assess.findings import Finding, distinct, merge_findings
 from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_findings
 from jaxlr.assess.metrics import log_loss, roc_auc
+from jaxlr.assess.remedies import untaken, with_flags
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
@@ -109,4 +110,7 @@ def diagnose(
     if least is not None and model.history is not None and model.status != Status.EARLY_STOPPED:
         loss, watched = model.history.loss, model.history.validation_loss
         groups.append([diagnose_curve(loss, least, watched)])
-    return merge_findings(*groups)
+    return [
+        replace(finding, message=with_flags(untaken(finding.message, model)))
+        for finding in merge_findings(*groups)
+    ]

@@ -15,6 +15,7 @@ from jaxlr.solvers.solution import History
 from jaxlr.summary import Summary, contrasts
 
 _CURVE_POINTS = 500
+_DESCENTS, _DESCENT_POINTS = 30, 150  # more of either would only blur the chart
 _PATH_FEATURES = 50
 _SPLIT_METRICS = ("roc_auc", "log_loss", "average_precision", "brier", "accuracy", "f1")
 
@@ -58,6 +59,16 @@ def sweep(result: Sweep) -> dict[str, Any]:
         scores = {"mean": result.scores.mean(axis=0), "deviation": result.scores.std(axis=0)}
     chosen = {"usable": result.usable, "best": best, "path": path}
     return {"metric": result.metric, "candidates": result.candidates, **scores, **chosen}
+
+
+def descents(result: Sweep) -> list[dict[str, Any]]:
+    """The first fold's loss curve of the best candidate, then of the others with its penalties."""
+    l1, l2, best = result.candidates["l1"], result.candidates["l2"], result.best
+    rivals = [i for i in np.flatnonzero((l1 == l1[best]) & (l2 == l2[best])) if i != best]
+    return [
+        {"candidate": index} | history(result.history, (0, index), _DESCENT_POINTS)
+        for index in [best, *rivals][:_DESCENTS]
+    ]
 
 
 def spread(splits: list[Split], threshold: float) -> dict[str, Any]:

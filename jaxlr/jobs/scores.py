@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.assess.metrics import Confusion, evaluate
+from jaxlr.assess.thresholds import threshold_table, top_share_table
 from jaxlr.tables.sampling import Sampling
 
 
@@ -33,3 +34,13 @@ def scores(
 ) -> dict[str, Any]:
     metrics = evaluate(y, logits, weights, threshold, *sampling).to_dict()
     return metrics | {"cost": cost(metrics["confusion"], costs)}
+
+
+def threshold_tables(
+    y: np.ndarray, logits: np.ndarray, weights: np.ndarray, costs: Sequence[float] | None
+) -> dict[str, list[dict[str, Any]]]:
+    tables = {"threshold_table": threshold_table, "top_shares": top_share_table}
+    return {
+        key: [row | {"cost": cost(row, costs)} for row in table(y, logits, weights)]
+        for key, table in tables.items()
+    }

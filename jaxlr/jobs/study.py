@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxlr.assess.thresholds import check_threshold_rule, choose_threshold, threshold_table
+from jaxlr.assess.remedies import with_flags
+from jaxlr.assess.thresholds import check_threshold_rule, choose_threshold
 from jaxlr.errors import InputError
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
@@ -20,14 +21,16 @@ from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.jobs import inputs, record
+from jaxlr.jobs.bands import number_bands
 from jaxlr.jobs.diagnosis import Split, diagnose, pooled
-from jaxlr.jobs.scores import cost, scores
+from jaxlr.jobs.scores import scores, threshold_tables
 from jaxlr.model import Model
 from jaxlr.settings import DescentOptions, TrainSettings, ValidationOptions, flat
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.settings import check_count
+from jaxlr.solvers.solution import Status
 from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.parts import whole_column
@@ -200,7 +203,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
         "findings": [
             finding.to_dict() for finding in diagnose(model, train, splits, grouping.copies, mesh)
         ],
-        "reading": [*schema.notes(), *grouping.notes],
+        "reading": [*schema.notes(), *map(with_flags, grouping.notes)],
         "columns": [
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
         ],
@@ -208,15 +211,16 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
         "out_of_fold": scored(y, logits, weights, train.sampling.take(judged)),
         "threshold": threshold,
         "threshold_rule": {name: value for name, value in rule.items() if value} or {"best": "f1"},
-        "threshold_table": [
-            row | {"cost": cost(row, costs)} for row in threshold_table(y, logits, weights)
-        ],
+        **threshold_tables(y, logits, weights, costs),
         "sweep": sweep and record.sweep(sweep),
+        "descents": record.descents(sweep) if sweep and solver.descends else [],
         "model": {name: model.settings[name] for name in ("l2", "l1", "firth", "solver")}
-        | model.training,
+        | model.training
+        | {"separated": model.status == Status.SEPARATED or model.inference.cause == "separation"},
         "history": model.history and record.history(model.history),
         "coefficients": record.coefficients(model, summary, splits),
-        "coefficient_notes": summary.notes,
+        "bands": number_bands(train, summary),
+        "coefficient_notes": [*map(with_flags, summary.notes)],
         "settings": job,
         "device": model.training["device"],
         "seconds": time.perf_counter() - started,

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from jaxlr.report.names import METRICS, SWEPT
+from jaxlr.report.names import METRICS, SWEPT, flagged_share
 
 # Distinct under the common forms of colour blindness. More lines than colours go unnamed.
 COLOURS = ("#0b66b2", "#d55e00", "#009e73", "#8e4fa8", "#c99700", "#56b4e9", "#cc79a7", "#7a4b2a")
-_INK, _GREY = "#1c2430", "#a3abb6"
+_INK, GREY = "#1c2430", "#a3abb6"
+L1_PATH = "L1 path"
 _LOG_BEYOND = 20  # ratio of the largest loss to the least
 
 
@@ -26,6 +27,7 @@ class Axis(NamedTuple):
     label: str
     log: bool = False
     zero_at: float | None = None  # a log axis has no zero, so this value stands for it
+    commas: bool = True  # between thousands, which years do without
 
 
 class Chart(NamedTuple):
@@ -50,7 +52,7 @@ class HeatMap(NamedTuple):
 
 def _named(lines: list[Line]) -> list[Line]:
     """A colour and a label for the first few lines, with the rest in grey behind them."""
-    rest = [line._replace(label="", colour=_GREY) for line in lines[len(COLOURS) :]]
+    rest = [line._replace(label="", colour=GREY) for line in lines[len(COLOURS) :]]
     return rest + [line._replace(colour=c) for line, c in zip(lines, COLOURS, strict=False)]
 
 
@@ -131,7 +133,7 @@ def _path_chart(sweep: dict[str, Any]) -> Chart:
     )
     effects = [y for line in lines for y in line.y]
     lines.append(Line([x[best]] * 2, [min(effects), max(effects)], "chosen", _INK, "dashed"))
-    return Chart("L1 path", axis, Axis("standardised coefficient"), lines)
+    return Chart(L1_PATH, axis, Axis("standardised coefficient"), lines)
 
 
 def sweep_charts(sweep: dict[str, Any]) -> list[Chart | HeatMap]:
@@ -160,24 +162,42 @@ def loss_chart(curves: Sequence[tuple[str, dict[str, Any]]], title: str = "Loss 
     return Chart(title, Axis("step"), _loss_axis("loss", lines), lines)
 
 
+def gains_charts(scores: dict[str, Any], whole: str) -> list[Chart]:
+    """The positives caught against the share flagged; none for rows of one class."""
+    if scores["roc_auc"] is None:
+        return []
+    rate, roc = scores["positive_rate"], scores["roc_curve"]
+    caught = [100 * share for share in roc["true_positive_rate"]]
+    alarms = [100 * share for share in roc["false_positive_rate"]]
+    flagged = [rate * hit + (1 - rate) * alarm for hit, alarm in zip(caught, alarms, strict=True)]
+    chosen = [100 * flagged_share(scores)], [100 * scores["recall"]]
+    lines = [
+        Line([0, 100], [0, 100], "guessing", GREY, "dashed"),
+        Line(flagged, caught, "model"),
+        Line(*chosen, "at the threshold", _INK, "ring"),
+    ]
+    axes = Axis(f"% of {whole} flagged, likeliest first"), Axis(f"% of positive {whole} caught")
+    return [Chart("Gains", *axes, lines)]
+
+
 def score_charts(scores: dict[str, Any]) -> list[Chart]:
     """ROC, precision-recall and calibration, less those that rows of one class cannot give."""
     charts, rate, recall = [], scores["positive_rate"], scores["recall"]
     if scores["roc_auc"] is not None:
         roc, curve = scores["roc_curve"], scores["precision_recall_curve"]
         lines = [
-            Line([0, 1], [0, 1], "guessing", _GREY, "dashed"),
+            Line([0, 1], [0, 1], "guessing", GREY, "dashed"),
             Line(roc["false_positive_rate"], roc["true_positive_rate"], "model"),
         ]
         charts.append(Chart("ROC", Axis("false positive rate"), Axis("recall"), lines))
         lines = [
-            Line([0, 1], [rate, rate], "guessing", _GREY, "dashed"),
+            Line([0, 1], [rate, rate], "guessing", GREY, "dashed"),
             Line(curve["recall"], curve["precision"], "model"),
             Line([recall], [scores["precision"]], "at the threshold", _INK, "ring"),
         ]
         charts.append(Chart("Precision and recall", Axis("recall"), Axis("precision"), lines))
     x, y = ([group[key] for group in scores["calibration"]] for key in ("predicted", "observed"))
     ends = [0, max(x + y)]
-    lines = [Line(ends, ends, "perfect", _GREY, "dashed"), Line(x, y, "model", style="dotted")]
+    lines = [Line(ends, ends, "perfect", GREY, "dashed"), Line(x, y, "model", style="dotted")]
     axes = Axis("predicted probability"), Axis("observed share of positives")
     return [*charts, Chart("Calibration", *axes, lines)]

@@ -38,7 +38,7 @@ class Scale:
             ticks = [10.0**tick for tick in ticks]
         elif axis.log:  # too short for powers of ten
             ticks = _round_values(10**self._low, 10**self._high, whole=False)
-        self.ticks = {tick: f"{tick:,.6g}" for tick in ticks}
+        self.ticks = {tick: format(tick, ",.6g" if axis.commas else ".6g") for tick in ticks}
         if (zero := axis.zero_at) and zero in values:
             self.ticks = {zero: "0"} | {t: text for t, text in self.ticks.items() if t > 2 * zero}
 

@@ -20,7 +20,28 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= value < 1e15 else f"{value:.4g}"
 
 
-def threshold_rule(rule: dict[str, Any]) -> str:
+def quoted(name: object) -> str:
+    return f"“{name}”"
+
+
+def percent(share: float) -> str:
+    """In whole points, except near the ends, where that would read as none or all."""
+    if 0 < share < 0.0005 or 0.9995 <= share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def whole(record: dict[str, Any]) -> str:
+    """What shares are of."""
+    return "weight" if record["settings"]["weight"] else "rows"
+
+
+def flagged_share(scores: dict[str, Any]) -> float:
+    counts = scores["confusion"]
+    return (counts["true_positive"] + counts["false_positive"]) / sum(counts.values())
+
+
+def threshold_rule(rule: dict[str, Any], whole: str) -> str:
     """What the threshold was chosen for."""
     match rule:
         case {"costs": [alarm, miss]}:
@@ -29,6 +50,8 @@ def threshold_rule(rule: dict[str, Any]) -> str:
             return f"the best precision with a recall of {least:g} or more"
         case {"min_precision": least}:
             return f"the best recall with a precision of {least:g} or more"
+        case {"top_share": share}:
+            return f"flagging the likeliest {100 * share:g}% of {whole}"
     return "the best F1"
 
 

@@ -1,61 +1,52 @@
 """report.html: one file, with no script and no outside resource, made from metrics.json alone."""
 
 import json
+import math
+import re
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
-from jaxlr.report import charts
-from jaxlr.report.names import METRICS, SWEPT, amount, positive_share, threshold_rule
+from jaxlr.report import charts, choice, names
+from jaxlr.report.drivers import by_column, drivers, times
 from jaxlr.report.svg import svg
+from jaxlr.report.verdict import verdict
 from jaxlr.tables.text import printable
 
+_MOST_DRIVERS, _OPEN_DRIVERS = 24, 6
 _MOST_COEFFICIENTS = 200
-_FAILED_TRAINING = "Do not use this model: its training failed."
-_ALARMS = {
-    "leakage": "Do not trust these scores yet: a column seems to give the answer away.",
-    "diverged": _FAILED_TRAINING,
-    "oscillating": _FAILED_TRAINING,
-    "flat": _FAILED_TRAINING,
-    "no_signal": "Do not use this model: it is not clearly better than guessing.",
-}
-_GRADES = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.0: "only weakly"}  # by ROC AUC
-
-
-def _verdict(record: dict[str, Any], scores: dict[str, Any]) -> tuple[str, str]:
-    """The tone and the headline."""
-    for finding in record["findings"]:
-        if finding["code"] in _ALARMS:
-            return "bad", _ALARMS[finding["code"]]
-    if scores["roc_auc"] is None:
-        return "fair", "This model cannot be judged: the rows that scored it are all of one class."
-    least, _ = scores["intervals"]["roc_auc"] or (0, 1)
-    if least <= 0.5:
-        return "fair", "Unproven: too few rows, or too weak a signal, to rule out a lucky score."
-    # A few lucky test rows must not earn a grade that validation does not support.
-    auc = min(scores["roc_auc"], record["out_of_fold"]["roc_auc"] or 1)
-    grade = next(words for floor, words in _GRADES.items() if auc >= floor)
-    headline = f"The model tells “{record['positive']}” from “{record['negative']}” {grade}."
-    return "good" if auc >= 0.7 else "fair", headline
+_FULL_BAR = math.log(10)  # the odds ratio that fills its bar: a wild one must not shrink the rest
 
 
 def _number(value: float | None, form: str = ".3f") -> str:
     return "–" if value is None else format(value, form).replace("-", "−")
 
 
-def _thresholds(record: dict[str, Any]) -> list[dict[str, Any]]:
+def _count(value: float) -> str:
+    """Of rows, or a sum of weights."""
+    return _number(value, ",.0f" if 100 <= value < 1e12 else ".3g")
+
+
+def _top_shares(record: dict[str, Any]) -> list[dict[str, Any]]:
     """The table's rows, with the chosen threshold in its place among them."""
     scores = record["out_of_fold"]
-    counts = scores["confusion"]
-    flagged = (counts["true_positive"] + counts["false_positive"]) / sum(counts.values())
-    rows = [scores | counts | {"flagged": flagged, "chosen": True}, *record["threshold_table"]]
-    return sorted(rows, key=lambda row: row["threshold"])
+    chosen = scores | scores["confusion"] | {"flagged": names.flagged_share(scores)}
+    others = [row for row in record["top_shares"] if row["threshold"] != scores["threshold"]]
+    return sorted([chosen | {"chosen": True}, *others], key=lambda row: -row["threshold"])
 
 
 def _as_text(value: Any) -> Any:
     """Escaping stops markup, but not the characters that would reorder a line."""
     return printable(value) if type(value) is str else value
+
+
+def _marked(text: str) -> Markup:
+    """With percentages in bold, and with flags that no line break splits at a hyphen."""
+    safe = str(escape(printable(text)))
+    safe = re.sub(r"(?<!\S)--[a-z][a-z0-9-]*", r"<code>\g<0></code>", safe)
+    return Markup(re.sub(r"(?<!\S)\d[\d.]*%", r"<b>\g<0></b>", safe))
 
 
 def _toml(settings: dict[str, Any]) -> list[str]:
@@ -73,36 +64,45 @@ def _toml(settings: dict[str, Any]) -> list[str]:
 def render(record: dict[str, Any]) -> str:
     """The page for the record that `jaxlr train` writes as metrics.json."""
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, finalize=_as_text, trim_blocks=True
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
     )
-    environment.filters.update(n=_number, svg=svg, amount=amount, rule=threshold_rule)
-    folder = Path(__file__).parent
-    template = environment.from_string((folder / "page.html").read_text("utf-8"))
-    scores = record["test"] or record["out_of_fold"]
-    sweep, history = record["sweep"], record["history"]
-    tone, headline = _verdict(record, scores)
-    features = [row for row in record["coefficients"] if row["standardised"] is not None]
-    intercept = record["coefficients"][len(features) :]
-    chosen = {"learning_rate": record["model"]["solver"].get("learning_rate"), **record["model"]}
-    return template.render(
+    environment.filters.update(
+        marked=_marked,
+        n=_number,
+        count=_count,
+        svg=svg,
+        amount=names.amount,
+        times=times,
+        quoted=names.quoted,
+    )
+    scores, whole = record["test"] or record["out_of_fold"], names.whole(record)
+    entries, columns = drivers(record, _MOST_DRIVERS), by_column(record)
+    features = [row for rows in columns for row in rows]
+    rates = [bar.rate or 0 for entry in entries for bar in entry.bars]
+    return environment.get_template("page.html").render(
         record,
-        style=(folder / "page.css").read_text("utf-8"),
-        names=METRICS,
+        style=Path(__file__).with_name("page.css").read_text("utf-8"),
+        names=names.METRICS,
         scores=scores,
-        tone=tone,
-        positive_share=positive_share(record),
-        whole="weight" if record["settings"]["weight"] else "rows",
-        headline=headline,
-        chosen={name: chosen[key] for key, name in SWEPT.items() if chosen[key]},
-        training_charts=[
-            *(charts.sweep_charts(sweep) if sweep else []),
-            *([charts.loss_chart([("training", history)])] if history else []),
-        ],
-        score_charts=charts.score_charts(scores),
-        ranked=features[:_MOST_COEFFICIENTS] + intercept,
+        whole=whole,
+        verdict=verdict(record),
+        positive_share=names.positive_share(record),
+        rule=names.threshold_rule(record["threshold_rule"], whole),
+        top_shares=_top_shares(record),
+        gains_charts=charts.gains_charts(record["out_of_fold"], whole),
+        drivers=entries[:_OPEN_DRIVERS],
+        weaker_drivers=entries[_OPEN_DRIVERS:],
+        idle=[rows[0]["column"] for rows in columns if not rows[0]["influence"]],
+        full_bar=_FULL_BAR,
+        highest_rate=max(rates, default=0) or 1,
+        ranked=features[:_MOST_COEFFICIENTS] + record["coefficients"][len(features) :],
         unlisted=len(features[_MOST_COEFFICIENTS:]),
-        strongest=max((row["influence"] for row in features), default=0) or 1,
-        thresholds=_thresholds(record),
-        warned=record.get("warnings", []),
+        choice=choice.sentences(record),
+        training_charts=choice.training_charts(record),
+        score_charts=charts.score_charts(scores),
         toml=_toml(record["settings"]),
     )

@@ -16,6 +16,6 @@ def run(flags: Namespace) -> None:
             write_json(scratch, metrics)
     heading = (
         f"{metrics['rows']:,} labelled rows, {scorer.rows - metrics['rows']:,} without a label; "
-        f"positive class {scorer.model.positive!r}; threshold {metrics['threshold']:.3g}"
+        f"positive class {scorer.model.positive!r}; threshold {metrics['threshold']}"
     )
     printing.show(heading + by_weight(metrics["weight"]), printing.metrics(metrics))

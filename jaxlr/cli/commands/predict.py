@@ -60,5 +60,5 @@ def run(flags: Namespace) -> None:
                     _write_csv(scorer, file)
     printing.show(
         f"Wrote {out}: {scorer.flagged:,} of {scorer.rows:,} rows are predicted "
-        f"{scorer.model.positive!r} at threshold {scorer.model.threshold:.3g}"
+        f"{scorer.model.positive!r} at threshold {scorer.model.threshold}"
     )

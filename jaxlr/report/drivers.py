@@ -1,0 +1,160 @@
+"""The summary's rows regrouped for a reader: one entry for each source column."""
+
+import math
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from jaxlr.report.charts import COLOURS, GREY, Axis, Chart, Line
+from jaxlr.report.names import percent, quoted, whole
+
+Row = dict[str, Any]
+_MOST_BARS = 10
+_DAYS_A_YEAR = 365.25
+_LARGEST_LOG_ODDS = math.log(1000)  # beyond it, "over 1,000 times" says enough
+
+
+class Bar(NamedTuple):
+    """A level or a band of values. `log_odds` is against the entry's baseline."""
+
+    level: str
+    log_odds: float | None
+    rows: float | None
+    rate: float | None
+    is_baseline: bool = False
+
+
+class Driver(NamedTuple):
+    column: str
+    influence: float
+    unreliable: bool
+    effect: str  # a sentence on the model's effect, with other columns held fixed
+    observed: str  # one on the raw rates, or nothing
+    bars: list[Bar]
+    charts: list[Chart]
+    notes: list[str]
+
+
+def times(log_odds: float) -> str:
+    """An odds ratio, in few characters."""
+    if abs(log_odds) > _LARGEST_LOG_ODDS:
+        return ">1,000" if log_odds > 0 else "<0.001"
+    odds = math.exp(log_odds)
+    return f"×{odds:.{2 if 0.01 <= odds < 10 else 3 if odds < 1 else 0}f}"
+
+
+def _change(log_odds: float) -> str:
+    if log_odds > _LARGEST_LOG_ODDS:
+        return "multiplies the odds by over 1,000"
+    odds = math.exp(log_odds)
+    if odds >= 2:
+        return f"multiplies the odds by {odds:,.{1 if odds < 10 else 0}f}"
+    return f"{'raises' if odds > 1 else 'lowers'} the odds by {percent(abs(odds - 1))}"
+
+
+def _effect(rows: list[Row], is_date: bool) -> str:
+    first = rows[0]
+    if first.get("pair"):
+        return "The effect of each of these two columns depends on the other."
+    if first.get("curve"):
+        values = first["curve"]["log_odds"]
+        change = _change(max(values) - min(values))
+        return f"Its effect is a curve. Going from its lowest point to its highest {change}."
+    if "levels" in first:
+        return "Each of its many levels has an effect of its own, learned from that level's rate."
+    if first["level"] is None:
+        step = f"{first['unit']:,g} {'days later' if is_date else 'more'}"
+        return f"With other columns fixed, each {step} {_change(first['coef'] * first['unit'])}."
+    # The level that moves the most rows the furthest, so that a rare one is not quoted.
+    row = max(rows, key=lambda row: row["coef"] ** 2 * (row["rows"] or 1))
+    against = "" if row["reference"] is None else f" in place of {quoted(row['reference'])}"
+    return f"With other columns fixed, {quoted(row['level'])}{against} {_change(row['coef'])}."
+
+
+def _observed(bars: list[Bar], record: Row) -> str:
+    rated = sorted((bar for bar in bars if bar.rate is not None), key=lambda bar: bar.rate or 0)
+    if len(rated) < 2:
+        return ""
+    low, high = (
+        f"{percent(bar.rate or 0)} for {quoted(bar.level)}" for bar in (rated[0], rated[-1])
+    )
+    of = ", by weight," if whole(record) == "weight" else ""
+    return f"The rate of {quoted(record['positive'])}{of} runs from {low} to {high}."
+
+
+def _bars(rows: list[Row], bands: list[Row]) -> list[Bar]:
+    first = rows[0]
+    bars = [
+        Bar(each["level"], each["log_odds"], each["rows"], each["rate"])
+        for each in first.get("levels") or bands
+    ]
+    if first["reference"] is not None:
+        bars = [Bar(first["reference"], 0, first["reference_rows"], first["reference_rate"], True)]
+    levels = [row for row in rows if row["rows"] is not None and row["coef"] is not None]
+    return bars + [Bar(row["level"], row["coef"], row["rows"], row["rate"]) for row in levels]
+
+
+def _curve_charts(curve: Row, is_date: bool) -> list[Chart]:
+    x = [1970 + day / _DAYS_A_YEAR for day in curve["x"]] if is_date else curve["x"]
+    axis, limit = Axis("", commas=not is_date), _LARGEST_LOG_ODDS
+    odds = [math.exp(max(-limit, min(value, limit))) for value in curve["log_odds"]]
+    lines = [Line([x[0], x[-1]], [1, 1], "", GREY, "dashed"), Line(x, odds, "", COLOURS[1])]
+    charts = [Chart("Effect on the odds", axis, Axis("", log=True), lines)]
+    rates = [None if rate is None else 100 * rate for rate in curve["rate"] or ()]
+    if any(rate is not None for rate in rates):
+        lines = [Line([x[0], x[-1]], [0, 0], "", GREY), Line(x, rates, style="dotted")]
+        charts.append(Chart("Observed rate, %", axis, Axis(""), lines))
+    return charts
+
+
+def _without_repeats(
+    column: str, bars: list[Bar], earlier: list[Driver], record: Row
+) -> tuple[list[Bar], list[str]]:
+    """Leave out a level that holds the same rows as one of a stronger column, and say so."""
+    groups = [each["columns"] for each in record["findings"] if each["code"] == "collinear"]
+    related = {name for group in groups if column in group for name in group}
+    shown = {
+        (bar.rows, bar.rate): f"{quoted(bar.level)} in {driver.column}"
+        for driver in reversed(earlier)
+        if driver.column in related
+        for bar in driver.bars
+    }
+    kept, notes = [], []
+    for bar in bars:
+        twin = shown.get((bar.rows, bar.rate))
+        if twin and bar.rate and not bar.is_baseline and len(bars) > 2:
+            notes.append(f"{quoted(bar.level)} is not drawn: it holds the same rows as {twin}.")
+        else:
+            kept.append(bar)
+    return kept, notes
+
+
+def _driver(rows: list[Row], earlier: list[Driver], record: Row) -> Driver:
+    first, name = rows[0], rows[0]["column"]
+    is_date = any(each["name"] == name and each["kind"] == "date" for each in record["columns"])
+    bars, notes = _bars(rows, record["bands"].get(name, [])), []
+    if first["reference"] is not None:
+        bars, notes = _without_repeats(name, bars, earlier, record)
+    if len(bars) > _MOST_BARS:
+        largest = sorted(bars, key=lambda bar: (not bar.is_baseline, -(bar.rows or 0)))[:_MOST_BARS]
+        notes.append(f"Smaller levels, listed only in the full table: {len(bars) - _MOST_BARS}.")
+        bars = [bar for bar in bars if bar in largest]
+    charts = _curve_charts(first["curve"], is_date) if first.get("curve") else []
+    drawn = [bar for bar in bars if bar.log_odds is not None]
+    words = _effect(rows, is_date), _observed(bars, record)
+    unreliable = any(row["unreliable"] for row in rows)
+    return Driver(name, first["influence"], unreliable, *words, drawn, charts, notes)
+
+
+def by_column(record: Row) -> list[list[Row]]:
+    """The summary's rows for each column or pair, strongest first, without the intercept."""
+    rows = (row for row in record["coefficients"] if row["influence"] is not None)
+    return [list(group) for _, group in groupby(rows, lambda row: row["column"])]
+
+
+def drivers(record: Row, most: int) -> list[Driver]:
+    """The strongest of the columns that have any effect."""
+    found: list[Driver] = []
+    for rows in by_column(record)[:most]:
+        if rows[0]["influence"]:
+            found.append(_driver(rows, found, record))
+    return found

@@ -1,0 +1,182 @@
+"""What a reader needs first: whether to trust the model, what it is worth, and what to do next.
+
+The page and the terminal both show these sentences.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from jaxlr.assess.remedies import DEFAULT_SOLVER, FINITE_FIT
+from jaxlr.report.drivers import drivers
+from jaxlr.report.names import amount, flagged_share, percent, quoted, threshold_rule, whole
+
+Record = dict[str, Any]
+Tone = Literal["bad", "fair", "good"]
+
+_FAILED_TRAINING = "Do not use this model of {}: its training failed."
+_NO_OPTIMUM = "Do not use this model of {} yet: its fit has no optimum."
+_STOPPED_SHORT = "Do not use this model of {} yet: its training stopped far from the optimum."
+_ALARMS = {
+    "leakage": "Do not trust this model of {} yet: a column seems to give the answer away.",
+    "diverged": _FAILED_TRAINING,
+    "oscillating": _FAILED_TRAINING,
+    "flat": _FAILED_TRAINING,
+    "no_signal": "Do not use this model of {}: it is not clearly better than guessing.",
+}
+# These leave the predictions and their scores sound; separation does so only with a finite fit.
+_HARMLESS = ("collinear", "imbalance", "missing", "separation")
+_FAR_ABOVE_OPTIMUM = 0.1  # as a share of the least loss: ten times what earns a warning
+_GRADES = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.0: "only weakly"}  # by ROC AUC
+_USEFUL_AUC = 0.7
+_DRIVERS = 3
+
+
+class Concern(NamedTuple):
+    """A finding or a warning. One that rules the model out has an `alarm` to head the page."""
+
+    tone: Tone
+    name: str
+    message: str
+    alarm: str | None = None
+
+
+class Verdict(NamedTuple):
+    tone: Tone
+    headline: str
+    basis: str
+    worth: list[str]
+    steps: list[str]
+    command: str | None  # the one to run next
+    drivers: list[tuple[str, str]]
+    concerns: list[Concern]  # the gravest first
+
+
+def _stopped_short(record: Record) -> bool:
+    loss, least = record["model"]["loss"], record["model"]["optimum_loss"]
+    is_far = least is not None and loss > least * (1 + _FAR_ABOVE_OPTIMUM)
+    return is_far and not record["settings"]["patience"]  # which stops early on purpose
+
+
+def _failures(record: Record) -> list[Concern]:
+    """What the last fit's own outcome rules out, under the code of the finding that says more."""
+    if record["model"]["separated"]:
+        message = f"The classes are separated, in whole or in part. {FINITE_FIT.flags}"
+        return [Concern("bad", "separation", message, _NO_OPTIMUM)]
+    if _stopped_short(record):
+        message = f"The loss ended far above its minimum. {DEFAULT_SOLVER.flags}"
+        return [Concern("bad", "still_falling", message, _STOPPED_SHORT)]
+    return []
+
+
+def _concerns(record: Record) -> list[Concern]:
+    failures, concerns = _failures(record), []
+    alarms = _ALARMS | {failure.name: failure.alarm for failure in failures}
+    for finding in record["findings"]:
+        code = finding["code"]
+        tone: Tone = "bad" if code in alarms else "good" if code in _HARMLESS else "fair"
+        concerns.append(Concern(tone, code, finding["message"], alarms.get(code)))
+    if not any(concern.alarm for concern in concerns):
+        concerns += failures
+    concerns += [Concern("fair", "warning", message) for message in record["warnings"]]
+    return sorted(concerns, key=lambda concern: ("bad", "fair", "good").index(concern.tone))
+
+
+def _grade(record: Record, scores: Record) -> tuple[Tone, str, list[str]]:
+    """By the scores alone: the tone, the headline with a place for the target, and any step."""
+    more_rows = ["Train on more rows, or with a larger --test-share, before relying on it."]
+    if scores["roc_auc"] is None:
+        headline = "This model of {} cannot be judged: the rows that scored it are of one class."
+        return "fair", headline, more_rows
+    least, _ = scores["intervals"]["roc_auc"] or (0, 1)
+    if least <= 0.5:
+        return "fair", "This model of {} is unproven: its score could be luck.", more_rows
+    # A few lucky test rows must not earn a grade that validation does not support.
+    auc = min(scores["roc_auc"], record["out_of_fold"]["roc_auc"] or 1)
+    grade = next(words for floor, words in _GRADES.items() if auc >= floor)
+    headline = f"The model predicts {{}} {grade}."
+    if auc < _USEFUL_AUC:
+        is_given = any(record["settings"]["l1"] + record["settings"]["l2"])
+        other = ", or try a weaker penalty" if is_given else ""
+        return "fair", headline, [f"To do better, look for more telling columns{other}."]
+    return "good", headline, []
+
+
+def _basis(record: Record, scores: Record) -> str:
+    aim = f"It tells {quoted(record['positive'])} from {quoted(record['negative'])}"
+    if record["test"]:
+        return f"{aim}, and was scored on {scores['rows']:,} test rows that it had never seen."
+    return (
+        f"{aim}. No test rows were set aside, so it was scored on the {scores['rows']:,} "
+        "validation rows that also chose its settings, which is a little optimistic."
+    )
+
+
+def _below_guessing(record: Record, scores: Record) -> str:
+    commoner = record["positive" if scores["positive_rate"] > 0.5 else "negative"]
+    sentence = (
+        f"Its accuracy, {scores['accuracy']:.1%}, is below the {scores['baseline_accuracy']:.1%} "
+        f"of always guessing {quoted(commoner)}, a guess that tells no rows apart."
+    )
+    if len(costs := record["settings"]["costs"]) == 2 and costs[0] == costs[1]:
+        return sentence
+    rule = threshold_rule(record["threshold_rule"], whole(record))
+    return f"{sentence} The threshold was chosen for {rule}; --costs 1 1 chooses for accuracy."
+
+
+def _worth(record: Record, scores: Record) -> list[str]:
+    of, sentences = whole(record), []
+    cases = f"the {quoted(record['positive'])} {of}"
+    if scores["roc_auc"] is not None:
+        tenth = scores["lift"][0]
+        sentences.append(
+            f"Acting on the likeliest 10% of {of} reaches {percent(tenth['captured'])} of {cases}, "
+            f"{tenth['lift']:.1f} times what chance would."
+        )
+    if scores["precision"] is None:
+        sentences.append("At its threshold it flags no row.")
+    elif scores["recall"] is not None:
+        sentences.append(
+            f"At its threshold it flags {percent(flagged_share(scores))} of {of} and catches "
+            f"{percent(scores['recall'])} of {cases}. The rate of {quoted(record['positive'])} is "
+            f"{percent(scores['precision'])} in the flagged {of}, against "
+            f"{percent(scores['positive_rate'])} overall."
+        )
+    if cost := scores["cost"]:
+        sentences.append(
+            f"Its mistakes cost {amount(cost['per_row'])} a "
+            f"{'row' if of == 'rows' else 'unit of weight'}, against "
+            f"{amount(cost['flagging_all'])} for flagging every row and "
+            f"{amount(cost['flagging_none'])} for flagging none."
+        )
+    if scores["accuracy"] < scores["baseline_accuracy"]:
+        sentences.append(_below_guessing(record, scores))
+    return sentences
+
+
+def _drivers(record: Record) -> list[tuple[str, str]]:
+    doubt = "Other columns overlap with it, so its own effect is uncertain."
+    return [
+        (each.column, f"{each.observed} {doubt if each.unreliable else each.effect}".strip())
+        for each in drivers(record, _DRIVERS)
+    ]
+
+
+def verdict(record: Record) -> Verdict:
+    scores, target = record["test"] or record["out_of_fold"], quoted(record["target"])
+    concerns, basis = _concerns(record), _basis(record, scores)
+    if concerns and (alarm := concerns[0].alarm):
+        steps = [concerns[0].message, "Then train again. Until then, quote none of its figures."]
+        return Verdict("bad", alarm.format(target), basis, [], steps, None, [], concerns)
+    tone, headline, steps = _grade(record, scores)
+    if doubts := [concern for concern in concerns if concern.tone == "fair"]:
+        tone, headline = "fair", headline + " But check the findings first." * (tone == "good")
+        steps.insert(0, f"Check this first: {doubts[0].message}")
+        steps[1:1] = ["Then check the rest, under Findings."] * (len(doubts) > 1)
+    if "best" in record["threshold_rule"]:
+        steps.append(
+            "To suit the threshold to a budget, train with --top-share; to suit it to what "
+            "mistakes cost, with --costs."
+        )
+    worth, command = _worth(record, scores), record["commands"]["predict"]
+    return Verdict(
+        tone, headline.format(target), basis, worth, steps, command, _drivers(record), concerns
+    )
