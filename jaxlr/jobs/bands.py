@@ -37,7 +37,8 @@ def _label(low: float | None, high: float | None, mean: float, kind: str) -> str
         return str(date(1970, 1, 1) + timedelta(value)) if kind == DATE else f"{value:,.12g}"
 
     last = high if high is None or kind == "fraction" else high - 1
-    if kind == "whole" and math.isclose(mean, only := low if last is None else last, rel_tol=1e-12):
+    only = low if last is None else last  # the band holds nothing else if this is its mean
+    if kind == "whole" and only is not None and math.isclose(mean, only, rel_tol=1e-12):
         return shown(only)
     if low is None:
         return f"{'before' if kind == DATE else 'under'} {shown(high)}"

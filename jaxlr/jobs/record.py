@@ -64,7 +64,8 @@ def sweep(result: Sweep) -> dict[str, Any]:
 def descents(result: Sweep) -> list[dict[str, Any]]:
     """The first fold's loss curve of the best candidate, then of the others with its penalties."""
     l1, l2, best = result.candidates["l1"], result.candidates["l2"], result.best
-    rivals = [i for i in np.flatnonzero((l1 == l1[best]) & (l2 == l2[best])) if i != best]
+    alike = np.flatnonzero((l1 == l1[best]) & (l2 == l2[best])).tolist()
+    rivals = [index for index in alike if index != best]
     return [
         {"candidate": index} | history(result.history, (0, index), _DESCENT_POINTS)
         for index in [best, *rivals][:_DESCENTS]

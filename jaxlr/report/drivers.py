@@ -131,9 +131,13 @@ def _without_repeats(
 def _driver(rows: list[Row], earlier: list[Driver], record: Row) -> Driver:
     first, name = rows[0], rows[0]["column"]
     is_date = any(each["name"] == name and each["kind"] == "date" for each in record["columns"])
-    bars, notes = _bars(rows, record["bands"].get(name, [])), []
+    bars = _bars(rows, record["bands"].get(name, []))
+    notes: list[str] = []
     if first["reference"] is not None:
         bars, notes = _without_repeats(name, bars, earlier, record)
+        rows = [row for row in rows if row["level"] in {bar.level for bar in bars}] or rows
+    if pairs := [row["column"] for row in record["coefficients"] if name in row.get("pair", ())]:
+        notes.append(f"It has a further effect in {', '.join(map(quoted, pairs))}.")
     if len(bars) > _MOST_BARS:
         largest = sorted(bars, key=lambda bar: (not bar.is_baseline, -(bar.rows or 0)))[:_MOST_BARS]
         notes.append(f"Smaller levels, listed only in the full table: {len(bars) - _MOST_BARS}.")
