@@ -39,13 +39,19 @@ def test_top_share_flags_that_share():
 
 
 def test_the_printed_threshold_gives_the_models_own_cut():
-    record = train(customers(), "--l2", 1e5, "--top-share", 0.5)
+    record = train(customers(), "--l2", 1e4, "--top-share", 0.5)
     printed = re.search(r"Threshold ([\d.]+),", record["terminal"])[1]
     assert f"probability is {printed} or more" in report()
     own = run("predict", "run", "table.csv")
     assert run("predict", "run", "table.csv", "--threshold", printed) == own
     assert 0.2 < (predict().prediction == "yes").mean() < 0.8
     assert run("predict", "run", "table.csv", "--threshold", printed[:5]) != own
+
+
+def test_a_threshold_that_does_not_carry_over_to_the_last_fit_is_pointed_out():
+    record = train(customers(), "--l2", 1e7, "--top-share", 0.5)
+    assert "flags 50% of rows in validation, but 100% in the test" in report()
+    assert "Check this first: The threshold" in record["terminal"]
 
 
 def test_the_reports_command_repeats_a_run_of_parts_in_their_order():
@@ -121,13 +127,13 @@ def test_bands_hold_the_observed_rates_by_weight_and_none_from_few_rows():
     table = customers().assign(
         calls=np.minimum(np.arange(1000) % 7, 2), stray=np.arange(1000) // 995, worth=[1, 3] * 500
     )
-    table["day"] = pd.date_range("2020-01-01", periods=1000)
+    table["day"] = pd.date_range("2020-01-01", periods=1000)[np.arange(1000) * 7 % 500]
     table.loc[::10, "age"] = np.nan
     record = train(table, "--test-share", 0, "--weight", "worth", "--l2", 1)
     bands, left = record["bands"], table.churn == "yes"
     assert [band["level"] for band in bands["calls"]] == ["0", "1", "2"]
     assert [band["rows"] for band in bands["stray"]] == [995]
-    assert re.fullmatch(r"before 2020-0[67]-\d\d", bands["day"][0]["level"])
+    assert re.fullmatch(r"before 2020-0[34]-\d\d", bands["day"][0]["level"])
     slope = next(row["coef"] for row in record["coefficients"] if row["feature"] == "age")
     known = table.dropna()
     for band in bands["age"][1:-1]:

@@ -38,8 +38,11 @@ def sentences(record: Record) -> list[str]:
         said.append("The fit is Firth’s." if model["firth"] else "The fit has no penalty.")
     solver = model["solver"]
     values = {name: (solver | model).get(key) for key, name in SWEPT.items()}
-    values |= solver.get("options", {})
-    said += [f"The {name} is {value:.4g}." for name, value in values.items() if value]
+    values = {name: value for name, value in values.items() if value} | solver.get("options", {})
+    if values:
+        said.append(
+            f"The fit uses {', '.join(f'{name} {value:.4g}' for name, value in values.items())}."
+        )
     if model["l1"]:
         said.append(f"The lasso kept {_columns_kept(record)}.")
     return said

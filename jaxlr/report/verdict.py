@@ -3,6 +3,7 @@
 The page and the terminal both show these sentences.
 """
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from jaxlr.assess.remedies import DEFAULT_SOLVER, FINITE_FIT
@@ -27,6 +28,7 @@ _HARMLESS = ("collinear", "imbalance", "missing", "separation")
 _FAR_ABOVE_OPTIMUM = 0.1  # as a share of the least loss: ten times what earns a warning
 _GRADES = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.0: "only weakly"}  # by ROC AUC
 _USEFUL_AUC = 0.7
+_DRIFT = 0.1  # in the share flagged: less would upset few plans
 _DRIVERS = 3
 
 
@@ -67,6 +69,22 @@ def _failures(record: Record) -> list[Concern]:
     return []
 
 
+def _threshold_drift(record: Record) -> list[Concern]:
+    """The threshold was chosen on the splits' models and rows, and may not suit the last fit's."""
+    if not (test := record["test"]):
+        return []
+    meant, flagged = flagged_share(record["out_of_fold"]), flagged_share(test)
+    by_chance = 2 / math.sqrt(test["rows"])  # at least four standard errors of a share
+    if abs(flagged - meant) <= max(_DRIFT, by_chance):
+        return []
+    message = (
+        f"The threshold flags {percent(meant)} of {whole(record)} in validation, but "
+        f"{percent(flagged)} in the test. Either the test rows differ from the rest, or so strong "
+        "a penalty leaves all probabilities nearly equal. Act on rows in order of probability."
+    )
+    return [Concern("fair", "threshold", message)]
+
+
 def _concerns(record: Record) -> list[Concern]:
     failures, concerns = _failures(record), []
     alarms = _ALARMS | {failure.name: failure.alarm for failure in failures}
@@ -76,6 +94,7 @@ def _concerns(record: Record) -> list[Concern]:
         concerns.append(Concern(tone, code, finding["message"], alarms.get(code)))
     if not any(concern.alarm for concern in concerns):
         concerns += failures
+    concerns += _threshold_drift(record)
     concerns += [Concern("fair", "warning", message) for message in record["warnings"]]
     return sorted(concerns, key=lambda concern: ("bad", "fair", "good").index(concern.tone))
 
