@@ -76,12 +76,24 @@ def test_the_reports_command_repeats_a_run_of_parts_in_their_order():
         {"target": "-y", "missing": [-1e-5, 9999], "l2": [0, 0.1234567890123, 1e22], "seed": 0},
         {"standardize": False, "lasso": True, "test_share": 0, "header_row": 0, "separator": " "},
         {"reference": {"-a b": "x=1", "c": "d"}, "drop": ["", "e f"], "costs": [1, 2.5]},
+        {"bounds": {"a": "-1:"}, "penalty_factor": {"b": 0}, "increasing": ["c"], "offset": "d"},
     ],
 )
 def test_settings_survive_the_way_through_flags(values):
     settings = config.build(TrainSettings, values)
     flags = build_parser().parse_args(["train", "table.csv", *config.as_flags(settings)])
     assert config.train_settings(flags) == settings
+
+
+def test_a_bounded_run_is_reported_and_repeated_by_its_command_and_its_settings():
+    flags = "--l2", 0, "--increasing", "age", "--bounds", "usage=-1:0.1", "--offset", "noise"
+    first = train(customers().assign(visits=np.arange(1000) % 7), *flags)
+    assert "Columns with no effect: “age”." in report() and "include “noise”" in report()
+    Path("again.toml").write_text(re.search("<pre>(.*)</pre>", report(), re.S)[1])
+    from_file = "train", "table.csv", "--config", "again.toml", "--out", "run"
+    for words in (shlex.split(first["commands"]["train"])[1:], from_file):
+        assert run(*words).status == 0
+        assert read_json("run/metrics.json")["coefficients"] == first["coefficients"]
 
 
 def separated():

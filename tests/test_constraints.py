@@ -176,7 +176,9 @@ def test_the_objective_and_its_derivatives_take_an_offset():
     params, offset = jaxlr.Params(np.full(6, 0.02), 0.1), rules["offset"] - rules["offset"].mean()
     as_column = jaxlr.Params(np.append(params.coef, 1), 0.1), np.column_stack([X, offset]), y
     kept = np.ix_(*[[0, 1, 2, 3, 4, 5, 7]] * 2)
-    np.testing.assert_allclose(jaxlr.loss(params, X, y, offset=offset), jaxlr.loss(*as_column), 1e-5)
+    np.testing.assert_allclose(
+        jaxlr.loss(params, X, y, offset=offset), jaxlr.loss(*as_column), 1e-5
+    )
     np.testing.assert_allclose(
         jaxlr.gradient(params, X, y, offset=offset).coef,
         jaxlr.gradient(*as_column).coef[:-1],

@@ -43,6 +43,8 @@ def sentences(record: Record) -> list[str]:
         said.append(
             f"The fit uses {', '.join(f'{name} {value:.4g}' for name, value in values.items())}."
         )
+    if offset := record["settings"]["offset"]:
+        said.append(f"The scores include {quoted(offset)}, which is added to each logit as it is.")
     if model["l1"]:
         said.append(f"The lasso kept {_columns_kept(record)}.")
     return said
