@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -158,6 +158,8 @@ class DeviceRows:
     stride: int | None = None
     _widths: set[int] = field(default_factory=set)  # the lane counts that are compiled for
 
+    is_sparse: ClassVar[bool] = False
+
     @classmethod
     def of(
         cls,
@@ -243,9 +245,8 @@ class DeviceRows:
 
         def run(shares: Iterator[int]) -> Any:
             share = None if threads == 1 else np.array([next(shares), threads], np.int32)
-            return jax.device_get(
-                self.call(function, kernel, len(sets), replace(rows, share=share), *arguments)
-            )
+            own = replace(rows, share=share, one_core=threads > 1)
+            return jax.device_get(self.call(function, kernel, len(sets), own, *arguments))
 
         combine = getattr(np, kernel.combine).reduce
         parts = zip(*share_out(run, range(threads), threads), strict=True)
