@@ -141,7 +141,8 @@ def test_bands_hold_the_observed_rates_by_weight_and_none_from_few_rows():
     )
     table["day"] = pd.date_range("2020-01-01", periods=1000)[np.arange(1000) * 7 % 500]
     table.loc[::10, "age"] = np.nan
-    record = train(table, "--test-share", 0, "--weight", "worth", "--l2", 1)
+    features = "--features", "age", "calls", "stray", "day"
+    record = train(table, "--test-share", 0, "--weight", "worth", "--l2", 1, *features)
     bands, left = record["bands"], table.churn == "yes"
     assert [band["level"] for band in bands["calls"]] == ["0", "1", "2"]
     assert [band["rows"] for band in bands["stray"]] == [995]

@@ -79,7 +79,9 @@ def layout_faults(page):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_nothing_overflows_or_overlaps(name):
-    train(awkward_table(), *RUNS[name])
+    table = awkward_table()
+    features = table.columns.drop(["customer_id", "churn", "worth"])  # or the date is left out
+    train(table, "--features", *features, *RUNS[name])
     assert layout_faults(Path("run/report.html").read_text("utf-8")) == {n: [] for n in WIDTHS}
 
 
