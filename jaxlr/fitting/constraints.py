@@ -1,6 +1,7 @@
 """A user's `penalty_factor` and `bounds`, checked, as a value for each feature."""
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -89,6 +90,19 @@ class Constraints(NamedTuple):
     def is_empty(self) -> bool:
         return self.factor is None and self.lower is None
 
+    def bounded(self, schema: "Schema") -> set[str]:
+        """The columns of amounts that have a bound."""
+        if self.lower is None or self.upper is None:
+            return set()
+        columns = compress(schema.columns, np.isfinite(self.lower) | np.isfinite(self.upper))
+        return {column.name for column in columns if column.kind != "category"}
+
+    def straight(self, schema: "Schema") -> set[str]:
+        """The columns whose rule is about one coefficient: no penalty, or a bound other than 0."""
+        marks = [np.isfinite(side) & (side != 0) for side in self[1:] if side is not None]
+        marks += [] if self.factor is None else [self.factor == 0]
+        return {column.name for mark in marks for column in compress(schema.columns, mark)}
+
     def rules(self, encoding: "Encoding | None") -> ColumnRules:
         """A factor holds for all features of its column, and bounds for those that are amounts."""
         factor, lower, upper = self
@@ -101,3 +115,6 @@ class Constraints(NamedTuple):
                 sources[[term.level is not None for term in terms]] = -1
                 lower, upper = np.append(lower, -np.inf)[sources], np.append(upper, np.inf)[sources]
         return ColumnRules(factor=factor, lower=lower, upper=upper)
+
+
+UNCONSTRAINED = Constraints()

@@ -75,7 +75,7 @@ class CrossValidation:
         penalties = [given[name] for name in ("l1", "l2")]
         unpenalised = all(p is not None and not np.any(p) for p in penalties)
         self.reference_level = unpenalised and trainer.fit_intercept
-        self.encoding = data.encoding(1, self.reference_level, trainer.seed)
+        self.encoding = trainer.encoding(self.reference_level)
         self.X = data.matrix(self.encoding)
         self._rules = trainer.rules(self.encoding)
         self.feature_names = feature_names(self.encoding, self.X.shape[1])
@@ -110,7 +110,7 @@ class CrossValidation:
             return None
         from jaxlr.fitting.table_folds import TableFolds
 
-        return TableFolds(data, self.folds, self.encoding, self.reference_level)
+        return TableFolds(self.trainer, self.folds, self.encoding, self.reference_level)
 
     @cached_property
     def _shared(self) -> Design | None:

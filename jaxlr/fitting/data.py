@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.fitting.constraints import UNCONSTRAINED, Constraints
 from jaxlr.kernels.arrays import is_jax
 from jaxlr.matrices import as_matrix, as_offset, check_width
 from jaxlr.tables.hosts import ALONE, Hosts
@@ -215,14 +216,16 @@ class Dataset:
             offset=None if self.offset is None else self.offset[rows],
         )
 
-    def encoding(self, uses: Any, reference_level: bool, seed: int) -> "Encoding | None":
+    def encoding(
+        self, uses: Any, reference_level: bool, seed: int, constraints: Constraints = UNCONSTRAINED
+    ) -> "Encoding | None":
         """What a table's columns become, learned from the rows that `uses` takes."""
         if not self.is_table:
             return None
         from jaxlr.tables.encoding import Encoding
 
         weights = self.weights * uses
-        return Encoding.fit(
+        encoding = Encoding.fit(
             self.features,
             self.y,
             weights,
@@ -230,6 +233,11 @@ class Dataset:
             seed=seed,
             sampling=self.sampling,
         )
+        if encoding.schema.options.is_straight:
+            return encoding
+        from jaxlr.fitting.shaping import shaped
+
+        return shaped(encoding, self, uses, constraints, is_penalised=not reference_level)
 
     def matrix(self, encoding: "Encoding | None", uses: Any = 1) -> Any:
         if encoding is None:

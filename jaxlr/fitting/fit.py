@@ -11,6 +11,7 @@ import numpy as np
 from jaxlr.assess import remedies
 from jaxlr.assess.collinearity import unreliable_effects
 from jaxlr.assess.inference import Inference, infer
+from jaxlr.assess.metrics import probabilities
 from jaxlr.assess.profile import profiled
 from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
 from jaxlr.fitting import provenance
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxlr.tables.encoding import Encoding
+    from jaxlr.tables.population import Population
 
 FAR_FROM_OPTIMUM = 0.01  # as a share of the least loss
 
@@ -262,6 +264,19 @@ def _unreliable(trainer: Trainer, X: Any, encoding: "Encoding | None", params: P
     )
 
 
+def _population(
+    data: Dataset, X: Any, encoding: "Encoding | None", params: Params
+) -> "Population | None":
+    if encoding is None:
+        return None
+    from jaxlr.tables.population import Population
+
+    weights, sampling = data.weights, data.sampling
+    chances = probabilities(data.with_offset(X @ params.coef + params.intercept))
+    cases, groups = sampling.cases(weights), sampling.clusters(weights)
+    return Population.of(encoding, data.features, params.coef, weights, cases, chances, groups)
+
+
 def _warn_if_unfinished(model: Model, solver: Solver) -> None:
     loss, least = model.training["loss"], model.training["optimum_loss"]
     status, message = model.status, None
@@ -300,7 +315,7 @@ def fit_candidate(
     started, data, solver = time.perf_counter(), trainer.data, trainer.solver
     penalised = trainer.penalises(candidate)
     if placed is None:
-        encoding = data.encoding(1, not penalised and trainer.fit_intercept, trainer.seed)
+        encoding = trainer.encoding(not penalised and trainer.fit_intercept)
         X = data.matrix(encoding)
         placed = encoding, X, trainer.design(X, trainer.rules(encoding))
     encoding, X, design = placed
@@ -363,6 +378,7 @@ def fit_candidate(
         bootstrap=intervals,
         history=None if solver == Firth() else fits.history,
         unreliable=_unreliable(trainer, X, encoding, Params(coef, intercept)),
+        population=_population(data, X, encoding, Params(coef, intercept)),
     )
     if inference.withheld:
         withheld = remedies.untaken(inference.withheld, model)

@@ -72,7 +72,7 @@ def search_rates(trainer: Trainer, l2: float) -> RateSearch:
             trials[float(rate)] = (np.inf,) * 2 if is_broken(status) else (cost, curve[-1])
         return min(sorted(trials), key=lambda rate: trials[rate][0])
 
-    encoding = data.encoding(1, False, trainer.seed)
+    encoding = trainer.encoding(reference_level=False)
     design = trainer.design(data.matrix(encoding), trainer.rules(encoding))
     best = best_after(FIRST_RATES)
     for _ in range(_MOST_MOVES):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlr.errors import InputError
-from jaxlr.fitting.constraints import Constraints
+from jaxlr.fitting.constraints import UNCONSTRAINED, Constraints
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import Design, Options, RowSets
 from jaxlr.kernels.arrays import map_arrays
@@ -34,7 +34,7 @@ class Trainer:
     undersample: float | None = None
     seed: int = 0
     mesh: "Mesh | None" = None
-    constraints: Constraints = Constraints()  # noqa: RUF009 (it is a tuple)
+    constraints: Constraints = UNCONSTRAINED
 
     def __post_init__(self) -> None:
         check_solver(self.solver, has_validation=False)
@@ -109,6 +109,9 @@ class Trainer:
         if self.class_weight is None:
             return float(self.weights.sum() / cases.sum())
         return float((np.bincount(y, self.weights) / np.bincount(y, cases)).max())
+
+    def encoding(self, reference_level: bool, uses: Any = 1) -> "Encoding | None":
+        return self.data.encoding(uses, reference_level, self.seed, self.constraints)
 
     def rules(self, encoding: "Encoding | None") -> ColumnRules:
         """How each feature is penalised and bounded."""

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from jaxlr.tables.limits import MAX_COLUMNS
 
+CURVE, PAIR = "(curve)", "(pair)"  # in place of a level
+
 
 class Term(NamedTuple):
     column: str
