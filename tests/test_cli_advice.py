@@ -77,6 +77,8 @@ def test_the_reports_command_repeats_a_run_of_parts_in_their_order():
         {"standardize": False, "lasso": True, "test_share": 0, "header_row": 0, "separator": " "},
         {"reference": {"-a b": "x=1", "c": "d"}, "drop": ["", "e f"], "costs": [1, 2.5]},
         {"bounds": {"a": "-1:"}, "penalty_factor": {"b": 0}, "increasing": ["c"], "offset": "d"},
+        {"curves": True, "interactions": "auto"},
+        {"interactions": ["a:b", "c d:e"]},
     ],
 )
 def test_settings_survive_the_way_through_flags(values):
@@ -158,6 +160,29 @@ def test_bands_hold_the_observed_rates_by_weight_and_none_from_few_rows():
         assert band["log_odds"] == pytest.approx(slope * (mean - centre))
     assert sum(band["rows"] for band in bands["age"]) == 900
     assert not re.search(r"% of rows(?!, [\d.]+% of weight)", report() + record["terminal"])
+
+
+def test_curves_are_advised_then_drawn_with_pairs_and_target_encoded_levels():
+    table, rng = customers(3000), np.random.default_rng(1)
+    table["noise"] = np.where(table.churn == "yes", 3, 1) * table.noise
+    towns = rng.integers(0, 50, 3000) + 10 * (table.churn == "yes")
+    table["town"] = [f"town {number}" for number in towns]
+    straight = train(table)
+    (advice,) = straight["advice"]
+    assert advice in report() and advice in " ".join(straight["terminal"].split())
+
+    record = train(table, "--curves", "--interactions", "usage:age")
+    entries = {entry.column: entry for entry in drivers(record, 9)}
+    (pair,) = entries.keys() - set(table)
+    assert "depends on the other" in entries[pair].effect and pair in entries["age"].notes[0]
+    for chart in entries["noise"].charts:  # both tails churn more than the middle
+        y = [value for value in chart.lines[-1].y if value is not None]
+        assert min(y[0], y[-1]) > 2 * min(y)
+    assert "Effect on the odds" in report() and "Observed rate, %" in report()
+    assert len(entries["town"].bars) == 10
+    for bar in entries["town"].bars:
+        assert (bar.log_odds > 0) == (int(bar.level.split()[1]) >= 50)
+        assert f"<span>{bar.level} " in report()
 
 
 def test_a_level_that_repeats_a_stronger_columns_is_drawn_once():

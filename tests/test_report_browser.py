@@ -30,6 +30,7 @@ RUNS = {
     "unpenalised": ("--l2", 0, "--costs", 12_500, 4_000_000, "--weight", "worth"),
     "rates": ("--learning-rate", 0.0001, 0.003, 0.1, 1, 30, 1000, "--epochs", 30, "--l2", 0, 1, 50),
     "lasso": ("--lasso", "--one-standard-error", "--bootstrap", 20),
+    "curves": ("--curves", "--interactions", "usage:months_since_last_purchase"),
     "flat": ("--l2", 1e7, "--top-share", 0.15),
 }
 

@@ -63,10 +63,9 @@ def _findings(record: Record, judged: Verdict) -> list[str]:
     groups = {
         "Findings": [text for tone, text in said if tone != "good"],
         "Notes": [text for tone, text in said if tone == "good"],
-        "Advice": record.get("advice", []),
     }
     blocks = [_block(heading, *texts) for heading, texts in groups.items() if texts]
-    return blocks if said else ["No findings.", *blocks]
+    return blocks or ["No findings."]
 
 
 def _next(judged: Verdict) -> str:

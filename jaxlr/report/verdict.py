@@ -190,6 +190,7 @@ def verdict(record: Record) -> Verdict:
         tone, headline = "fair", headline + " But check the findings first." * (tone == "good")
         steps.insert(0, f"Check this first: {doubts[0].message}")
         steps[1:1] = ["Then check the rest, under Findings."] * (len(doubts) > 1)
+    steps += record["advice"]
     if "best" in record["threshold_rule"]:
         steps.append(
             "To suit the threshold to a budget, train with --top-share; to suit it to what "
