@@ -178,6 +178,7 @@ def test_curves_are_advised_then_drawn_with_pairs_and_target_encoded_levels():
     for chart in entries["noise"].charts:  # both tails churn more than the middle
         y = [value for value in chart.lines[-1].y if value is not None]
         assert min(y[0], y[-1]) > 2 * min(y)
+    assert re.search(r"from [\d.]+ to [\d.]+ (lowers|divides) the odds", entries["age"].effect)
     assert "Effect on the odds" in report() and "Observed rate, %" in report()
     assert len(entries["town"].bars) == 10
     for bar in entries["town"].bars:

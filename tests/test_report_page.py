@@ -236,7 +236,8 @@ def test_a_missing_value_breaks_its_line():
 
 @pytest.mark.parametrize("log", [False, True])
 @pytest.mark.parametrize(
-    "values", [[0], [None], [0.4, 0.4], [0.41331, 0.41332], [2.0, 3.0], [1e-9, 1e250], [-5, 7]]
+    "values",
+    [[0], [None], [0.4, 0.4], [0.41331, 0.41332], [2.0, 3.0], [0.15, 6.0], [1e-9, 1e250], [-5, 7]],
 )
 def test_ticks_are_distinct_and_inside_the_frame(values, log):
     scale = Scale(Axis("", log), values)

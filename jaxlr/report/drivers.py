@@ -43,12 +43,29 @@ def times(log_odds: float) -> str:
 
 
 def _change(log_odds: float) -> str:
-    if log_odds > _LARGEST_LOG_ODDS:
-        return "multiplies the odds by over 1,000"
+    if abs(log_odds) > _LARGEST_LOG_ODDS:
+        return f"{'multiplies' if log_odds > 0 else 'divides'} the odds by over 1,000"
     odds = math.exp(log_odds)
     if odds >= 2:
         return f"multiplies the odds by {odds:,.{1 if odds < 10 else 0}f}"
     return f"{'raises' if odds > 1 else 'lowers'} the odds by {percent(abs(odds - 1))}"
+
+
+def _places(curve: Row, is_date: bool) -> list[float]:
+    """A date's are years."""
+    return [1970 + x / _DAYS_A_YEAR if is_date else x for x in curve["x"]]
+
+
+def _curve_effect(curve: Row, is_date: bool) -> str:
+    def shown(x: float) -> str:
+        return f"{x:.1f}" if is_date else f"{float(f'{x:.3g}'):,.12g}"
+
+    points = list(zip(curve["log_odds"], _places(curve, is_date), strict=True))
+    (start, left), (end, right) = sorted((min(points), max(points)), key=lambda point: point[1])
+    return (
+        f"Its effect is a curve: with other columns fixed, going from {shown(left)} to "
+        f"{shown(right)} {_change(end - start)}."
+    )
 
 
 def _effect(rows: list[Row], is_date: bool) -> str:
@@ -56,11 +73,9 @@ def _effect(rows: list[Row], is_date: bool) -> str:
     if first.get("pair"):
         return "The effect of each of these two columns depends on the other."
     if first.get("curve"):
-        values = first["curve"]["log_odds"]
-        change = _change(max(values) - min(values))
-        return f"Its effect is a curve. Going from its lowest point to its highest {change}."
+        return _curve_effect(first["curve"], is_date)
     if "levels" in first:
-        return "Each of its many levels has an effect of its own, learned from that level's rate."
+        return "It has many levels, each with an effect learned from its own rate."
     if first["level"] is None:
         step = f"{first['unit']:,g} {'days later' if is_date else 'more'}"
         return f"With other columns fixed, each {step} {_change(first['coef'] * first['unit'])}."
@@ -83,9 +98,10 @@ def _observed(bars: list[Bar], record: Row) -> str:
 
 def _bars(rows: list[Row], bands: list[Row]) -> list[Bar]:
     first = rows[0]
+    strongest = sorted(first.get("levels", ()), key=lambda level: -level["log_odds"])
     bars = [
         Bar(each["level"], each["log_odds"], each["rows"], each["rate"])
-        for each in first.get("levels") or bands
+        for each in strongest or bands
     ]
     if first["reference"] is not None:
         bars = [Bar(first["reference"], 0, first["reference_rows"], first["reference_rate"], True)]
@@ -94,7 +110,7 @@ def _bars(rows: list[Row], bands: list[Row]) -> list[Bar]:
 
 
 def _curve_charts(curve: Row, is_date: bool) -> list[Chart]:
-    x = [1970 + day / _DAYS_A_YEAR for day in curve["x"]] if is_date else curve["x"]
+    x = _places(curve, is_date)
     axis, limit = Axis("", commas=not is_date), _LARGEST_LOG_ODDS
     odds = [math.exp(max(-limit, min(value, limit))) for value in curve["log_odds"]]
     lines = [Line([x[0], x[-1]], [1, 1], "", GREY, "dashed"), Line(x, odds, "", COLOURS[1])]
@@ -136,6 +152,8 @@ def _driver(rows: list[Row], earlier: list[Driver], record: Row) -> Driver:
     if first["reference"] is not None:
         bars, notes = _without_repeats(name, bars, earlier, record)
         rows = [row for row in rows if row["level"] in {bar.level for bar in bars}] or rows
+    if first.get("levels"):
+        notes.append("Only the strongest levels are drawn.")
     if pairs := [row["column"] for row in record["coefficients"] if name in row.get("pair", ())]:
         notes.append(f"It has a further effect in {', '.join(map(quoted, pairs))}.")
     if len(bars) > _MOST_BARS:

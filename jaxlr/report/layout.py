@@ -36,7 +36,11 @@ class Scale:
         ticks = _round_values(self._low, self._high, whole=axis.log or counts)
         if axis.log and len(ticks) > 1:
             ticks = [10.0**tick for tick in ticks]
-        elif axis.log:  # too short for powers of ten
+        elif axis.log and self._high - self._low > 1:  # too short for powers of ten alone
+            powers = range(math.floor(self._low), math.ceil(self._high))
+            ticks = [m * 10.0**power for power in powers for m in (1, 2, 5)]
+            ticks = [tick for tick in ticks if 0 <= self(tick) <= 1]
+        elif axis.log:
             ticks = _round_values(10**self._low, 10**self._high, whole=False)
         self.ticks = {tick: format(tick, ",.6g" if axis.commas else ".6g") for tick in ticks}
         if (zero := axis.zero_at) and zero in values:
