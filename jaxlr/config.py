@@ -35,6 +35,8 @@ _COLUMNS = (
 def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
     """An option's plain type, its choices, and whether it is a list."""
     kind: Any = option.type
+    if option.name == "interactions":
+        return str, None, True
     if get_origin(kind) in (Union, UnionType):
         (kind,) = (part for part in get_args(kind) if part is not NoneType)
     if get_origin(kind) is Literal:
@@ -72,6 +74,8 @@ def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
                 how["metavar"] = (
                     "COLUMN" if option.name in _COLUMNS else "TEXT" if kind is str else "N"
                 )
+            if option.name == "interactions":
+                how["metavar"] = "A:B"
             if _is_mapping(option):
                 how = {
                     "type": partial(_pair, kind),
@@ -90,6 +94,8 @@ def groups_of(settings: Any) -> list[Any]:
 
 
 def _checked(option: Field[Any], value: Any) -> Any:
+    if option.name == "interactions":  # which has several forms, and checks them itself
+        return value
     kind, choices, many = _kind(option)
 
     def one(item: Any) -> Any:
@@ -151,6 +157,34 @@ def from_flags(
         if _is_mapping(option) and option.name in given:
             given[option.name] = dict(given[option.name])
     return build(settings, {**file, **given})
+
+
+def as_flags(settings: Any) -> list[str]:
+    """The words of a command line that give these settings. Defaults are left out."""
+    words = []
+    for group in vars(settings).values():
+        for option in fields(group):
+            value, flag = getattr(group, option.name), "--" + option.name.replace("_", "-")
+            if value == option.default or value == {}:
+                continue
+            if isinstance(value, bool):
+                words.append(flag if value else f"--no-{flag[2:]}")
+                continue
+            if isinstance(value, Mapping):
+                texts = [f"{column}={_word(item)}" for column, item in value.items()]
+            else:
+                texts = [_word(item) for item in (value if isinstance(value, tuple) else [value])]
+            if any(text.startswith("-") for text in texts):  # these would pass for flags
+                words += [f"{flag}={text}" for text in texts]
+            else:
+                words += [flag, *texts]
+    return words
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ":".join(map(_word, value))
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def train_settings(flags: argparse.Namespace) -> TrainSettings:

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,16 @@ from jaxlr.kernels.arrays import is_jax
 from jaxlr.matrices import as_matrix, as_offset, linear_scores, refuse_non_finite
 from jaxlr.solvers.solution import History, Status, is_converged
 from jaxlr.summary import Summary
-from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.labels import Label, Labels
+from jaxlr.tables.limits import check_bytes
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxlr.drift import Drift
     from jaxlr.tables.encoding import Encoding, Notes
+    from jaxlr.tables.population import Population
+    from jaxlr.tables.schema import Parsed
 
 
 def _device_scores() -> Any:
@@ -28,6 +33,19 @@ def _device_scores() -> Any:
     from jaxlr.kernels import device_scores
 
     return device_scores
+
+
+class Scored(NamedTuple):
+    logits: np.ndarray
+    effects: np.ndarray  # what each column or pair adds to each logit, as (parts, rows)
+    parsed: "Parsed"
+    notes: "Notes"
+
+
+def _finite(logits: np.ndarray) -> np.ndarray:
+    if not (is_jax(logits) or np.isfinite(logits).all()):
+        raise InputError("X holds values so large that their logits overflow.")
+    return logits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +70,7 @@ class Model:
     bootstrap: dict[str, Any] | None = None
     history: History | None = None
     unreliable: list[int] = field(default_factory=list)  # features that others could stand in for
+    population: "Population | None" = None  # of a table's training rows
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
@@ -94,18 +113,22 @@ class Model:
             refuse_non_finite(X)
         return logits
 
+    def score_table(self, X: Any) -> Scored:
+        """A table's logits, with all that went into them. It neither warns nor checks shifts."""
+        if self.encoding is None or not hasattr(X, "columns"):
+            raise InputError("This needs a data frame, and a model that was fitted on one.")
+        parsed, notes = self.encoding.read(X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            effects = self.encoding.effects(self.encoding.inputs(parsed), self.coef)
+            logits = parsed.hosts.concatenate(effects.sum(axis=0)) + self.intercept
+        return Scored(_finite(logits), effects, parsed, notes)
+
     def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":
         """The logits before any offset and, for a table, counts of unseen and unreadable cells."""
         if self.encoding is not None and hasattr(X, "columns"):
-            matrix, notes = self.encoding.transform(X)
-            own, hosts = own_rows(matrix)
-            # Not BLAS, whose threads would spin on every core while the next chunk is parsed.
-            logits = hosts.concatenate(np.einsum("ij,j", own, self.coef)) + self.intercept
-        else:
-            logits, notes = self._array_logits(X), None
-        if not (is_jax(logits) or np.isfinite(logits).all()):
-            raise InputError("X holds values so large that their logits overflow.")
-        return logits, notes
+            scored = self.score_table(X)
+            return scored.logits, scored.notes
+        return _finite(self._array_logits(X)), None
 
     def check_shifts(self, notes: "Notes", allow_shift: bool) -> None:
         """Refuse, or only warn of, columns that plainly differ from those of training."""
@@ -117,6 +140,16 @@ class Model:
                 )
             warnings.warn(f"{shifts}.", JaxlrWarning, stacklevel=3)
 
+    def _offset(self, offset: Any, rows: int) -> np.ndarray | None:
+        if offset is None and self.settings.get("has_offset"):
+            raise InputError("The model was trained with an offset. Give each row's as offset.")
+        return None if offset is None else as_offset(offset, rows)
+
+    def _report(self, notes: "Notes", allow_shift: bool) -> None:
+        self.check_shifts(notes, allow_shift)
+        if notes:
+            warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=3)
+
     def decision_function(
         self, X: Any, offset: Any = None, *, allow_shift: bool = False
     ) -> np.ndarray:
@@ -124,15 +157,11 @@ class Model:
 
         A table's column on another scale is an error, unless `allow_shift`.
         """
-        if offset is None and self.settings.get("has_offset"):
-            raise InputError("The model was trained with an offset. Give each row's as offset.")
         logits, notes = self.logits_and_notes(X)
-        if offset is not None:
-            logits = logits + as_offset(offset, len(logits)).astype(logits.dtype)
+        if (offset := self._offset(offset, len(logits))) is not None:
+            logits = logits + offset.astype(logits.dtype)
         if notes is not None:
-            self.check_shifts(notes, allow_shift)
-        if notes:
-            warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=2)
+            self._report(notes, allow_shift)
         return logits
 
     def predict_proba(self, X: Any, offset: Any = None, *, allow_shift: bool = False) -> np.ndarray:
@@ -146,6 +175,45 @@ class Model:
         if is_jax(logits):
             return _device_scores().labels(logits, self.threshold, self.labels.decode([0, 1]))
         return self.labels.decode(decide(logits, self.threshold))
+
+    def contributions(
+        self, X: Any, offset: Any = None, *, allow_shift: bool = False
+    ) -> "pd.DataFrame":
+        """Each row's logit, split among the source columns and pairs.
+
+        The first column, "(baseline)", is the mean logit of the training rows, and each other is
+        how far a column or pair moves this row from there. An offset comes last, as "(offset)".
+        A row sums to its logit.
+        """
+        from jaxlr.contributions import contributions
+
+        if self.encoding is not None and hasattr(X, "columns"):
+            _, effects, _, notes = self.score_table(X)
+            self._report(notes, allow_shift)
+        else:
+            rows = len(self.logits_and_notes(X)[0])  # which checks X
+            check_bytes(8 * rows * len(self.coef), "A table of contributions")
+            effects = (np.asarray(as_matrix(X)) * self.coef).T
+        index = X.index if hasattr(X, "iloc") else None
+        return contributions(self, effects, self._offset(offset, effects.shape[1]), index)
+
+    def drift(self, X: Any, offset: Any = None) -> "Drift":
+        """How far a table's columns, and its mean probability, have moved since training."""
+        from jaxlr.drift import Drift
+
+        drift, scored = Drift(self), self.score_table(X)
+        offset = self._offset(offset, len(scored.logits))
+        drift.add(scored.parsed, probabilities(scored.logits + (0 if offset is None else offset)))
+        return drift
+
+    def to_sql(self, table: str, offset: str | None = None) -> str:
+        """One SELECT of `table`'s columns, with `probability` and `prediction` added.
+
+        `offset` names the table's column of offsets, if training did not.
+        """
+        from jaxlr.sql import to_sql
+
+        return to_sql(self, table, offset)
 
     def summary(self) -> Summary:
         """Odds ratios by source column, strongest first, with inference where it is valid."""

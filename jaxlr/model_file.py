@@ -16,6 +16,7 @@ from jaxlr.files import replacing, write_json
 from jaxlr.migration import migrate
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.limits import MAX_SPARSE_COLUMNS
+from jaxlr.tables.records import from_record
 from jaxlr.tables.terms import NumberedNames
 from jaxlr.version import __version__
 
@@ -64,7 +65,7 @@ def _read_vectors(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
-    encoding, labels = fields["encoding"], fields["labels"]
+    encoding, labels, population = fields["encoding"], fields["labels"], fields["population"]
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -75,6 +76,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         **_written_vectors(fields),
         "inference": fields["inference"].to_dict(),
         "encoding": None if encoding is None else encoding.to_dict(),
+        "population": None if population is None else vars(population),
     }
     record["checksum"] = _checksum(record)
     with replacing(path) as scratch:
@@ -94,6 +96,11 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         from jaxlr.tables.encoding import Encoding
 
         fields["encoding"] = Encoding.from_dict(record["encoding"])
+    if record["population"] is not None:
+        from jaxlr.tables.population import Population
+
+        fields["population"] = from_record(Population, record["population"])
+        fields["population"].check(fields["encoding"])
     _check(fields)
     return fields
 

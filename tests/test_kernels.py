@@ -14,6 +14,7 @@ from jaxlr.kernels import host_rows, sums, traced_rows
 from jaxlr.kernels.blocks import PlainBlock
 from jaxlr.kernels.device_rows import DeviceRows
 from jaxlr.kernels.host_rows import HostRows
+from jaxlr.kernels.rows import Outcomes
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Units, pack
 from jaxlr.solvers.descent.shuffle import shuffled
@@ -76,9 +77,9 @@ def test_every_form_of_rows_gives_numpys_sums(form, count, monkeypatch):
     uses[:, :7] = 1  # too few for a segment of their own
     if form == "resampled":
         uses = rng.poisson(size=uses.shape).astype(np.uint8)
-    given = y > 0, weights, uses, units, X.dtype
+    given = Outcomes(y > 0, weights), uses, units, X.dtype
     if form == "in place":
-        rows = HostRows.of(X, y > 0, weights, None, units, X.dtype)
+        rows = HostRows.of(X, given[0], None, units, X.dtype)
         uses, sets = np.ones((1, count)), 0 * sets
     elif form in ("device", "mesh"):
         mesh = jax.sharding.Mesh(jax.devices("cpu"), ("any",)) if form == "mesh" else None

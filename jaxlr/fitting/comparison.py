@@ -58,7 +58,7 @@ class Comparison(list[Outcome]):
 def timed_descent(name: str, trainer: Trainer, l2: float, **options: Any) -> Outcome:
     data, solver = trainer.data, trainer.solver
     assert isinstance(solver, Descent)
-    encoding = data.encoding(1, not l2, trainer.seed)
+    encoding = trainer.encoding(reference_level=not l2)
     X = data.matrix(encoding)
     design = trainer.design(X, trainer.rules(encoding))
     # Falling short of the optimum is often the point; the outcome says how far.

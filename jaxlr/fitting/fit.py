@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxlr.assess import remedies
 from jaxlr.assess.collinearity import unreliable_effects
 from jaxlr.assess.inference import Inference, infer
+from jaxlr.assess.metrics import probabilities
 from jaxlr.assess.profile import profiled
 from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
 from jaxlr.fitting import provenance
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxlr.tables.encoding import Encoding
+    from jaxlr.tables.population import Population
 
 FAR_FROM_OPTIMUM = 0.01  # as a share of the least loss
 
@@ -291,24 +294,37 @@ def _unreliable(trainer: Trainer, X: Any, encoding: "Encoding | None", params: P
     )
 
 
+def _population(
+    trainer: Trainer, X: Any, encoding: "Encoding | None", params: Params
+) -> "Population | None":
+    if encoding is None:
+        return None
+    from jaxlr.tables.population import Population
+
+    data, weights, sampling = trainer.data, trainer.data.weights, trainer.data.sampling
+    chances = probabilities(data.with_offset(X @ params.coef + params.intercept))
+    cases, groups = sampling.cases(weights), sampling.clusters(weights)
+    return Population.of(encoding, data.features, params.coef, weights, cases, chances, groups)
+
+
 def _warn_if_unfinished(model: Model, solver: Solver) -> None:
     loss, least = model.training["loss"], model.training["optimum_loss"]
     status, message = model.status, None
     if model.inference.cause == "separation":
         message = f"{model.inference.withheld} These coefficients are where the solver stopped."
     elif status == Status.SEPARATED:
-        message = f"The fit found that {status.message}. Use firth=True, or a penalty."
+        message = f"The fit found that {status.message}. {remedies.FINITE_FIT}"
     elif solver.descends:
         if loss > least * (1 + FAR_FROM_OPTIMUM) and not getattr(solver, "patience", None):
             message = (
                 f"Descent ended ({status.message}) at loss {loss:.6g}, which is "
-                f"{loss - least:.3g} above the optimum, {least:.6g}. Change the rate, train for "
-                "longer, or use QuasiNewton."
+                f"{loss - least:.3g} above the optimum, {least:.6g}. Change the rate, or train "
+                f"for longer. {remedies.DEFAULT_SOLVER}"
             )
     elif status != Status.CONVERGED:
-        message = f"The fit did not converge: it {status.message}. Try a stronger penalty."
+        message = f"The fit did not converge: it {status.message}. {remedies.MORE_PENALTY}"
     if message:
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(remedies.untaken(message, model), ConvergenceWarning, stacklevel=4)
     elif model.inference.cause == "dependent":
         warnings.warn(str(model.inference.withheld), JaxlrWarning, stacklevel=4)
 
@@ -329,7 +345,7 @@ def fit_candidate(
     started, data, solver = time.perf_counter(), trainer.data, trainer.solver
     penalised = trainer.penalises(candidate)
     if placed is None:
-        encoding = data.encoding(1, not penalised and trainer.fit_intercept, trainer.seed)
+        encoding = trainer.encoding(not penalised and trainer.fit_intercept)
         X = data.matrix(encoding)
         placed = encoding, X, trainer.design(X, trainer.rules(encoding))
     encoding, X, design = placed
@@ -392,7 +408,11 @@ def fit_candidate(
         bootstrap=intervals,
         history=None if solver == Firth() else fits.history,
         unreliable=_unreliable(trainer, X, encoding, Params(coef, intercept)),
+        population=_population(trainer, X, encoding, Params(coef, intercept)),
     )
+    if inference.withheld:
+        withheld = remedies.untaken(inference.withheld, model)
+        model = replace(model, inference=replace(inference, withheld=withheld))
     if not early_stopped:
         _warn_if_unfinished(model, solver)
     return model

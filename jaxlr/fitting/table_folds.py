@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import RowSets
 from jaxlr.fitting.folds import Folds
 from jaxlr.fitting.trainer import Trainer
@@ -40,10 +39,12 @@ def _differences(whole: Encoder, own: Encoder, column: Any) -> np.ndarray | bool
 class TableFolds:
     """`names` are the features of all rows, followed by any that only some fold has."""
 
-    def __init__(self, data: Dataset, folds: Folds, whole: Encoding, reference_level: bool) -> None:
-        self._data, self._folds, self._whole = data, folds, whole
+    def __init__(
+        self, trainer: Trainer, folds: Folds, whole: Encoding, reference_level: bool
+    ) -> None:
+        self._data, self._folds, self._whole = trainer.data, folds, whole
         self.encodings: list[Any] = [
-            data.encoding(uses, reference_level, whole.seed) for uses in folds.train
+            trainer.encoding(reference_level, uses) for uses in folds.train
         ]
         places = {name: place for place, name in enumerate(whole.feature_names)}
         self.columns = [
@@ -73,9 +74,11 @@ class TableFolds:
             yield np.flatnonzero(changed)
 
     def shared(self, X: np.ndarray) -> tuple[np.ndarray, RowSets] | None:
-        """X, the matrix of all rows, with the folds' own rows appended; or None if too large."""
+        """X, the matrix of all rows, with the folds' own rows appended; or None if too many."""
         if self._data.features.is_plain:
             return X, self._folds.sets
+        if not self._whole.schema.options.is_straight:  # a fold's own knots change every row
+            return None
         changed, (count, width) = list(self._changed_rows()), X.shape
         source = np.concatenate([np.arange(count), *changed])
         if (len(source) - count) * len(self.names) * X.itemsize > max(X.nbytes, _SPARE_BYTES):

@@ -10,6 +10,7 @@ from jaxlr.assess.data_findings import data_findings
 from jaxlr.assess.findings import Finding, distinct, merge_findings
 from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_findings
 from jaxlr.assess.metrics import log_loss, roc_auc
+from jaxlr.assess.remedies import untaken, with_flags
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
@@ -81,14 +82,20 @@ def diagnose(
     assert model.encoding is not None
     X, names, sources = train.matrix(model.encoding), model.feature_names, model.encoding.sources
     logits = train.with_offset(X @ model.coef + model.intercept)
+    is_separable = _is_separable(train, X, logits, mesh)
+    # The data are judged as they are: ramps and products repeat their columns by design.
+    straight = model.encoding.straight()
+    if not model.encoding.schema.options.is_straight:
+        X = train.matrix(straight)
     y, held_logits, weights, judged = pooled(splits)
     aucs = np.array([roc_auc(*split[:3]) for split in splits])
     positives = np.mean([split.y.sum() for split in splits])
     negatives = np.mean([len(split.y) for split in splits]) - positives
     groups = [
         data_findings(
-            *(X, train.y, train.weights, names, sources, train.features.missing_rates),
-            completely_separated=_is_separable(train, X, logits, mesh),
+            *(X, train.y, train.weights, straight.feature_names, straight.sources),
+            train.features.missing_rates,
+            completely_separated=is_separable,
         ),
         score_findings(
             y,
@@ -112,4 +119,7 @@ def diagnose(
     if least is not None and model.history is not None and model.status != Status.EARLY_STOPPED:
         loss, watched = model.history.loss, model.history.validation_loss
         groups.append([diagnose_curve(loss, least, watched)])
-    return merge_findings(*groups)
+    return [
+        replace(finding, message=with_flags(untaken(finding.message, model)))
+        for finding in merge_findings(*groups)
+    ]

@@ -15,6 +15,7 @@ from jaxlr.solvers.solution import History
 from jaxlr.summary import Summary, contrasts
 
 _CURVE_POINTS = 500
+_DESCENTS, _DESCENT_POINTS = 30, 150  # more of either would only blur the chart
 _PATH_FEATURES = 50
 _SPLIT_METRICS = ("roc_auc", "log_loss", "average_precision", "brier", "accuracy", "f1")
 
@@ -60,6 +61,17 @@ def sweep(result: Sweep) -> dict[str, Any]:
     return {"metric": result.metric, "candidates": result.candidates, **scores, **chosen}
 
 
+def descents(result: Sweep) -> list[dict[str, Any]]:
+    """The first fold's loss curve of the best candidate, then of the others with its penalties."""
+    l1, l2, best = result.candidates["l1"], result.candidates["l2"], result.best
+    alike = np.flatnonzero((l1 == l1[best]) & (l2 == l2[best])).tolist()
+    rivals = [index for index in alike if index != best]
+    return [
+        {"candidate": index} | history(result.history, (0, index), _DESCENT_POINTS)
+        for index in [best, *rivals][:_DESCENTS]
+    ]
+
+
 def spread(splits: list[Split], threshold: float) -> dict[str, Any]:
     """Each metric's value on every split, with their mean and standard deviation."""
     scored = [evaluate(*split[:3], threshold) for split in splits]
@@ -83,4 +95,7 @@ def coefficients(model: Model, summary: Summary, splits: list[Split]) -> list[di
     if len(splits) > 1:
         spread = contrasts(estimates, model.encoding.baselines(True)).std(axis=0, ddof=1)
         deviations = dict(zip(model.feature_names, spread[:-1], strict=True))
-    return [row | {"split_deviation": deviations.get(row["feature"])} for row in summary.rows]
+    return [
+        row | {"split_deviation": None if row["coef"] is None else deviations.get(row["feature"])}
+        for row in summary.rows
+    ]
