@@ -74,7 +74,7 @@ def fit(
     penalty_factor: Any = None,
     bounds: Any = None,
 ) -> Model:
-    """Fit one model, by minimising (weighted log loss + l2/2 |coef|^2 + l1 |coef|_1) / total weight.
+    """Fit one model, by minimising the weighted log loss + l2/2 |coef|^2 + l1 |coef|_1.
 
     Args:
         X: A NumPy, JAX or SciPy sparse matrix; or a data frame, whose columns are encoded.

@@ -134,7 +134,7 @@ def sweep(
         metric: "log_loss", "roc_auc", "average_precision" or "brier".
         candidates: Lists of one length by name, read across, in place of their product.
         options: Lists for keywords of a descent's optimizer, or for "seed": further axes.
-        one_standard_error: Whether to take the strongest penalty that is nearly as good as the best.
+        one_standard_error: Whether to take the strongest penalty that is nearly the best.
 
     >>> import jaxlr, numpy as np
     >>> rng = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""`jaxlr demo`: training, a sweep of rates and a gradient check, on a generated table."""
+"""`jaxlr demo`: a sweep of rates, a gradient check and training, on a generated table."""
 
 import textwrap
 from argparse import Namespace
@@ -37,7 +37,7 @@ def run(flags: Namespace) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(text)
     printing.show(f"Generated {path}\n")
-    train([path], settings, flags.out)
     data = inputs.dataset(table, settings)
-    printing.show("", _gap_table(rate_gaps(data)))
-    printing.show("", verdicts({"churn": check_gradient(**gradient_problem(data))}))
+    printing.show(_gap_table(rate_gaps(data)))
+    printing.show("", verdicts({"churn": check_gradient(**gradient_problem(data))}), "")
+    train([path], settings, flags.out)

@@ -10,6 +10,7 @@ from jaxlr.solvers.quasi_newton.curvature import Curvature, Own, Shared, Sketche
 from jaxlr.solvers.quasi_newton.state import Goal, Plan, State
 
 _SLOW = 0.05  # of the last gap: a good Hessian leaves less than this after a step
+_TINY = 1000  # cells of X: one more pass costs nothing, and examples are read to many digits
 _CHECK_EVERY = 25  # steps: whether a lane that is still far off can arrive at all
 
 
@@ -61,12 +62,12 @@ def read_signs(
     bound = plan.gain if goal.is_rough else evidence.ridge_bound(problem, plan.slope)
     gap = select(moved, _gap(state.curvature, plan, bound, clock, goal), old.gap)
     allowed, tame = goal.tol * loss, evidence.is_tame(problem, plan.direction, loss, plan.gain)
-    may_arrive = tame
+    may_arrive = tame & (problem.rows.count * problem.free.shape[-1] > _TINY)
     if isinstance(state.curvature, Shared) and not goal.is_rough:
         # The proof that an optimum exists has to see past the pull of any one row in a sample.
         fine = 0.1 / (problem.rows.count * evidence.strides(problem)[0])
         allowed = xp.where(problem.unpenalised, xp.minimum(allowed, fine), allowed)
-        may_arrive = tame & ~problem.unpenalised
+        may_arrive = may_arrive & ~problem.unpenalised
     near = moved & _is_near(gap, old, allowed, may_arrive, clock)
     proven = near & (bound <= xp.maximum(allowed, gap)) & ~problem.unpenalised
     return gap, Signs(allowed, near, proven, moved & (gap > _SLOW * old.gap), tame)
