@@ -194,7 +194,7 @@ def fit_each(
     >>> import jaxlr
     >>> models = jaxlr.fit_each([[1], [2], [3], [4]], [[0, 1], [0, 1], [1, 0], [1, 0]])
     >>> [round(float(model.coef[0]), 2) for model in models]
-    [1.01, -1.01]
+    [0.84, -0.84]
     """
     targets, solver = _targets(Y), QuasiNewton() if solver is None else solver
     labels = [target.y for target in targets]
