@@ -222,9 +222,11 @@ def test_inference_allows_for_the_offset_and_is_withheld_at_a_bound(tmp_path):
     assert model.settings["bounds"][0][:2] == [None, 0.5] and "x1" in str(model.summary())
     with pytest.raises(InputError, match="offset"):
         model.predict(X)
-    plain = sm.GLM(y * 1.0, sm.add_constant(X), sm.families.Binomial(), offset=offset).fit()
+    plain = sm.GLM(
+        y * 1.0, np.ones(len(y)), sm.families.Binomial(), offset=offset - offset.mean()
+    ).fit()
     assert jaxlr.fit(X, y, l2=0, offset=offset).inference.null_deviance == pytest.approx(
-        plain.null_deviance
+        plain.deviance
     )
 
 

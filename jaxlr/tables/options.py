@@ -3,9 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from jaxlr.errors import InputError
 
@@ -101,7 +100,9 @@ class ColumnOptions:
         if self.curves not in (True, False):
             raise InputError(f"curves must be True or False; got {self.curves!r}.")
         try:
-            codes = tuple(np.array(self.missing, float, ndmin=1).ravel().tolist())
+            is_one = isinstance(self.missing, str | Real)
+            listed: Any = [self.missing] if is_one else self.missing
+            codes = tuple(map(float, listed))
         except (TypeError, ValueError):
             codes = (math.nan,)
         if not all(map(math.isfinite, codes)):
