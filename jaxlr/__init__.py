@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from jaxlr.kernels.objective import gradient, hessian, loss, sigmoid
     from jaxlr.kernels.units import Params
     from jaxlr.model import Model, load
-    from jaxlr.report.curve_figures import plot_curves
-    from jaxlr.report.figures import plot_comparison, plot_history, plot_sweep
+    from jaxlr.report.figures import plot_comparison, plot_curves, plot_history, plot_sweep
     from jaxlr.solvers.descent import Descent
     from jaxlr.solvers.quasi_newton import QuasiNewton
     from jaxlr.solvers.solution import Solution, Status
@@ -46,8 +45,7 @@ _EXPORTS = {
     "kernels.objective": "gradient hessian loss sigmoid",
     "kernels.units": "Params",
     "model": "Model load",
-    "report.curve_figures": "plot_curves",
-    "report.figures": "plot_comparison plot_history plot_sweep",
+    "report.figures": "plot_comparison plot_curves plot_history plot_sweep",
     "solvers.descent": "Descent",
     "solvers.quasi_newton": "QuasiNewton",
     "solvers.solution": "Solution Status",

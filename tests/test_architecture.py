@@ -13,19 +13,7 @@ SOURCES = {
 # A module imports only from its own part, and from those before it.
 LAYERS = [
     *("version", "errors", "machine", "progress", "files", "kernels", "solvers", "tables"),
-    *(
-        "matrices",
-        "assess",
-        "gradcheck",
-        "settings",
-        "shapes",
-        "summary",
-        "migration",
-        "model_file",
-        "model",
-        "fitting",
-        "jobs",
-    ),
+    *("matrices", "assess", "gradcheck", "settings", "model", "fitting", "jobs"),
     *("report", "estimators", "config", "__init__", "cli", "__main__"),
 ]
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxlr
-from jaxlr.model_file import _checksum
+from jaxlr.model.file import _checksum
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jaxlr
 from jaxlr import InputError, JaxlrWarning
-from jaxlr.model_file import FORMAT_VERSION, _checksum
+from jaxlr.model.file import FORMAT_VERSION, _checksum
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "model-format-1.json"
 TABLE = pd.DataFrame(

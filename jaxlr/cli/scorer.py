@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import IO, Any
 
-from jaxlr import model_file
 from jaxlr.cli import printing
 from jaxlr.errors import JaxlrWarning
 from jaxlr.files import check_destination
 from jaxlr.jobs.scoring import FileScorer
+from jaxlr.model import file as model_file
 from jaxlr.model import load
 from jaxlr.tables.options import ReadOptions
 

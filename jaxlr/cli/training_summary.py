@@ -3,8 +3,8 @@
 import textwrap
 from typing import Any
 
-from jaxlr import summary
 from jaxlr.cli import printing
+from jaxlr.model import summary
 from jaxlr.report import choice
 from jaxlr.report.names import METRICS, by_weight, positive_share, threshold_rule, whole
 from jaxlr.report.verdict import Verdict, verdict

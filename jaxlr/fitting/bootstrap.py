@@ -10,9 +10,9 @@ from jaxlr.fitting.design import RowSets
 from jaxlr.fitting.folds import check_size
 from jaxlr.fitting.run import run
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.model.summary import contrasts
 from jaxlr.solvers.protocol import Candidates
 from jaxlr.solvers.solution import is_failure
-from jaxlr.summary import contrasts
 from jaxlr.tables.sampling import FEWEST_GROUPS
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlr.assess.findings import distinct
 from jaxlr.fitting.data import Dataset
-from jaxlr.summary import Summary
+from jaxlr.model.summary import Summary
 from jaxlr.tables.frames import spread_rows
 from jaxlr.tables.kinds import DATE
 

@@ -11,8 +11,8 @@ from jaxlr.errors import InputError
 from jaxlr.fitting.sweep import Sweep
 from jaxlr.jobs.diagnosis import Split, split_coefficients
 from jaxlr.model import Model
+from jaxlr.model.summary import Summary, contrasts
 from jaxlr.solvers.solution import History
-from jaxlr.summary import Summary, contrasts
 
 _CURVE_POINTS = 500
 _DESCENTS, _DESCENT_POINTS = 30, 150  # more of either would only blur the chart

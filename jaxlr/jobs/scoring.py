@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from jaxlr.assess.metrics import decide, probabilities
-from jaxlr.contributions import reasons
-from jaxlr.drift import Drift
 from jaxlr.errors import InputError
 from jaxlr.jobs.scores import scores
-from jaxlr.model import Model, Scored
+from jaxlr.model.contributions import reasons
+from jaxlr.model.drift import Drift
+from jaxlr.model.model import Model, Scored
 from jaxlr.tables.encoding import Notes
 from jaxlr.tables.frames import as_cells, find_column, match_names
 from jaxlr.tables.numbers import Numbers

@@ -20,6 +20,7 @@ from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.files import replacing
 from jaxlr.fitting.sweep import Sweep
 from jaxlr.jobs import record
+from jaxlr.model import Model
 from jaxlr.report import charts
 from jaxlr.report.charts import COLOURS, Axis, Chart, HeatMap, Line
 from jaxlr.report.layout import lay_out
@@ -39,6 +40,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "ring": {"marker": "o", "markersize": 10, "fillstyle": "none", "linestyle": ""},
 }
 _MOST_POINTS = 5000
+_MOST_PANELS = 12
 
 
 @cache
@@ -180,6 +182,21 @@ def plot_comparison(outcomes: Sequence["Outcome"]) -> Figure:
         return charts.loss_chart(curves, f"Loss against {measure}")._replace(x=Axis(measure))
 
     return _figure([against("epochs"), against("seconds")])
+
+
+def plot_curves(model: Model, columns: str | Sequence[str] | None = None) -> Figure:
+    """Log odds against the value, for these columns or else the twelve strongest curves."""
+    if not isinstance(model, Model):
+        raise InputError(f"plot_curves takes a Model, such as sweep(...).model; got {model!r:.60}.")
+    curves = {row["column"]: row["curve"] for row in model.summary().rows if "curve" in row}
+    if not curves:
+        raise InputError("This model has no curves. Fit it with ColumnOptions(curves=True).")
+    names = [columns] if isinstance(columns, str) else list(columns or [*curves][:_MOST_PANELS])
+    if unknown := [name for name in names if name not in curves]:
+        raise InputError(f"{listing(unknown)} has no curve. These have: {listing([*curves], 30)}.")
+    y = Axis("log odds against the average row")
+    lines = (Line(curves[name]["x"], curves[name]["log_odds"], style="dotted") for name in names)
+    return _figure([Chart(n, Axis(n), y, [line]) for n, line in zip(names, lines, strict=True)])
 
 
 def plot_step_sizes(study: "StepSizeStudy") -> Figure:

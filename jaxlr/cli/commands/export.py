@@ -3,9 +3,9 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from jaxlr import model_file
 from jaxlr.cli.scorer import standard_output
 from jaxlr.files import check_destination, replacing
+from jaxlr.model import file as model_file
 from jaxlr.model import load
 
 

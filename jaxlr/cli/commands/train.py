@@ -14,7 +14,7 @@ from jaxlr.files import check_destination, replacing_in, write_json
 from jaxlr.fitting.processes import hosts_of
 from jaxlr.jobs.reading import read_parts
 from jaxlr.jobs.study import run_study
-from jaxlr.model_file import MODEL_NAME
+from jaxlr.model.file import MODEL_NAME
 from jaxlr.report.page import render
 from jaxlr.settings import DescentOptions, TrainSettings, flat
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlr.errors import InputError
-from jaxlr.sql_columns import (
+from jaxlr.model.sql_columns import (
     Function,
     as_number,
     cell,

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxlr import model_file
 from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.kernels.arrays import is_jax
 from jaxlr.matrices import as_matrix, as_offset, linear_scores, refuse_non_finite
+from jaxlr.model import file as model_file
+from jaxlr.model.summary import Summary
 from jaxlr.solvers.solution import History, Status, is_converged
-from jaxlr.summary import Summary
 from jaxlr.tables.labels import Label, Labels
 from jaxlr.tables.limits import check_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxlr.drift import Drift
+    from jaxlr.model.drift import Drift
     from jaxlr.tables.encoding import Encoding, Notes
     from jaxlr.tables.population import Population
     from jaxlr.tables.schema import Parsed
@@ -185,7 +185,7 @@ class Model:
         how far a column or pair moves this row from there. An offset comes last, as "(offset)".
         A row sums to its logit.
         """
-        from jaxlr.contributions import contributions
+        from jaxlr.model.contributions import contributions
 
         if self.encoding is not None and hasattr(X, "columns"):
             _, effects, _, notes = self.score_table(X)
@@ -199,7 +199,7 @@ class Model:
 
     def drift(self, X: Any, offset: Any = None) -> "Drift":
         """How far a table's columns, and its mean probability, have moved since training."""
-        from jaxlr.drift import Drift
+        from jaxlr.model.drift import Drift
 
         drift, scored = Drift(self), self.score_table(X)
         offset = self._offset(offset, len(scored.logits))
@@ -211,7 +211,7 @@ class Model:
 
         `offset` names the table's column of offsets, if training did not.
         """
-        from jaxlr.sql import to_sql
+        from jaxlr.model.sql import to_sql
 
         return to_sql(self, table, offset)
 

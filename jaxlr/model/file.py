@@ -13,7 +13,7 @@ import numpy as np
 from jaxlr.assess.inference import Inference
 from jaxlr.errors import InputError
 from jaxlr.files import replacing, write_json
-from jaxlr.migration import migrate
+from jaxlr.model.migration import migrate
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.limits import MAX_SPARSE_COLUMNS
 from jaxlr.tables.records import from_record

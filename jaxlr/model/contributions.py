@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxlr.shapes import mean_effects
+from jaxlr.model.shapes import mean_effects
 from jaxlr.tables.frames import as_cells, in_one_piece
 from jaxlr.tables.pairs import Pair
 

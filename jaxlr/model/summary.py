@@ -148,7 +148,7 @@ class Summary:
             is_listed = np.ones(width, bool)
         else:
             terms, baselines = encoding.terms(has_intercept), encoding.baselines(has_intercept)
-            from jaxlr.shapes import shapes  # It needs pandas, which arrays do without.
+            from jaxlr.model.shapes import shapes  # It needs pandas, which arrays do without.
 
             details, is_listed, influences = shapes(model)
         estimates = contrasts(np.append(model.coef, model.intercept), baselines).tolist()
