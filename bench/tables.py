@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from jaxlr.assess.describe import describe
 from jaxlr.tables.dates import sortable_times
-from jaxlr.tables.describe import describe
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.read import read_chunks, read_table

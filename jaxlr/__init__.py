@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jaxlr.version import __version__
 
 if TYPE_CHECKING:
+    from jaxlr.assess.describe import describe
     from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
     from jaxlr.fitting.comparison import compare_descents
     from jaxlr.fitting.each import fit_each, sweep_each
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from jaxlr.solvers.quasi_newton import QuasiNewton
     from jaxlr.solvers.solution import Solution, Status
     from jaxlr.solvers.solve import solve
-    from jaxlr.tables.describe import describe
     from jaxlr.tables.options import ColumnOptions
     from jaxlr.tables.read import read_table
 
@@ -52,7 +52,7 @@ _EXPORTS = {
     "solvers.quasi_newton": "QuasiNewton",
     "solvers.solution": "Solution Status",
     "solvers.solve": "solve",
-    "tables.describe": "describe",
+    "assess.describe": "describe",
     "tables.options": "ColumnOptions",
     "tables.read": "read_table",
 }

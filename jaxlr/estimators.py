@@ -5,7 +5,6 @@ installed scikit-learn. This module only translates arguments and results.
 """
 
 import warnings
-from collections.abc import Iterable
 from copy import deepcopy
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self
@@ -14,7 +13,7 @@ import numpy as np
 from sklearn import get_config, linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import StratifiedKFold, check_cv
+from sklearn.model_selection import check_cv
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.multiclass import check_classification_targets
@@ -194,24 +193,10 @@ def _class_factors(
     return as_weights(factors.take(is_positive), len(weights))
 
 
-def _split(cv: Any, data: Dataset, metadata: Any) -> tuple[Any, Iterable[np.ndarray]]:
-    """The folds of scikit-learn's `cv` in a form that `as_folds` takes, and their held-out rows."""
+def _split(cv: Any, data: Dataset, metadata: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     splitter = check_cv(cv, np.arange(2), classifier=True)
-    classes = np.flatnonzero(data.y == data.y[0]), np.flatnonzero(data.y != data.y[0])
-    is_default = type(splitter) is StratifiedKFold and not splitter.shuffle
-    if not (is_default and splitter.n_splits <= min(map(len, classes))):
-        codes = data.y.view(np.uint8)  # splitters sort the labels, and bytes sort fastest
-        pairs = list(
-            splitter.split(getattr(data.features, "csr", data.features), codes, **metadata)
-        )
-        return pairs, (rows for _, rows in pairs)
-    # The same folds without its three sorts, which would add a tenth to a narrow sweep.
-    names, ids, dealt = np.arange(splitter.n_splits), np.empty(len(data), np.int32), 0
-    for rows in classes:
-        shares, extra = divmod(len(rows), len(names))
-        ids[rows] = names.repeat(shares + ((names - dealt) % len(names) < extra))
-        dealt += len(rows)
-    return ids, (np.flatnonzero(ids == name) for name in names)
+    codes = data.y.view(np.uint8)  # splitters sort the labels, and bytes sort fastest
+    return list(splitter.split(getattr(data.features, "csr", data.features), codes, **metadata))
 
 
 class LogisticRegression(_FittedByJaxlr):
@@ -279,11 +264,11 @@ class LogisticRegressionCV(_FittedByJaxlr, linear_model.LogisticRegressionCV):
         if self.class_weight is not None and hasattr(self, "alphas"):
             sample_weight = data.weights  # from scikit-learn 1.10, class weights weigh scores too
         for_splitter, for_scorer = self._routed(sample_weight, params)
-        folds, held_out = _split(self.cv, data, for_splitter)
+        folds = _split(self.cv, data, for_splitter)
         validation = CrossValidation(trainer, as_folds(folds, data, seed=0), grid, paired=True)
         fits = validation.fits
         _warn_if_unfinished(fits.status, "fits on the folds")
-        scores = self._scores(validation, y, held_out, for_scorer, Cs)
+        scores = self._scores(validation, y, [rows for _, rows in folds], for_scorer, Cs)
         if np.isnan(scores.sum(axis=0)).all():
             raise InputError(
                 f"scoring={self.scoring!r} is NaN on some fold for every candidate. Use folds "

@@ -8,10 +8,10 @@ import pytest
 import statsmodels.api as sm
 from scipy.stats import mannwhitneyu
 
+from jaxlr.assess.describe import describe
 from jaxlr.errors import InputError
 from jaxlr.tables import limits
 from jaxlr.tables.dates import sortable_times
-from jaxlr.tables.describe import describe
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.read import read_table

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxlr.assess.describe import describe
 from jaxlr.errors import InputError
-from jaxlr.tables.describe import describe
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.read import delimited, read_chunks, read_table, whole
 from jaxlr.tables.schema import Schema

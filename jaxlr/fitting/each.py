@@ -47,29 +47,29 @@ _OF_ONE_SWEEP = ("learning_rate", "options", "candidates", "mesh")
 _MOST_MARKS = 2**27  # row sets x rows: further targets go in another batch
 
 
-class _Target(NamedTuple):
+class _Labelling(NamedTuple):
     name: Any
     y: Any
 
 
-def _targets(Y: Any) -> list[_Target]:
+def _targets(Y: Any) -> list[_Labelling]:
     if is_table(Y):
         from jaxlr.tables.frames import as_frame
 
-        targets = [_Target(name, column) for name, column in as_frame(Y).items()]
+        targets = [_Labelling(name, column) for name, column in as_frame(Y).items()]
     else:
         try:
             Y = Y.toarray() if hasattr(Y, "toarray") else np.asarray(Y)
         except ValueError:
             Y = np.zeros(0)
-        targets = [_Target(*pair) for pair in enumerate(Y.T)] if Y.ndim == 2 else []
+        targets = [_Labelling(*pair) for pair in enumerate(Y.T)] if Y.ndim == 2 else []
     if not targets:
         raise InputError("Y must be (rows, targets), with at least one target.")
     return targets
 
 
 @contextmanager
-def _naming(target: _Target) -> Iterator[None]:
+def _naming(target: _Labelling) -> Iterator[None]:
     """Errors and warnings say which target they are about."""
     prefix = printable(f"Target {target.name!r}: ")
     try:
@@ -81,7 +81,7 @@ def _naming(target: _Target) -> Iterator[None]:
         warnings.warn(f"{prefix}{each.message}", each.category, stacklevel=4)
 
 
-def _for_each(targets: Sequence[_Target], act: Callable[..., Any], *others: Any) -> list[Any]:
+def _for_each(targets: Sequence[_Labelling], act: Callable[..., Any], *others: Any) -> list[Any]:
     results = []
     for target, *own in zip(targets, *others, strict=True):
         with _naming(target):
@@ -95,7 +95,7 @@ def _shares_passes(X: Any, solver: Solver, options: dict[str, Any], apart: Seque
     return not (solver.descends or is_table(X) or options.keys() & set(apart))
 
 
-class _Batch:
+class _Targets:
     """One design for several targets, each with row sets for all its rows and for its folds."""
 
     def __init__(self, X: Any, trainers: list[Trainer], folds: list[Folds] | None = None) -> None:
@@ -204,10 +204,10 @@ def fit_each(
     with at_work():
         for some in _in_batches(len(targets), 2 * len(X)):
             prepared = partial(prepare, X, solver=solver, splits=False, **options)
-            batch = _Batch(X, _for_each(targets[some], prepared, labels[some]))
+            batch = _Targets(X, _for_each(targets[some], prepared, labels[some]))
             fits = batch.fit(dict.fromkeys(range(len(batch.trainers)), wave), on_folds=False)
 
-            def finish(place: int, batch: _Batch = batch, fits: Any = fits) -> Model:
+            def finish(place: int, batch: _Targets = batch, fits: Any = fits) -> Model:
                 given: dict[str, Any] = {"placed": batch.placed(place), "fits": _lane(fits[place])}
                 return fit_candidate(batch.trainers[place], wave.candidates, **given)
 
@@ -216,9 +216,11 @@ def fit_each(
 
 
 def _sweep_together(
-    X: Any, targets: list[_Target], validations: list[CrossValidation], one_standard_error: bool
+    X: Any, targets: list[_Labelling], validations: list[CrossValidation], one_standard_error: bool
 ) -> list[Sweep]:
-    batch = _Batch(X, [each.trainer for each in validations], [each.folds for each in validations])
+    batch = _Targets(
+        X, [each.trainer for each in validations], [each.folds for each in validations]
+    )
     while waves := {i: wave for i, each in enumerate(validations) if (wave := each.next_wave())}:
         for place, fits in batch.fit(waves, on_folds=True).items():
             validations[place].add(fits)

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxlr.errors import InputError
 from jaxlr.gradcheck.comparison import MAX_COORDINATES, check_step, compare, conclude
 from jaxlr.gradcheck.differences import EPS, Callback, Point, Probe
-from jaxlr.gradcheck.layout import Layout
+from jaxlr.gradcheck.flattening import Flattening
 from jaxlr.gradcheck.problems import as_numbers
 from jaxlr.gradcheck.result import GradientCheck
 
@@ -21,7 +21,7 @@ _TRIAL_STEP = 1e-3  # of a coordinate's size. Over so much, a slope should chang
 _TAME = 100  # times the given point's value; further up, as in an exp, one term hides the rest
 
 
-def _sizes(layout: Layout, theta: np.ndarray) -> np.ndarray:
+def _sizes(layout: Flattening, theta: np.ndarray) -> np.ndarray:
     """Each coordinate's size: its own or its leaf's typical one, and 1 in a leaf of zeros."""
     leaves = np.split(abs(theta), np.cumsum(layout.sizes)[:-1])
     typical = [np.median(leaf[leaf > 0]) if leaf.any() else 1.0 for leaf in leaves]
@@ -77,7 +77,7 @@ def compare_gradient(
     check_step(step)
     if not (callable(function) and callable(gradient)):
         raise InputError("compare_gradient takes a function, its gradient function, and params.")
-    layout = Layout.of(params)
+    layout = Flattening.of(params)
     if not sum(layout.sizes):
         raise InputError("params holds no numbers.")
     theta = np.concatenate([as_numbers("params", leaf).ravel() for leaf in jax.tree.leaves(params)])

@@ -25,7 +25,7 @@ def relative_errors(a: np.ndarray, b: np.ndarray, round_off: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ErrorsAtPoint:
     """The gradient under test at one point, with its best reference per coordinate, if any."""
 
     probe: Probe
@@ -39,7 +39,7 @@ class Comparison:
 
 
 # For a comparison that has a reference: mistakes in words, with the gradient that each would give.
-Mistakes = Callable[[Comparison], dict[str, np.ndarray]]
+Mistakes = Callable[[ErrorsAtPoint], dict[str, np.ndarray]]
 
 
 def check_step(step: float) -> None:
@@ -49,7 +49,7 @@ def check_step(step: float) -> None:
 
 def compare(
     probe: Probe, step: float, rng: np.random.Generator, notes: list[str], briefly: bool = False
-) -> Comparison | None:
+) -> ErrorsAtPoint | None:
     """`briefly` leaves single coordinates to autodiff. `notes` gains what was not exercised."""
     point = probe.point
     claimed, width = probe.claimed / point.scale, len(point.theta)
@@ -90,10 +90,10 @@ def compare(
             autodiff_error = float(relative_errors(claimed, automatic, round_off).max())
     summary = PointCheck(point.name, point.l2, difference_error, autodiff_error, directions)
     unscaled = None if reference is None else reference * point.scale
-    return Comparison(probe, summary, unscaled, round_off)
+    return ErrorsAtPoint(probe, summary, unscaled, round_off)
 
 
-def _worst(comparisons: list[Comparison], by_leaf: bool) -> list[tuple[str, Coordinate]]:
+def _worst(comparisons: list[ErrorsAtPoint], by_leaf: bool) -> list[tuple[str, Coordinate]]:
     """The worst coordinates, or the worst of each leaf, at their worst points; and their labels."""
     found = [(c, c.errors_from(c.reference)) for c in comparisons if c.reference is not None]
     if not found:
@@ -113,7 +113,7 @@ def _worst(comparisons: list[Comparison], by_leaf: bool) -> list[tuple[str, Coor
 
 
 def _likely_mistake(
-    comparisons: list[Comparison], worst: list[tuple[str, Coordinate]], known: Mistakes | None
+    comparisons: list[ErrorsAtPoint], worst: list[tuple[str, Coordinate]], known: Mistakes | None
 ) -> str | None:
     if not all(np.isfinite(each.probe.claimed).all() for each in comparisons):
         return "the gradient holds NaN or infinity"
@@ -146,7 +146,7 @@ def _likely_mistake(
 
 
 def conclude(
-    comparisons: list[Comparison],
+    comparisons: list[ErrorsAtPoint],
     notes: list[str],
     by_leaf: bool = False,
     known: Mistakes | None = None,

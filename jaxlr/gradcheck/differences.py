@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 from numpy.typing import DTypeLike
 
 from jaxlr.errors import InputError
-from jaxlr.gradcheck.layout import Layout
+from jaxlr.gradcheck.flattening import Flattening
 from jaxlr.kernels.compiling import compiled
 
 Callback = Callable[..., Any]
@@ -40,22 +40,22 @@ class Slopes(NamedTuple):
     doubt: np.ndarray  # a bound on each one's error; infinite at a kink
 
 
-def value_at(layout: Layout, function: Callback, theta: Any, *arguments: Any) -> Any:
+def value_at(layout: Flattening, function: Callback, theta: Any, *arguments: Any) -> Any:
     return function(layout.tree(theta), *arguments)
 
 
 @compiled
-def _values(layout: Layout, function: Partial, thetas: Any, *arguments: Any) -> Any:
+def _values(layout: Flattening, function: Partial, thetas: Any, *arguments: Any) -> Any:
     return jax.vmap(lambda theta: value_at(layout, function, theta, *arguments))(thetas)
 
 
 @compiled
-def autodiff(layout: Layout, function: Partial, theta: Any, *arguments: Any) -> Any:
+def autodiff(layout: Flattening, function: Partial, theta: Any, *arguments: Any) -> Any:
     return jax.grad(lambda at: value_at(layout, function, at, *arguments).sum())(theta)
 
 
 def batched_values(
-    layout: Layout, function: Partial, thetas: np.ndarray, arguments: tuple[Any, ...], rows: int
+    layout: Flattening, function: Partial, thetas: np.ndarray, arguments: tuple[Any, ...], rows: int
 ) -> np.ndarray:
     size = min(max(1, _BATCH_CELLS // rows), 128 if len(thetas) > 128 else 32)
     # Whole batches only, so that one compiled program serves them all.
@@ -73,7 +73,7 @@ class Probe:
 
     function: Partial
     gradient: Callback
-    layout: Layout
+    layout: Flattening
     point: Point
     arguments: tuple[Any, ...] = ()
     on_device: tuple[Any, ...] = ()

@@ -28,9 +28,9 @@ from jaxlr.gradcheck.differences import (
     batched_values,
     value_at,
 )
-from jaxlr.gradcheck.layout import Layout
+from jaxlr.gradcheck.flattening import Flattening
 from jaxlr.gradcheck.mistakes import mistaken_gradients
-from jaxlr.gradcheck.problems import Problem, as_params, checked_problem, probe_points
+from jaxlr.gradcheck.problems import Example, as_params, checked_problem, probe_points
 from jaxlr.gradcheck.result import GradientCheck
 from jaxlr.kernels import objective
 from jaxlr.kernels.compiling import compiled
@@ -97,7 +97,7 @@ class _OurLossProbe(_LossProbe):
             theta = np.r_[coef[block], norm, point.theta[-1]]
             moves = np.delete(np.diag(step / np.r_[point.scale[block], 1, 1]), -2, axis=0)
             layout, rows = (
-                Layout.of(as_params(theta)),
+                Flattening.of(as_params(theta)),
                 (jax.device_put(narrow), *self.on_device[1:]),
             )
             thetas = theta + np.concatenate([moves, -moves])
@@ -109,7 +109,7 @@ class _OurLossProbe(_LossProbe):
 
 def probes_at(
     points: list[Point],
-    problem: Problem,
+    problem: Example,
     gradient: Callback,
     loss: Callback,
     dtype: DTypeLike = np.float64,
@@ -127,14 +127,14 @@ def probes_at(
         if loss is not objective.loss:
             kind, function = _LossProbe, Partial(partial(_on_rows, loss, point.l2))
         claim = partial(_gradient_on_rows, gradient, point.l2)
-        return kind(function, claim, Layout.of(problem.params), point, *shared)
+        return kind(function, claim, Flattening.of(problem.params), point, *shared)
 
     return [probe(point) for point in points]
 
 
 @compiled
 def _curvatures(
-    layout: Layout, loss: Partial, hessian: Partial, theta: Any, vector: Any, *rows: Any
+    layout: Flattening, loss: Partial, hessian: Partial, theta: Any, vector: Any, *rows: Any
 ) -> Any:
     """The hand-derived Hessian times a vector, and the same product by autodiff."""
     automatic = jax.jvp(lambda at: autodiff(layout, loss, at, *rows), (theta,), (vector,))[1]

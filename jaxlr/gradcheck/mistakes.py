@@ -3,12 +3,12 @@
 import numpy as np
 
 from jaxlr.assess.metrics import probabilities
-from jaxlr.gradcheck.comparison import Comparison
-from jaxlr.gradcheck.problems import Problem, as_params
+from jaxlr.gradcheck.comparison import ErrorsAtPoint
+from jaxlr.gradcheck.problems import Example, as_params
 from jaxlr.kernels import objective
 
 
-def mistaken_gradients(problem: Problem, comparison: Comparison) -> dict[str, np.ndarray]:
+def mistaken_gradients(problem: Example, comparison: ErrorsAtPoint) -> dict[str, np.ndarray]:
     """Each mistake that this problem exercises, with the gradient that it would give.
 
     Where several match, the first is named.

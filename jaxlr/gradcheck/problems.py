@@ -13,7 +13,7 @@ from jaxlr.kernels.units import Params
 MAX_SEEDED_LOGIT = 4.0  # beyond this a textbook log(1 - p) starts to lose digits
 
 
-class Problem(NamedTuple):
+class Example(NamedTuple):
     """The arguments of a loss or a gradient."""
 
     params: Params
@@ -54,7 +54,7 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
 
 def checked_problem(
     params: Params, X: ArrayLike, y: ArrayLike, l2: float, sample_weight: ArrayLike | None
-) -> Problem:
+) -> Example:
     """The caller's arguments in float64, or an InputError."""
     if not isinstance(params, tuple | list) or len(params) != 2:
         raise InputError(f"params is a {type(params).__name__}. Give Params(coef, intercept).")
@@ -80,10 +80,10 @@ def checked_problem(
     if penalty.ndim or penalty < 0:
         raise InputError(f"l2 is {l2}. Give one penalty, of 0 or more.")
     params = as_params(np.append(coef, intercept))
-    return Problem(params, X, y, float(penalty), None if sample_weight is None else weights)
+    return Example(params, X, y, float(penalty), None if sample_weight is None else weights)
 
 
-def probe_points(problem: Problem, seed: int) -> list[Point]:
+def probe_points(problem: Example, seed: int) -> list[Point]:
     """The given point, a seeded one for the data term, and one for the penalty if there is any."""
     X, total = problem.X, problem.total_weight
     mean_squares = np.einsum("ij,ij->j", X, X) / len(X)
@@ -108,16 +108,16 @@ def probe_points(problem: Problem, seed: int) -> list[Point]:
     return points
 
 
-def builtin_problems(seed: int = 0) -> dict[str, Problem]:
+def builtin_problems(seed: int = 0) -> dict[str, Example]:
     """Small problems, by name, that between them reach every term and the awkward ranges."""
     rng = np.random.default_rng(seed)
     X, theta, weights = rng.normal(size=(200, 5)), rng.normal(size=6), rng.uniform(0, 3, 200)
     y = (rng.random(200) < probabilities(X @ theta[:-1] + theta[-1])).astype(float)
     units = np.array([1e-6, 1e-3, 1, 1e3, 1e6, 1])
     return {
-        "plain": Problem(as_params(theta), X, y, 0.0, None),
-        "penalised and weighted": Problem(as_params(theta), X, y, 2.0, weights),
-        "zero parameters": Problem(as_params(0 * theta), X, y, 2.0, weights),
-        "mixed units": Problem(as_params(theta / units), X * units[:-1], y, 2.0, weights),
-        "saturated logits": Problem(as_params(theta * 300), X, y, 0.0, weights),
+        "plain": Example(as_params(theta), X, y, 0.0, None),
+        "penalised and weighted": Example(as_params(theta), X, y, 2.0, weights),
+        "zero parameters": Example(as_params(0 * theta), X, y, 2.0, weights),
+        "mixed units": Example(as_params(theta / units), X * units[:-1], y, 2.0, weights),
+        "saturated logits": Example(as_params(theta * 300), X, y, 0.0, weights),
     }

@@ -11,7 +11,7 @@ from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.contributions import reasons
 from jaxlr.drift import Drift
 from jaxlr.errors import InputError
-from jaxlr.jobs.scores import scores
+from jaxlr.jobs.costs import scores
 from jaxlr.model import Model, Scored
 from jaxlr.tables.encoding import Notes
 from jaxlr.tables.frames import as_cells, find_column, match_names

@@ -23,8 +23,8 @@ from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.jobs import inputs, record
 from jaxlr.jobs.bands import number_bands
+from jaxlr.jobs.costs import scores, threshold_tables
 from jaxlr.jobs.diagnosis import Split, diagnose, pooled
-from jaxlr.jobs.scores import scores, threshold_tables
 from jaxlr.model import Model
 from jaxlr.settings import DescentOptions, TrainSettings, ValidationOptions, flat
 from jaxlr.solvers.firth import Firth

@@ -97,7 +97,7 @@ def fetch_rows(X: jax.Array, index: np.ndarray) -> np.ndarray:
         return jax.device_get(_gather(None, X, index.astype(np.int32)))
 
 
-class _Layout(NamedTuple):
+class _Placement(NamedTuple):
     """How this process's rows are divided among its devices, each padded to `capacity` rows."""
 
     mesh: Mesh | None
@@ -106,7 +106,7 @@ class _Layout(NamedTuple):
     device: Any = None
 
     @classmethod
-    def of(cls, mesh: Mesh, processes: Sequence[int]) -> "_Layout":
+    def of(cls, mesh: Mesh, processes: Sequence[int]) -> "_Placement":
         each = mesh.size // (len(processes) - 1)
         starts = [a + d * (b - a) // each for a, b in pairwise(processes) for d in range(each)]
         bounds = np.array([*starts, processes[-1]])
@@ -180,9 +180,9 @@ class DeviceRows:
         devices: list[Any] = list(X.devices()) if isinstance(X, jax.Array) else [None]
         if mesh is not None or len(devices) > 1:
             mesh = _row_mesh(devices if mesh is None else mesh.devices.flat)
-            layout = _Layout.of(mesh, processes or (0, count))
+            layout = _Placement.of(mesh, processes or (0, count))
         else:
-            layout = _Layout(None, np.array([0, count]), count, devices[0])
+            layout = _Placement(None, np.array([0, count]), count, devices[0])
         centre, in_memory = units.centre, None
         if mesh is None and (few_passes or isinstance(X, jax.Array)) and runs_on_cpu(X):
             in_memory = HostRows.of(np.asarray(X), outcomes, uses, units, dtype, may_copy=False)

@@ -32,7 +32,7 @@ register_pytree(QuasiNewton)
 _CACHE_BYTES = 2**20  # of the data sets that one CPU core works on at a time
 
 
-class _Plan(NamedTuple):
+class _Variant(NamedTuple):
     """What a program is compiled for, beside shapes."""
 
     fit_intercept: bool
@@ -121,7 +121,7 @@ def _per_column(rules: ColumnRules, X: Array) -> ColumnRules:
 
 
 def _solve_one(
-    plan: _Plan,
+    plan: _Variant,
     data: Any,
     validation: Any,
     l2: Any,
@@ -165,7 +165,7 @@ def _solve_one(
 
 
 @compiled
-def _solve(plan: _Plan, *arguments: Any) -> Solution:
+def _solve(plan: _Variant, *arguments: Any) -> Solution:
     run = partial(_solve_one, plan)
     meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
     if explicit := next((mesh for mesh in meshes if mesh.explicit_axes), None):
@@ -231,7 +231,7 @@ def solve(
     data = [_as_array(part) for part in (X, y, sample_weight, offset)]
     rules = ColumnRules(None, None, *map(_as_array, (penalty_factor, *ends)))
     lasso = None if isinstance(l1, Real) and l1 == 0 else l1
-    plan = _Plan(bool(fit_intercept), runs_on_cpu(data))
+    plan = _Variant(bool(fit_intercept), runs_on_cpu(data))
     # A history ends in NaN by design, and a failure is a status.
     with jax.debug_nans(False), jax.debug_infs(False), our_arithmetic():
         if solver.descends and (callable(solver.learning_rate) or not solver.is_plain):

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from jaxlr.cli import printing
-from jaxlr.cli.scorer import open_scorer
+from jaxlr.cli.saved_model import open_scorer
 from jaxlr.files import replacing, write_json
 from jaxlr.report.names import by_weight
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from jaxlr import model_file
-from jaxlr.cli.scorer import standard_output
+from jaxlr.cli.saved_model import standard_output
 from jaxlr.files import check_destination, replacing
 from jaxlr.model import load
 

@@ -10,7 +10,7 @@ from typing import IO
 import pandas as pd
 
 from jaxlr.cli import printing
-from jaxlr.cli.scorer import open_scorer, standard_output
+from jaxlr.cli.saved_model import open_scorer, standard_output
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.files import replacing
 from jaxlr.solvers.settings import check_count

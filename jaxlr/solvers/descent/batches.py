@@ -36,7 +36,7 @@ _WORTH_THREADS = (
 )  # multiply-adds for an epoch of all lanes; XLA runs less on one core at full speed
 
 
-class _Plan(NamedTuple):
+class _Program(NamedTuple):
     """What a program is compiled for, beside shapes."""
 
     timetable: "Timetable"
@@ -44,7 +44,7 @@ class _Plan(NamedTuple):
     fit_intercept: bool
 
 
-class _Folds(NamedTuple):
+class _PerFold(NamedTuple):
     sets: Array
     moments: Moments
     rules: ColumnRules
@@ -55,13 +55,13 @@ class _Folds(NamedTuple):
 class _Job(NamedTuple):
     rows: TracedRows
     watched: TracedRows | None
-    folds: _Folds
+    folds: _PerFold
     candidates: Candidates
     settings: dict[str, Array]
     solver: "Descent"
 
 
-def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) -> Any:
+def _each_lane(plan: _Program, job: _Job, act: Callable[..., Any], *states: Any) -> Any:
     """`act(lane, fold, *states)`, as (candidates, folds, ...). A fold's lanes share its batches."""
     count = len(job.candidates.l2) * len(job.folds.sets)
     lanes = TracedLanes(count, ("candidate", "fold") if count > 1 else ())
@@ -76,7 +76,7 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
     def for_candidate(candidate: Candidates, settings: Any, states: Any) -> Any:
         solver = job.solver.with_candidate(settings)
 
-        def for_fold(fold: _Folds, states: Any) -> Any:
+        def for_fold(fold: _PerFold, states: Any) -> Any:
             rows, penalties = replace(job.rows, lanes=count), (candidate.l2, candidate.l1)
             problem = Problem.of(rows, fold.sets, fold.moments, *penalties, *plan[1:], fold.rules)
             watched = (
@@ -95,12 +95,12 @@ def _each_lane(plan: _Plan, job: _Job, act: Callable[..., Any], *states: Any) ->
     return each(for_candidate, "candidate", job.candidates, job.settings, states)
 
 
-def _begin(plan: _Plan, job: _Job, start: Array) -> Run:
+def _begin(plan: _Program, job: _Job, start: Array) -> Run:
     return _each_lane(plan, job, lambda lane, fold: lane.begin(start, fold.at_start))
 
 
-def _advance(plan: _Plan, job: _Job, run: Run, until: Array) -> tuple[Run, Ending]:
-    def advance(lane: Lane, _: _Folds, run: Run) -> tuple[Run, Ending]:
+def _advance(plan: _Program, job: _Job, run: Run, until: Array) -> tuple[Run, Ending]:
+    def advance(lane: Lane, _: _PerFold, run: Run) -> tuple[Run, Ending]:
         run = lane.advance(run, until)
         return run, lane.ending(run)
 
@@ -121,7 +121,9 @@ def _job(batch: Batch, solver: "Descent", start: np.ndarray) -> _Job:
         watched and watched.rows.total(sums.loss, watched.sets, starts),
     )
     watched_sets = watched and watched.sets.astype(np.int32)
-    folds = _Folds(batch.folds.astype(np.int32), *by_fold, watched_sets, map_arrays(cast, at_start))
+    folds = _PerFold(
+        batch.folds.astype(np.int32), *by_fold, watched_sets, map_arrays(cast, at_start)
+    )
     candidates = map_arrays(cast, batch.candidates)
     if candidates.learning_rate is not None:
         solver = with_values(solver, learning_rate=None)
@@ -177,7 +179,7 @@ class _Runs:
         is_large = rows.count * width * np.prod(batch.shape) > _WORTH_THREADS
         jobs, self._axis = _shares(job, thread_count() if is_local and is_large else 1)
         self._rows, self._shape = rows, batch.shape[::-1]
-        self._plan = _Plan(timetable, batch.standardize, batch.fit_intercept)
+        self._plan = _Program(timetable, batch.standardize, batch.fit_intercept)
         self._lanes = len(jobs[0].candidates.l2) * len(jobs[0].folds.sets)
 
         traced = replace(job.rows, lanes=self._lanes, one_core=len(jobs) > 1)

@@ -25,7 +25,7 @@ from jaxlr.solvers.quasi_newton.curvature import (
     is_wide,
     sample_stride,
 )
-from jaxlr.solvers.quasi_newton.direction import Pair
+from jaxlr.solvers.quasi_newton.direction import Secant
 from jaxlr.solvers.quasi_newton.loop import Reached, minimise, take_lanes
 from jaxlr.solvers.quasi_newton.preconditioners import (
     Dense,
@@ -237,11 +237,11 @@ def _on_all_rows(batch: Batch, common: _Common, wholes: np.ndarray) -> Reached:
 
     # Weak penalties end near the anchor, and strong ones near the fit without columns.
     first = problem.base_rate
-    pairs: tuple[Pair, ...] = ()
+    pairs: tuple[Secant, ...] = ()
     if common.anchor is not None:
         summed = problem.rows.total(sums.loss_and_gradient, problem.sets[:1], common.anchor)
         anchor = problem.penalised(common.anchor.repeat(count, axis=0), *summed)
-        pairs = (Pair.of(anchor.point - first.point, anchor.gradient - first.gradient),)
+        pairs = (Secant.of(anchor.point - first.point, anchor.gradient - first.gradient),)
         first = select(anchor.loss < first.loss, anchor, first)
     state = init(problem, first.point, common.curvature(problem, first), pairs)
     return minimise(problem, state, _rough(problem, 2), batch.progress, first)
@@ -249,10 +249,10 @@ def _on_all_rows(batch: Batch, common: _Common, wholes: np.ndarray) -> Reached:
 
 def _warm_start(
     batch: Batch, common: _Common, problem: Problem
-) -> tuple[Evaluated, tuple[Pair, ...]]:
+) -> tuple[Evaluated, tuple[Secant, ...]]:
     """Where each lane starts, and what a like lane has learned on the way there."""
     (folds, count), start = batch.shape, batch.start
-    pairs: tuple[Pair, ...] = ()
+    pairs: tuple[Secant, ...] = ()
     if start is None:
         if batch.wholes is not None and (batch.wholes == batch.folds).all():
             return problem.base_rate, pairs

@@ -11,7 +11,7 @@ MEMORY = 8  # pairs. Few lanes take more steps, and each pair costs eight vector
 _MOST_CORRECTIONS = 12  # each solves a system; few steps need more than three
 
 
-class Pair(NamedTuple):
+class Secant(NamedTuple):
     """A step, and the change in the gradient that it made."""
 
     step: Points
@@ -19,14 +19,14 @@ class Pair(NamedTuple):
     inverse: PerLane  # 1 / (step . change), or zero if the pair is to be ignored
 
     @classmethod
-    def of(cls, step: Points, change: Points) -> "Pair":
+    def of(cls, step: Points, change: Points) -> "Secant":
         xp, curvature = namespace(step), inner(step, change)
         is_usable = curvature > xp.finfo(curvature.dtype).tiny ** 0.75
         return cls(step, change, is_usable.astype(step.dtype) / xp.where(is_usable, curvature, 1))
 
-    def among(self, mask: Points) -> "Pair":
+    def among(self, mask: Points) -> "Secant":
         """For the entries that may move. A pair that was to be ignored still is."""
-        masked = Pair.of(self.step * mask, self.change * mask)
+        masked = Secant.of(self.step * mask, self.change * mask)
         return masked._replace(inverse=masked.inverse * (self.inverse > 0))
 
 
@@ -51,7 +51,7 @@ def quasi_newton_step(
     problem: Problem,
     preconditioner: Preconditioner,
     extra_inverse: Points,
-    pairs: tuple[Pair, ...],
+    pairs: tuple[Secant, ...],
     slope: Points,
     free: Points,
 ) -> Points:

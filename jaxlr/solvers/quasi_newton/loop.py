@@ -8,7 +8,7 @@ from jaxlr.kernels.arrays import Array, PerLane, Points, Tree, map_arrays
 from jaxlr.progress import Progress
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.problem import Evaluated, Problem
-from jaxlr.solvers.quasi_newton.direction import Pair
+from jaxlr.solvers.quasi_newton.direction import Secant
 from jaxlr.solvers.quasi_newton.state import Goal, State
 from jaxlr.solvers.quasi_newton.step import step
 
@@ -19,7 +19,7 @@ class Reached(NamedTuple):
     steps: PerLane
     status: PerLane
     losses: Array  # (lanes, steps + 1), and NaN once a lane has stopped
-    pair: Pair  # each lane's last
+    pair: Secant  # each lane's last
 
 
 def take_lanes(tree: Tree, lanes: np.ndarray) -> Tree:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jaxlr.kernels.arrays import PerLane, Points, namespace
 from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.curvature import Curvature
-from jaxlr.solvers.quasi_newton.direction import Pair
+from jaxlr.solvers.quasi_newton.direction import Secant
 from jaxlr.solvers.solution import Status
 
 
@@ -20,7 +20,7 @@ class State(NamedTuple):
     here: Evaluated
     direction: Points
     curvature: Curvature
-    pairs: tuple[Pair, ...]
+    pairs: tuple[Secant, ...]
     extra_inverse: Points  # added to the inverse Hessian, where an audit found it too small
     gap: PerLane
     last_gap: PerLane
@@ -38,7 +38,7 @@ class State(NamedTuple):
 
 
 def init(
-    problem: Problem, start: Points, curvature: Curvature, pairs: tuple[Pair, ...] = ()
+    problem: Problem, start: Points, curvature: Curvature, pairs: tuple[Secant, ...] = ()
 ) -> State:
     """The state before the first pass. `pairs` are what a like problem has learned."""
     xp = namespace(start)
@@ -50,7 +50,7 @@ def init(
     )
 
 
-class Plan(NamedTuple):
+class Proposal(NamedTuple):
     slope: Points  # zero at the optimum
     free: Points
     direction: Points

@@ -10,13 +10,13 @@ from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.curvature import Own
 from jaxlr.solvers.quasi_newton.direction import (
     MEMORY,
-    Pair,
+    Secant,
     movable,
     quasi_newton_step,
     within_box,
 )
 from jaxlr.solvers.quasi_newton.preconditioners import Dense
-from jaxlr.solvers.quasi_newton.state import Goal, Plan, State
+from jaxlr.solvers.quasi_newton.state import Goal, Proposal, State
 from jaxlr.solvers.quasi_newton.verdict import judge, read_signs
 from jaxlr.solvers.solution import Status, first_status
 
@@ -43,7 +43,7 @@ def _line_search(problem: Problem, state: State, trial: Evaluated) -> tuple[PerL
     return is_lower | (old.loss == xp.inf), xp.fmin(xp.fmax(parabola, 0.1), 0.5)
 
 
-def _plan(problem: Problem, state: State, lanes: Lanes) -> Plan:
+def _plan(problem: Problem, state: State, lanes: Lanes) -> Proposal:
     (point, _, gradient), preconditioner = state.here, state.curvature.preconditioner
     slope = problem.steepest(point, gradient)
     if isinstance(preconditioner, Dense):
@@ -53,13 +53,13 @@ def _plan(problem: Problem, state: State, lanes: Lanes) -> Plan:
     gain = abs(inner(slope, step)) / 2
     if not problem.is_smooth:
         step = within_box(problem, preconditioner, point, slope, free, step, lanes)  # type: ignore[arg-type]
-    return Plan(slope, free, step, gain)
+    return Proposal(slope, free, step, gain)
 
 
 def _learn(problem: Problem, old: State, here: Evaluated, lanes: Lanes) -> State:
     """Bring the curvature and the BFGS pairs up to `here`."""
     curvature = old.curvature.at(problem, here, lanes)
-    pair = Pair.of(here.point - old.here.point, here.gradient - old.here.gradient)
+    pair = Secant.of(here.point - old.here.point, here.gradient - old.here.gradient)
     pairs = (pair, *old.pairs)[:MEMORY]
     if isinstance(curvature, Own):  # a new Hessian outdates them
         kept = (~curvature.due).astype(here.loss.dtype)

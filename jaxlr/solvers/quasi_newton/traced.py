@@ -9,7 +9,7 @@ from jaxlr.kernels.arrays import map_arrays
 from jaxlr.solvers.lanes import select
 from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.curvature import Own, lone_curvature
-from jaxlr.solvers.quasi_newton.direction import MEMORY, Pair
+from jaxlr.solvers.quasi_newton.direction import MEMORY, Secant
 from jaxlr.solvers.quasi_newton.state import Goal, State, init
 from jaxlr.solvers.quasi_newton.step import step
 from jaxlr.solvers.solution import Ending, History, Status
@@ -52,7 +52,7 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
     else:
         first = problem.evaluate(problem.as_start(start))
     zeros = jnp.zeros_like(first.point)
-    pairs = (Pair.of(zeros, zeros),) * MEMORY  # a loop's state cannot grow
+    pairs = (Secant.of(zeros, zeros),) * MEMORY  # a loop's state cannot grow
     state = init(problem, first.point, lone_curvature(problem, lanes), pairs)
     losses = jnp.full(goal.max_steps + 1, jnp.nan, zeros.dtype)
     begun = _Loop(state, first, jnp.int32(0), jnp.zeros(1, jnp.int32), losses)

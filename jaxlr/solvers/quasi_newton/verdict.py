@@ -7,14 +7,14 @@ from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.quasi_newton import evidence
 from jaxlr.solvers.quasi_newton.curvature import Curvature, Own, Shared, Sketched
-from jaxlr.solvers.quasi_newton.state import Goal, Plan, State
+from jaxlr.solvers.quasi_newton.state import Goal, Proposal, State
 
 _SLOW = 0.05  # of the last gap: a good Hessian leaves less than this after a step
 _TINY = 1000  # cells of X: one more pass costs nothing, and examples are read to many digits
 _CHECK_EVERY = 25  # steps: whether a lane that is still far off can arrive at all
 
 
-def _gap(curvature: Curvature, plan: Plan, bound: PerLane, clock: Array, goal: Goal) -> PerLane:
+def _gap(curvature: Curvature, plan: Proposal, bound: PerLane, clock: Array, goal: Goal) -> PerLane:
     """The plan's gain, allowing for the flat valleys that a rough Hessian overlooks.
 
     Steps grow as the root of the condition number, so their count shows how flat those may be.
@@ -52,7 +52,7 @@ def read_signs(
     problem: Problem,
     old: State,
     state: State,
-    plan: Plan,
+    plan: Proposal,
     moved: PerLane,
     clock: Array,
     goal: Goal,
@@ -82,7 +82,7 @@ class _Existence(NamedTuple):
 
 
 def _existence(
-    problem: Problem, state: State, plan: Plan, near: PerLane, is_slow: PerLane, lanes: Lanes
+    problem: Problem, state: State, plan: Proposal, near: PerLane, is_slow: PerLane, lanes: Lanes
 ) -> _Existence:
     (point, loss, gradient), curvature, no = state.here, state.curvature, near & False
     near = near & problem.unpenalised
@@ -100,7 +100,7 @@ def _existence(
     return _Existence(settled & is_best, separated, is_flat)
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     converged: PerLane
     separated: PerLane
     gives_up: PerLane  # since this precision, or this preconditioner, cannot show the optimum
@@ -109,8 +109,8 @@ class Verdict(NamedTuple):
 
 
 def _check_claims(
-    problem: Problem, state: State, plan: Plan, signs: Signs, is_overdue: PerLane, lanes: Lanes
-) -> Verdict:
+    problem: Problem, state: State, plan: Proposal, signs: Signs, is_overdue: PerLane, lanes: Lanes
+) -> Judgement:
     xp, curvature, no = namespace(plan.gain), state.curvature, signs.near & False
     preconditioner, is_own = curvature.preconditioner, isinstance(curvature, Own)
     exact = curvature.is_exact if isinstance(curvature, Own) else no
@@ -144,7 +144,7 @@ def _check_claims(
         return stands, xp.where(collapsed & (not is_own), 1 / diagonal, 0)
 
     stands, extra_inverse = lanes.when(asked, audit, (stands, extra_inverse))
-    return Verdict(
+    return Judgement(
         signs.proven | stands,
         optimum.disproved,
         gives_up | (optimum.in_doubt & isinstance(curvature, Shared)),
@@ -154,11 +154,17 @@ def _check_claims(
 
 
 def judge(
-    problem: Problem, state: State, plan: Plan, signs: Signs, clock: Array, goal: Goal, lanes: Lanes
-) -> Verdict:
+    problem: Problem,
+    state: State,
+    plan: Proposal,
+    signs: Signs,
+    clock: Array,
+    goal: Goal,
+    lanes: Lanes,
+) -> Judgement:
     """Most steps of most lanes leave nothing to check."""
     no = signs.near & False
-    unchecked = Verdict(
+    unchecked = Judgement(
         signs.near if goal.is_rough else signs.proven, no, no, no, state.extra_inverse
     )
     if goal.is_rough:

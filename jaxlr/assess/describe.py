@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxlr.assess.ranking import rank
 from jaxlr.tables.encoders import Training, cross_fitted_effects
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.frames import as_frame, find_column
@@ -159,8 +160,4 @@ def _summarise(
 
 
 def _auc(scores: np.ndarray, y: np.ndarray) -> float:
-    if y.all() or not y.any():
-        return 0.5
-    positives, negatives = np.sort(scores[y]), np.sort(scores[~y])
-    below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
-    return float(below / (2 * len(positives) * len(negatives)))
+    return 0.5 if y.all() or not y.any() else rank(y, scores).roc_auc()

@@ -17,13 +17,13 @@ def _keys(path: Any) -> list[Any]:
     return [part.key for part in path if isinstance(part, jax.tree_util.DictKey)]
 
 
-class Layout(NamedTuple):
+class Flattening(NamedTuple):
     structure: Any
     paths: tuple[Any, ...]
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, tree: Any) -> "Layout":
+    def of(cls, tree: Any) -> "Flattening":
         leaves, structure = jax.tree.flatten_with_path(tree)
         paths = tuple(path for path, _ in leaves)
         return cls(structure, paths, tuple(np.shape(leaf) for _, leaf in leaves))
@@ -47,7 +47,7 @@ class Layout(NamedTuple):
 
     def vector(self, gradient: Any) -> np.ndarray:
         """In the least precise float type among its leaves. A list will do for a tuple."""
-        found = Layout.of(gradient)
+        found = Flattening.of(gradient)
         if found.shapes != self.shapes or [*map(_keys, found.paths)] != [*map(_keys, self.paths)]:
             raise InputError(
                 f"The gradient must have the leaves of params, {self.describe()}, but it has "
