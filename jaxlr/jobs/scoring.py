@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError
-from jaxlr.jobs.scores import scores
+from jaxlr.jobs.costs import scores
 from jaxlr.model.contributions import reasons
 from jaxlr.model.drift import Drift
 from jaxlr.model.model import Model, Scored
