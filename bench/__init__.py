@@ -1,1 +1,1 @@
-"""Benchmarks. From the repository root: `python -m bench`, or `python -m bench.NAME --help`."""
+"""Benchmarks. From the repository root, `python -m bench --help` lists them."""

@@ -1,4 +1,4 @@
-"""Time `check_gradient` against a NumPy loop over the coordinates: python bench/gradcheck.py"""
+"""Time `check_gradient` against a NumPy loop over the coordinates: python -m bench gradcheck"""
 
 import argparse
 import timeit

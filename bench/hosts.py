@@ -1,4 +1,4 @@
-"""One process against two, on one machine's CPU: python -m bench.hosts [ROWSxCOLUMNS ...]
+"""One process against two, on one machine's CPU: python -m bench hosts [ROWSxCOLUMNS ...]
 
 Each process is held to one core, as a stand-in for a host. A lone process with two cores shows
 what the same cores give without any exchange.

@@ -61,7 +61,7 @@ def _pair(kind: Any, text: str) -> tuple[str, Any]:
 def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
     """A flag for each field. One not given leaves no attribute, so a file's value stands."""
     for group in groups:
-        title, _, note = group.__doc__.partition(".")
+        title, _, note = group.__doc__.splitlines()[0].partition(".")
         section = parser.add_argument_group(title, note.strip() or None)
         for option in fields(group):
             kind, choices, many = _kind(option)

@@ -11,7 +11,7 @@ from jaxlr import InputError
 from jaxlr.cli.parser import build_parser
 from jaxlr.config import build, experiment_settings, groups_of, keys_of, train_settings
 from jaxlr.settings import Experiment, TrainSettings, flat
-from tests.test_cli_support import CONFIGS
+from tests.cli.test_support import CONFIGS
 
 SEEDED = settings(max_examples=200, deadline=None, derandomize=True, database=None)
 PARSER = build_parser()

@@ -50,9 +50,21 @@ def _finite(logits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Coefficients are in the units of the input; `mean` and `scale` describe its columns.
+    """A fitted model, as `fit`, `sweep` and `load` return it.
 
-    `settings` says how it was fitted, and `training` what happened. `history` is not saved.
+    Attributes:
+        coef, intercept: In the units of the input, with a coefficient for each of `feature_names`.
+        mean, scale: Each feature's mean and standard deviation in training.
+        threshold: The probability from which `predict` gives the positive class.
+        settings, training: How it was fitted, and what happened.
+        inference, bootstrap: Standard errors and intervals, which `summary` shows.
+        encoding: How a table's columns become features; None for an array.
+        history: The loss along the way. It is not saved.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> jaxlr.fit(X, y).predict_proba([[1], [8]]).round(2)
+    array([0.24, 0.76])
     """
 
     coef: np.ndarray
@@ -230,5 +242,12 @@ class Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a file written by `Model.save`, or the model.json in a folder that training wrote."""
+    """Open a file written by `Model.save`, or the model.json in a folder that training wrote.
+
+    >>> import jaxlr
+    >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> jaxlr.fit(X, y).save("model.json")
+    >>> jaxlr.load("model.json").predict([[8]])
+    array([1])
+    """
     return Model(**model_file.read(path))

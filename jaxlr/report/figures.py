@@ -185,7 +185,14 @@ def plot_comparison(outcomes: Sequence["Outcome"]) -> Figure:
 
 
 def plot_curves(model: Model, columns: str | Sequence[str] | None = None) -> Figure:
-    """Log odds against the value, for these columns or else the twelve strongest curves."""
+    """Log odds against the value, for these columns or else the twelve strongest curves.
+
+    >>> import jaxlr
+    >>> from jaxlr.tables.synthetic import churn_table
+    >>> table, columns = churn_table(500), jaxlr.ColumnOptions(curves=True)
+    >>> model = jaxlr.fit(table[["tenure_months"]], table.churn, columns=columns)
+    >>> jaxlr.plot_curves(model).savefig("curves.png")
+    """
     if not isinstance(model, Model):
         raise InputError(f"plot_curves takes a Model, such as sweep(...).model; got {model!r:.60}.")
     curves = {row["column"]: row["curve"] for row in model.summary().rows if "curve" in row}

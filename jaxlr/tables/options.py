@@ -55,7 +55,16 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """Which columns become features, and how they are encoded."""
+    """Which columns become features, and how they are encoded.
+
+    Each field is also a flag, and `jaxlr train --help` describes them all.
+
+    >>> import jaxlr, pandas as pd
+    >>> table = pd.DataFrame({"plan": [1, 2, 1, 2]})
+    >>> columns = jaxlr.ColumnOptions(categorical=["plan"])
+    >>> jaxlr.fit(table, [0, 1, 1, 0], columns=columns).feature_names
+    ['plan=1', 'plan=2']
+    """
 
     categorical: tuple[str, ...] = field(
         default=(), metadata={"help": "columns to treat as categories, whatever they hold"}

@@ -1,8 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cases import X8, Y8, estimates
-from hard_problems import hard_problem
 from sklearn.metrics import average_precision_score, brier_score_loss, log_loss, roc_auc_score
 
 import jaxlr
@@ -17,6 +15,8 @@ from bench.reference import (
 from jaxlr import ConvergenceWarning, InputError, JaxlrWarning, Status, fit, sweep
 from jaxlr.fitting import run
 from jaxlr.kernels import host_rows, threads
+from tests.cases import X8, Y8, estimates
+from tests.hard_problems import hard_problem
 
 X, Y = make_problem(300, 6, dtype="f8")
 FOLDS, L2 = np.arange(300) % 3, [0.01, 3, 30, 1e4]

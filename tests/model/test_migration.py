@@ -10,7 +10,7 @@ import pytest
 import jaxlr
 from jaxlr.model.file import _checksum
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def saved(version):

@@ -17,7 +17,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxlr import JaxlrWarning
 from jaxlr.cli import main
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+CONFIGS = Path(__file__).parents[2] / "configs"
 
 
 class Result(NamedTuple):

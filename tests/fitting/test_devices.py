@@ -8,7 +8,6 @@ import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import estimates
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxlr
@@ -17,6 +16,7 @@ from jaxlr import Descent, QuasiNewton
 from jaxlr.fitting import design
 from jaxlr.kernels import compiling, device_rows
 from jaxlr.kernels.traced_rows import runs_on_cpu
+from tests.cases import estimates
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 SOLVERS = [QuasiNewton(), Descent(epochs=5), Descent(epochs=2, batch_size=50, seed=1)]

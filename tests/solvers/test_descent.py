@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from cases import X8, Y8, counting_traces, estimates
 
 import jaxlr
 from bench.reference import make_problem, newton, objective, standard_deviations
 from jaxlr import Descent, InputError, Params, Status, progress, solve
 from jaxlr.solvers.descent.lane import Lane
 from jaxlr.solvers.descent.shuffle import shuffled
+from tests.cases import X8, Y8, counting_traces, estimates
 
 X, Y = make_problem(103, 4, dtype="f8")
 WEIGHTS = np.random.default_rng(0).integers(4, size=103).astype(float)

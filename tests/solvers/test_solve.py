@@ -2,11 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import X8, Y8, counting_traces, estimates
 
 import jaxlr
 from bench.reference import lasso, make_problem, newton, objective, relative_gap
 from jaxlr import Descent, Params, QuasiNewton, Status, solve
+from tests.cases import X8, Y8, counting_traces, estimates
 
 SEPARABLE = np.arange(8) > 3
 

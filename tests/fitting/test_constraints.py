@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from cases import X8, Y8
 from scipy.optimize import minimize
 from scipy.special import expit
 
 import jaxlr
 from jaxlr import InputError, Status
 from jaxlr.cli.main import main
+from tests.cases import X8, Y8
 
 INF = np.inf
 BOTH = np.column_stack([X8, [40, 10, 30, 20, 10, 40, 20, 30]])

@@ -14,7 +14,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from jaxlr.tables.read import chunks
-from tests.test_cli_support import CONFIGS, customers, predict, read_json, run, train
+from tests.cli.test_support import CONFIGS, customers, predict, read_json, run, train
 
 PNG = b"\x89PNG"
 GRADIENTS = """

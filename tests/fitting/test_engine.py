@@ -12,7 +12,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from cases import estimates
 from scipy.optimize import linprog
 from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_info
@@ -23,6 +22,7 @@ from jaxlr import Status, progress
 from jaxlr.estimators import LogisticRegression
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.solvers.solution import Ending, History
+from tests.cases import estimates
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 

@@ -10,9 +10,9 @@ import pytest
 
 import jaxlr
 from jaxlr.tables.read import chunks
+from tests.cli.test_support import customers, predict, read_json, run, train
+from tests.model.test_sql import in_sqlite
 from tests.shaped_tables import bent_table
-from tests.test_cli_support import customers, predict, read_json, run, train
-from tests.test_sql import in_sqlite
 
 
 def labelled(rows, seed=0):

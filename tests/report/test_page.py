@@ -18,7 +18,7 @@ from jaxlr.report.drivers import drivers
 from jaxlr.report.layout import Scale, lay_out
 from jaxlr.report.page import render
 from jaxlr.report.verdict import verdict
-from tests.test_cli_support import CONFIGS, customers, train
+from tests.cli.test_support import CONFIGS, customers, train
 
 NAMES = {"usage": "<script>alert(1)</script>", "age": "$x$ {{ 7 * 7 }}", "noise": "工龄\u202e"}
 

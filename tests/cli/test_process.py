@@ -15,9 +15,9 @@ import pytest
 import jaxlr
 from jaxlr.cli import runtime
 from jaxlr.tables.labels import Labels
-from tests.test_cli_support import CONFIGS, run
+from tests.cli.test_support import CONFIGS, run
 
-MODEL = Path(__file__).parent / "fixtures" / "model-format-1.json"
+MODEL = Path(__file__).parents[1] / "fixtures" / "model-format-1.json"
 COMMAND = [sys.executable, "-m", "jaxlr"]
 
 

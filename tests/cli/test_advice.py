@@ -13,8 +13,8 @@ from jaxlr import config
 from jaxlr.cli.parser import build_parser
 from jaxlr.report.drivers import drivers
 from jaxlr.settings import TrainSettings
-from tests.test_cli_support import customers, predict, read_json, run, train
-from tests.test_cli_train import report
+from tests.cli.test_support import customers, predict, read_json, run, train
+from tests.cli.test_train import report
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import jaxlr
 from jaxlr import InputError, JaxlrWarning
 from jaxlr.model.file import FORMAT_VERSION, _checksum
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "model-format-1.json"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "model-format-1.json"
 TABLE = pd.DataFrame(
     {
         "月费": [20.5, 31, np.nan, 48, 52.25, 60, 75, 80, 33, 91],

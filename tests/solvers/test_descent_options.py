@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from cases import counting_traces, estimates
 
 import jaxlr
 from bench.reference import make_problem, newton, objective
@@ -15,6 +14,7 @@ from jaxlr import Descent, InputError, Status, solve
 from jaxlr.cli import main
 from jaxlr.solvers.descent import batches
 from jaxlr.tables.synthetic import exam_scores
+from tests.cases import counting_traces, estimates
 
 X, Y = make_problem(103, 4)
 LEAST = objective(X, Y, *newton(X, Y, 0.0))

@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 import jaxlr
+from tests.model.test_sql import with_odd_cells
 from tests.shaped_tables import bent_table
-from tests.test_sql import with_odd_cells
 
 
 def ramps(x, knots):

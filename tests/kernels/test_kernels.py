@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import X8, Y8
 
 import jaxlr
 from bench.reference import make_problem, objective
@@ -20,6 +19,7 @@ from jaxlr.kernels.units import Units, pack
 from jaxlr.solvers.descent.shuffle import shuffled
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.traced_lanes import TracedLanes
+from tests.cases import X8, Y8
 
 
 def test_saturated_logits_stay_finite_and_accurate():

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
-from cases import WEIGHTS8, X8, Y8, counting_traces, estimates
-from hard_problems import hard_problem
 
 import jaxlr
 from bench.reference import lasso, make_problem, objective, relative_gap, standard_deviations
 from jaxlr import ConvergenceWarning, InputError, JaxlrWarning, Status, fit
+from tests.cases import WEIGHTS8, X8, Y8, counting_traces, estimates
+from tests.hard_problems import hard_problem
 
 X6, Y6 = X8[:6], np.array([0, 0, 0, 1, 1, 1])
 FLAG, FLAG_Y = (X8 > 5) * 1.0, np.array([0, 0, 0, 1, 1, 1, 1, 1])

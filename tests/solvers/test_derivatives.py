@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import X8, Y8, estimates
 
 from bench.reference import make_problem
 from jaxlr import Descent, InputError, solve
+from tests.cases import X8, Y8, estimates
 
 RNG = np.random.default_rng(0)
 X, Y = make_problem(80, 6, dtype="f8")

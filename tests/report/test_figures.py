@@ -15,7 +15,7 @@ from jaxlr.report import figures
 from jaxlr.report.figures import experiment_figures, plot_history, plot_sweep, save
 from jaxlr.settings import DescentOptions, Experiment
 from jaxlr.solvers.solution import History
-from tests.test_cli_support import customers
+from tests.cli.test_support import customers
 
 TABLE = customers()
 X, Y = TABLE[["usage", "age", "noise"]], TABLE.churn

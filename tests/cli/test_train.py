@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tests.test_cli_support import CONFIGS, customers, predict, read_json, run, train
+from tests.cli.test_support import CONFIGS, customers, predict, read_json, run, train
 
 
 @pytest.fixture(autouse=True)

@@ -24,11 +24,11 @@ from bench.reference import make_problem
 from jaxlr.cli import cluster
 from jaxlr.cli.parser import build_parser
 from jaxlr.tables.synthetic import churn_table
+from tests.cli.test_support import run
 from tests.shaped_tables import bent_table
-from tests.test_cli_support import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
-ROOT, PATIENCE = Path(__file__).parents[1], 240
+ROOT, PATIENCE = Path(__file__).parents[2], 240
 
 # The first process has 150 rows, all negative, under a spelling that the second never uses.
 X, Y = make_problem(900, 5, dtype="f8")
