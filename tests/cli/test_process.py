@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import jaxlr
 from jaxlr.cli import runtime
@@ -101,8 +102,10 @@ def compiling(monkeypatch):
 
     monkeypatch.setattr("jaxlr.cli.commands.gradcheck.run", work)
     jax.config.update("jax_compilation_cache_dir", None)
+    reset_cache()  # JAX settles on a folder, or on none, at a process's first compilation
     yield command
     jax.config.update("jax_compilation_cache_dir", own)
+    reset_cache()
 
 
 def test_the_cache_is_private_reused_and_bounded(compiling, monkeypatch):
