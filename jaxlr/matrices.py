@@ -118,6 +118,12 @@ def as_offset(offset: Any, rows: int) -> np.ndarray:
     return values
 
 
+def on_host_if_free(X: Any) -> Any:
+    """A JAX array on the CPU as NumPy's, whose operations compile nothing."""
+    is_on_cpu = is_jax(X) and all(device.platform == "cpu" for device in X.devices())
+    return np.asarray(X) if is_on_cpu else X
+
+
 def rows_at(X: Any, index: np.ndarray) -> np.ndarray:
     """A few rows of any matrix, on the host of every process."""
     if is_jax(X):

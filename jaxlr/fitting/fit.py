@@ -27,7 +27,7 @@ from jaxlr.kernels.arrays import is_jax, map_arrays
 from jaxlr.kernels.rows import ALL_ROWS, Outcomes
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import as_matrix, as_offset, refuse_non_finite
+from jaxlr.matrices import as_matrix, as_offset, on_host_if_free, refuse_non_finite
 from jaxlr.model import Model
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver, Watched, check_solver
@@ -238,9 +238,7 @@ def _least_loss(
 ) -> float:
     """What a descent could have reached."""
     solver = QuasiNewton(tol=1e-4)
-    if is_jax(X) and all(device.platform == "cpu" for device in X.devices()):
-        X = np.asarray(X)  # which compiles nothing
-    design = replace(trainer, solver=solver).design(X, trainer.rules(encoding))
+    design = replace(trainer, solver=solver).design(on_host_if_free(X), trainer.rules(encoding))
     start = end.params if end.loss < np.log(2) else None
     best = fit_all_rows(design, solver, candidate._replace(learning_rate=None), start)
     return min(float(best.loss), float(end.loss))
@@ -261,10 +259,9 @@ def _inference(
         return Inference(
             withheld="Class weights and undersampling misstate how much data there is."
         )
-    if not penalised and is_jax(X) and any(device.platform != "cpu" for device in X.devices()):
+    if not penalised and is_jax(X := on_host_if_free(X)):
         return Inference(withheld="They are computed on the host. Pass X as a NumPy array.")
     data = trainer.data
-    X = np.asarray(X) if is_jax(X) and not penalised else X
     arguments = data.y, data.weights, *params, trainer.fit_intercept
     firth = trainer.solver == Firth()
     inference = infer(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlr.errors import JaxlrWarning
 from jaxlr.fitting.data import Dataset
 from jaxlr.kernels.arrays import scramble
-from jaxlr.matrices import Sparse
+from jaxlr.matrices import Sparse, on_host_if_free
 from jaxlr.tables.copies import Columns, find_copies
 from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.splits import group_codes
@@ -60,7 +60,7 @@ def _columns(data: Dataset) -> tuple[Columns, int]:
         bands = _bands(data.features.csr)
         return lambda some: bands[:, some], _BANDS
     if not data.is_table:
-        own = own_rows(data.features)[0]
+        own = on_host_if_free(own_rows(data.features)[0])
         return lambda some: np.asarray(own[:, some]), own.shape[1]
     cells = [getattr(column, "codes", column) for column in data.features.columns.values()]
     return lambda some: np.stack(cells[some], axis=1, dtype=np.float64), len(cells)

@@ -240,7 +240,7 @@ def choose_and_refit(
     validation.finish()
     trainer, grid, metric = validation.trainer, validation.grid, validation.metric
     fits, (costs, _, usable) = validation.fits, _judged(validation)
-    failures = "; ".join(Status(code).message for code in np.unique(fits.status[:, ~usable].max(0)))
+    failures = "; ".join(Status(code).message for code in sorted({*fits.status[:, ~usable].max(0)}))
 
     choice: tuple[int, Model] | str
     lone_survivor = len(usable) == 1 and not is_broken(fits.status).any()

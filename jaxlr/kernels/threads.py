@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -79,17 +79,25 @@ def share_out(
     work: Callable[[Iterator[Item]], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:
     """`work` of each thread's share of `items`. Shares are fixed, so that sums are repeatable."""
-    threads, stopped = min(threads, len(items), thread_count()), False
+    if (outer := getattr(_local, "stopped", None)) is not None and outer.is_set():
+        raise CancelledError  # this pass is part of a share that nobody waits for any more
+    threads = min(threads, len(items), thread_count())
     if threads <= 1:
         return [work(iter(items))]
+    stopped = threading.Event()
 
     def share(index: int) -> Result:
-        with np.errstate(all="ignore"):  # solvers look for what is not finite
-            return work(item for item in items[index::threads] if not stopped)
+        _local.stopped = stopped
+        try:
+            with np.errstate(all="ignore"):  # solvers look for what is not finite
+                return work(item for item in items[index::threads] if not stopped.is_set())
+        finally:
+            _local.stopped = None
 
     count, _local.count = _local.count, 1  # the others are busy, so nothing within is shared out
     try:
         others = [_local.pool.submit(share, index) for index in range(1, threads)]
         return [share(0), *(future.result() for future in others)]
     finally:
-        stopped, _local.count = True, count  # so that Ctrl-C waits for one item at most
+        stopped.set()  # so that Ctrl-C waits for one pass at most
+        _local.count = count

@@ -17,7 +17,7 @@ from jaxlr.model.migration import migrate
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.limits import MAX_SPARSE_COLUMNS
 from jaxlr.tables.records import from_record
-from jaxlr.tables.terms import NumberedNames
+from jaxlr.tables.terms import numbered_names
 from jaxlr.version import __version__
 
 FORMAT = "jaxlr-model"
@@ -61,7 +61,7 @@ def _read_vectors(record: dict[str, Any]) -> dict[str, Any]:
     vectors, used = {name: np.zeros(width) for name in _VECTORS}, b64decode(record["columns"])
     for name, values in vectors.items():
         values[np.frombuffer(used, "<u4")] = np.frombuffer(b64decode(record[name]), "<f8")
-    return {"feature_names": NumberedNames(width), **vectors}
+    return {"feature_names": numbered_names(width), **vectors}
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:

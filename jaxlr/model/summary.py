@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlr.assess.inference import METHODS, Inference
 from jaxlr.tables.labels import Labels
-from jaxlr.tables.terms import Term
+from jaxlr.tables.terms import OnDemand, Term
 from jaxlr.tables.text import aligned
 
 INTERCEPT = "(intercept)"
@@ -134,7 +134,7 @@ class Summary:
     A target-encoded column lists its strongest `levels`.
     """
 
-    rows: list[dict[str, Any]]
+    rows: Sequence[dict[str, Any]]
     notes: list[str]
 
     @classmethod
@@ -142,7 +142,7 @@ class Summary:
         encoding, names, width = model.encoding, model.feature_names, len(model.coef)
         has_intercept = model.settings["fit_intercept"]
         if encoding is None:
-            terms, baselines = list(map(Term, names)), np.full(width, -1)
+            terms, baselines = None, np.full(width, -1)
             influences = abs(model.coef * model.scale)
             details: dict[int, dict[str, Any]] = {}
             is_listed = np.ones(width, bool)
@@ -182,17 +182,21 @@ class Summary:
         # Rounded, so that copies of a column keep their order whatever the round-off.
         order = np.argsort(-influences.round(7), kind="stable")
         order = order[(baselines[order] != order) & is_listed[order]]
-        ranked = zip(order.tolist(), influences[order].tolist(), strict=True)
-        rows = [row(j, names[j], terms[j], influence) for j, influence in ranked]
-        if has_intercept:
-            rows.append(row(width, INTERCEPT, Term(INTERCEPT), None))
+
+        def ranked(place: int) -> dict[str, Any]:
+            if place == len(order):
+                return row(width, INTERCEPT, Term(INTERCEPT), None)
+            j = int(order[place])
+            return row(j, names[j], terms[j] if terms else Term(names[j]), float(influences[j]))
+
+        rows = OnDemand(len(order) + has_intercept, ranked).listed_if_short()
         odds = (
             f"Odds are of the positive class, {model.labels.positive!r}, with other columns fixed."
         )
         return cls(rows, [odds, *notes, *[UNRELIABLE] * bool(marked)])
 
     def table(self) -> str:
-        unlisted = len(self.rows[_MOST_SHOWN:])
+        unlisted = max(len(self.rows) - _MOST_SHOWN, 0)
         more = f"\nand {unlisted:,} more in Summary.rows" if unlisted else ""
         return table(self.rows[:_MOST_SHOWN]) + more
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlr.tables.hosts import Hosts
 
-Columns = Callable[[slice], np.ndarray]  # some columns of this process's rows, as a float matrix
+Columns = Callable[[slice], np.ndarray]  # some columns of this process's rows, as a matrix
 
 _LEAST_SHARE = 0.01  # of the rows: fewer copies cannot move a score by more than its noise
 _GIANT_SHARE = 0.05  # so many equal rows are a kind of case, such as the empty one
@@ -21,7 +21,8 @@ def _hashes(columns: Columns, width: int, hosts: Hosts, shuffled: bool) -> Itera
     rng, order = np.random.default_rng(0), np.random.default_rng(1)
     start, step, hashes = 0, 1, np.zeros(1, np.uint64)
     while start < width:
-        block = np.add(columns(slice(start, start := start + step)), 0, order="C")  # -0 is 0
+        block = columns(slice(start, start := start + step))
+        block = np.add(block, 0, order="C", dtype=np.result_type(block, np.float32))  # -0 is 0
         if shuffled:
             order.permuted(block, axis=0, out=block)
         bits = block.view(np.uint32)

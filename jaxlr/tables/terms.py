@@ -1,6 +1,6 @@
 """What a feature means in the table that it came from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,18 +20,26 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class NumberedNames(Sequence[str]):
-    """x0, x1 and so on, made on demand: a list of millions would take longer than their fit."""
+class OnDemand(Sequence[Any]):
+    """An item for each feature, made when asked for: millions would take longer than their fit."""
 
-    width: int
+    length: int
+    make: Callable[[int], Any]
 
     def __len__(self) -> int:
-        return self.width
+        return self.length
 
     def __getitem__(self, index: Any) -> Any:
-        places = range(self.width)[index]
-        return [f"x{j}" for j in places] if isinstance(places, range) else f"x{places}"
+        places = range(self.length)[index]
+        return list(map(self.make, places)) if isinstance(places, range) else self.make(places)
+
+    def listed_if_short(self) -> Sequence[Any]:
+        return self if self.length > MAX_COLUMNS + 1 else self[:]
+
+
+def _numbered(place: int) -> str:
+    return f"x{place}"
 
 
 def numbered_names(width: int) -> Sequence[str]:
-    return NumberedNames(width) if width > MAX_COLUMNS else NumberedNames(width)[:]
+    return OnDemand(width, _numbered).listed_if_short()

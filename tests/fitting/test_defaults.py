@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 
 import jaxlr
@@ -110,6 +111,14 @@ def test_an_oversampled_array_scores_as_the_noise_that_it_is():
         kept = jaxlr.sweep(X[rows], y[rows], l2=[1], metric="roc_auc")
     split = jaxlr.sweep(X[rows], y[rows], l2=[1], metric="roc_auc", auto_group=False)
     assert kept.scores.mean() < 0.62 < 0.85 < split.scores.mean()
+
+
+@pytest.mark.parametrize("kind", ["bool", "uint8", "int16", "float16", "float32", "sparse"])
+def test_copies_are_found_in_any_kind_of_matrix(kind):
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.random((200, 61)) < 0.15, (2, 1)), np.tile(rng.random(200) < 0.5, 2)
+    with pytest.warns(JaxlrWarning, match="200 of 400 rows are copies"):
+        jaxlr.sweep(csr_array(X) if kind == "sparse" else X.astype(kind), y, l2=[1])
 
 
 def test_copies_under_new_ids_join_those_ids(train):

@@ -1,4 +1,4 @@
-"""Models of formats 1 and 2 score their own kind of file as they did."""
+"""Models of every format score their own kind of file as they did."""
 
 import json
 from pathlib import Path
@@ -77,3 +77,14 @@ def test_saved_means_and_scales_guard_the_units(load, factor):
         model.predict(frame)
     with pytest.warns(jaxlr.JaxlrWarning, match="another scale"):
         assert len(model.predict(frame, allow_shift=True)) == 30
+
+
+def test_format_3_scores_as_it_did_when_saved():
+    model = jaxlr.load(FIXTURES / "model-format-3.json")
+    frame = pd.DataFrame(
+        {"fee": [35.0, -9999.0, 61.5], "plan": ["a", "b", "c"], "town": ["t0", "t1", "t4"]}
+    )
+    np.testing.assert_allclose(
+        model.predict_proba(frame), [0.7899480511, 0.9266236697, 0.6235406173]
+    )
+    assert {row["level"] for row in model.summary().rows} >= {"(curve)", "(pair)", "a", "c"}
