@@ -22,11 +22,13 @@ def unreliable_effects(
     intercept: float,
     sources: Sequence[str],
     baselines: np.ndarray,
+    curves: Sequence[slice] = (),
 ) -> list[int]:
     """The features whose variance other columns inflate tenfold, so far that the sign is in doubt.
 
     `weights` are in units of one case. A feature's effect is measured against its entry in
-    `baselines`, unless that is negative.
+    `baselines`, unless that is negative. Each of `curves` is judged as one effect, under its
+    first feature.
     """
     rows, width = X.shape
     if width > _MOST_FEATURES or rows < 2 * width:
@@ -34,6 +36,11 @@ def unreliable_effects(
     taken = np.arange(0, rows, max(rows // max(_FEWEST_ROWS, _ROWS_PER_FEATURE * width), 1))
     sample = sample_rows(X, taken)
     logits = np.clip(sample @ coef + intercept, -10, 10)
+    coef = coef.copy()
+    for span in curves:
+        whole = sample[:, span] @ coef[span]
+        sample[:, span], coef[span] = 0, 0
+        sample[:, span.start], coef[span.start] = whole, 1
     curvatures = weights[taken] * probabilities(logits) * probabilities(-logits)
     if not curvatures.any():
         return []

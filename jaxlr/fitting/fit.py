@@ -287,7 +287,13 @@ def _unreliable(trainer: Trainer, X: Any, encoding: "Encoding | None", params: P
     weights = trainer.data.sampling.rescaled(trainer.data.weights)
     intercept = trainer.data.with_offset(np.array(params.intercept)).mean()
     return unreliable_effects(
-        X, weights, params.coef, intercept, encoding.sources, encoding.baselines(True)
+        X,
+        weights,
+        params.coef,
+        intercept,
+        encoding.sources,
+        encoding.baselines(True),
+        encoding.curves,
     )
 
 

@@ -58,7 +58,8 @@ def shapes(model: Any) -> tuple[dict[int, dict[str, Any]], np.ndarray, np.ndarra
         else:
             continue
         doubted = sum(span.start <= feature < end for feature in model.unreliable)
-        common = {"feature": name, "unit": 1.0, "unreliable": 2 * doubted > end - span.start}
+        is_doubted = doubted > 0 if isinstance(part, Curve) else 2 * doubted > end - span.start
+        common = {"feature": name, "unit": 1.0, "unreliable": is_doubted}
         details[span.start] = shape | common | _NO_COEFFICIENT
         is_listed[span.start + 1 : end] = False
         influences[span] = model.population.deviations[index]

@@ -149,6 +149,12 @@ class Encoding:
         for name, part in self.parts.items():
             yield name, part, slice(end, end := end + len(part.suffixes))
 
+    @property
+    def curves(self) -> list[slice]:
+        """The features of each curve, without its flag for a gap."""
+        found = ((part, span) for _, part, span in self.spans() if isinstance(part, Curve))
+        return [slice(span.start, span.stop - part.indicator) for part, span in found]
+
     def terms(self, has_intercept: bool) -> list[Term]:
         """Without an intercept to stand for the baselines, each level speaks for itself."""
         terms = [term for name, encoder in self.parts.items() for term in encoder.terms(name)]

@@ -250,6 +250,13 @@ def test_telco_effects_can_be_quoted(data_file, train, capsys):
     assert "Month-to-month vs Two year" in capsys.readouterr().out
 
 
+def test_a_curve_that_other_columns_determine_is_marked_too():
+    frame, rng = table(2000)
+    frame = frame.assign(near=frame.x + 0.02 * rng.normal(size=2000), y=frame.y | (frame.z > 1))
+    model = jaxlr.fit(*parts(frame), l2=30, columns=ColumnOptions(curves=True))
+    assert {row["column"] for row in model.summary().rows if row["unreliable"]} == {"x", "near"}
+
+
 def test_the_terminal_shows_intervals_and_what_shares_are_of(train, capsys):
     frame, rng = table(500)
     train(frame.assign(w=rng.uniform(1, 9, 500)), "--weight", "w", "--l2", "0")
