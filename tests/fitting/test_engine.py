@@ -3,7 +3,6 @@
 import io
 import multiprocessing
 import os
-import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -155,7 +154,7 @@ def test_a_long_fit_shows_progress_and_ctrl_c_leaves_nothing_behind(monkeypatch)
         def write(self, text):
             super().write(text)
             if "fitting" in text:
-                signal.raise_signal(signal.SIGINT)
+                raise KeyboardInterrupt
 
     before = threading.active_count(), [pool["num_threads"] for pool in threadpool_info()]
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
