@@ -374,12 +374,13 @@ def test_bagging_survives_resamples_without_a_positive():
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("estimator", [LogisticRegression(), LogisticRegressionCV(Cs=3)])
 def test_to_sklearn_goes_through_onnx_and_skops(estimator):
-    skl2onnx, skops = pytest.importorskip("skl2onnx"), pytest.importorskip("skops.io")
-    runtime = pytest.importorskip("onnxruntime")
+    skops, runtime = pytest.importorskip("skops.io"), pytest.importorskip("onnxruntime")
     X, y = make_classification(200, 5, random_state=0)
     expected, own = estimator.fit(X, y).predict_proba(X), estimator.to_sklearn()
     assert type(own).__module__.startswith("sklearn.")
     np.testing.assert_allclose(skops.loads(skops.dumps(own)).predict_proba(X), expected)
+    # It fails to import beside a scikit-learn that is newer than itself.
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
     graph = skl2onnx.to_onnx(own, X[:1].astype("float32"), options={"zipmap": False})
     session = runtime.InferenceSession(graph.SerializeToString())
     np.testing.assert_allclose(

@@ -137,9 +137,13 @@ class Probe:
         size = abs(nearby[0]) + unit * (1 + np.linalg.norm(point.theta * point.scale))
         # A function written carelessly is noisier than that: measure its scatter about a cubic.
         rise = nearby - nearby[0]
-        scatter = np.abs(rise - np.polyval(np.polyfit(offsets, rise, 3), offsets)).max()
+        cubic = np.polyfit(offsets, rise, 3)
+        scatter = np.abs(rise - np.polyval(cubic, offsets)).max()
         summing = unit * 10 * np.sqrt(self.rows)
-        return 16 * EPS * (size + summing), (8 * EPS * size + 4 * scatter) / step + unit * step**2
+        # Even where the function is zero, rounding its argument moves a gradient by the curvature.
+        bending = 2 * abs(cubic[1]) / step**2 * np.linalg.norm(point.theta * point.scale)
+        of_gradient = 16 * EPS * (size + summing + bending)
+        return of_gradient, (8 * EPS * size + 4 * scatter) / step + unit * step**2
 
     def differences(self, directions: np.ndarray, step: float) -> Slopes:
         """With the doubt that a second step, twice as long, casts on them."""
