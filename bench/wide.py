@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import jaxlr
 from bench.judge import GAP
 from bench.timing import RESULTS, Row, publish, rounded, seconds
-from jaxlr.machine import cores
+from jaxlr.system.machine import cores
 
 Fit = tuple[np.ndarray, float]
 OURS: dict[str, Any] = {"standardize": False, "solver": jaxlr.QuasiNewton(tol=GAP / 5)}

@@ -27,8 +27,8 @@ from jaxlr.fitting.data import Dataset, as_weights
 from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.kernels.matrices import as_matrix, check_width, linear_scores
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import as_matrix, check_width, linear_scores
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.rules import NO_RULES
 from jaxlr.solvers.solution import Fits, Status

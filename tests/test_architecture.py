@@ -12,9 +12,9 @@ SOURCES = {
 }
 # A module imports only from its own part, and from those before it.
 LAYERS = [
-    *("version", "errors", "machine", "progress", "files", "kernels", "solvers", "tables"),
-    *("matrices", "assess", "gradcheck", "settings", "model", "fitting", "jobs"),
-    *("report", "estimators", "config", "__init__", "cli", "__main__"),
+    *("version", "errors", "type_aliases", "system", "hosts", "kernels", "solvers", "tables"),
+    *("assess", "gradcheck", "model", "fitting", "jobs", "report", "estimators"),
+    *("__init__", "cli", "__main__"),
 ]
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import jaxlr
-from jaxlr.config import keys_of
-from jaxlr.settings import Experiment, TrainSettings
+from jaxlr.cli.config import keys_of
+from jaxlr.jobs.settings import Experiment, TrainSettings
 from jaxlr.solvers.solution import Status
 
 ROOT = Path(__file__).parents[1]

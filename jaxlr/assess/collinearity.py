@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlr.assess.gram import unit_diagonal, weighted_gram
 from jaxlr.assess.metrics import probabilities
-from jaxlr.tables.hosts import sample_rows
+from jaxlr.hosts.group import sample_rows
 from jaxlr.tables.sampling import Z_95
 
 _MOST_FEATURES = 500  # beyond this the check would take longer than the fit

@@ -19,7 +19,7 @@ from jaxlr.assess.gram import (
 )
 from jaxlr.assess.intervals import independent_auc_interval
 from jaxlr.assess.ranking import rank
-from jaxlr.tables.hosts import own_rows, sample_rows
+from jaxlr.hosts.group import own_rows, sample_rows
 from jaxlr.tables.text import listing
 
 LEAKING_AUC_OF_VALUES, LEAKING_AUC_OF_LEVELS = 0.98, 0.95

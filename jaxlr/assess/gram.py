@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlr.tables.hosts import own_rows
+from jaxlr.hosts.group import own_rows
 
 MAX_COLUMNS = 2000  # wider than this, a Gram matrix and its eigenvectors cost more than the fit
 SINGULAR = 1e-12  # an eigenvalue below this share of the largest is round-off

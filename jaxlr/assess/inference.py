@@ -18,8 +18,8 @@ from jaxlr.assess.gram import (
     weighted_gram,
 )
 from jaxlr.assess.metrics import probabilities, row_log_losses, scored_rows
+from jaxlr.hosts.group import own_rows
 from jaxlr.kernels.arrays import append
-from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.sampling import FEWEST_GROUPS, INDEPENDENT, Sampling, quantile_95
 from jaxlr.tables.text import listing
 

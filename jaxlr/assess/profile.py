@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlr.assess.inference import Inference
-from jaxlr.progress import Progress
 from jaxlr.solvers.firth import PenalisedLikelihood, Visit
 from jaxlr.solvers.problem import Problem
+from jaxlr.system.progress import Progress
 from jaxlr.tables.sampling import Z_95
 
 # Each coefficient takes about twenty Hessians. Up to this much work, that is seconds in all.

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from jaxlr.config import add_flags, groups_of
-from jaxlr.settings import TableSettings, TrainSettings
+from jaxlr.cli.config import add_flags, groups_of
+from jaxlr.jobs.settings import TableSettings, TrainSettings
 from jaxlr.tables.options import ReadOptions
 from jaxlr.version import __version__
 

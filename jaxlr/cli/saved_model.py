@@ -10,10 +10,10 @@ from typing import IO, Any
 
 from jaxlr.cli import printing
 from jaxlr.errors import JaxlrWarning
-from jaxlr.files import check_destination
 from jaxlr.jobs.scoring import FileScorer
 from jaxlr.model import file as model_file
 from jaxlr.model import load
+from jaxlr.system.files import check_destination
 from jaxlr.tables.options import ReadOptions
 
 

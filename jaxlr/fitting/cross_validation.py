@@ -17,8 +17,8 @@ from jaxlr.fitting.run import check_lanes, merged, run
 from jaxlr.fitting.selection import is_past_its_best
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.arrays import is_jax, map_arrays
+from jaxlr.kernels.matrices import linear_scores
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import linear_scores
 from jaxlr.solvers.protocol import Candidates, Watched
 from jaxlr.solvers.solution import Fits
 from jaxlr.tables.text import listing

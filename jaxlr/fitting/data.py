@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.fitting.constraints import UNCONSTRAINED, Constraints
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.kernels.arrays import is_jax
-from jaxlr.matrices import as_matrix, as_offset, check_width
-from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.kernels.matrices import as_matrix, as_offset, check_width
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.sampling import INDEPENDENT, Sampling

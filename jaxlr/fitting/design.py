@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.hosts.group import own_rows
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import is_jax, map_arrays
 from jaxlr.kernels.host_rows import HostRows
+from jaxlr.kernels.matrices import Sparse, refuse_non_finite, rows_at
 from jaxlr.kernels.rows import ALL_ROWS, Moments, Outcomes, survey
 from jaxlr.kernels.sparse_rows import SparseRows, sparse_units, without_empty_columns
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params, Units, gains, log_sizes, medians, sample_index
-from jaxlr.matrices import Sparse, refuse_non_finite, rows_at
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.rules import NO_RULES, ColumnRules
-from jaxlr.tables.hosts import own_rows
 
 if TYPE_CHECKING:
     from jaxlr.kernels.device_rows import DeviceRows

@@ -31,10 +31,10 @@ from jaxlr.fitting.sweep import (
 )
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.matrices import as_matrix
 from jaxlr.kernels.rows import Outcomes
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import as_matrix
 from jaxlr.model import Model
 from jaxlr.solvers.protocol import Solver, check_solver
 from jaxlr.solvers.quasi_newton import QuasiNewton

@@ -20,14 +20,14 @@ from jaxlr.fitting.data import as_weights, feature_names
 from jaxlr.fitting.design import FLOAT64, Design, place
 from jaxlr.fitting.grid import as_candidates, as_values
 from jaxlr.fitting.prepare import prepare
-from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.run import MOST_LANES, run
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.hosts.exchange import hosts_of
 from jaxlr.kernels.arrays import is_jax, map_arrays
+from jaxlr.kernels.matrices import as_matrix, as_offset, on_host_if_free, refuse_non_finite
 from jaxlr.kernels.rows import ALL_ROWS, Outcomes
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params
-from jaxlr.matrices import as_matrix, as_offset, on_host_if_free, refuse_non_finite
 from jaxlr.model import Model
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver, Watched, check_solver

@@ -8,8 +8,8 @@ import numpy as np
 from jaxlr.errors import InputError
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import RowSets
-from jaxlr.tables.hosts import ALONE, Hosts
-from jaxlr.tables.limits import check_bytes
+from jaxlr.hosts.group import ALONE, Hosts
+from jaxlr.system.limits import check_bytes
 from jaxlr.tables.splits import fold_ids
 
 _WATCHED = 6  # one training row in so many says when to stop

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxlr.errors import JaxlrWarning
 from jaxlr.fitting.data import Dataset
+from jaxlr.hosts.group import own_rows
 from jaxlr.kernels.arrays import scramble
-from jaxlr.matrices import Sparse, on_host_if_free
+from jaxlr.kernels.matrices import Sparse, on_host_if_free
 from jaxlr.tables.copies import Columns, find_copies
-from jaxlr.tables.hosts import own_rows
 from jaxlr.tables.splits import group_codes
 from jaxlr.tables.text import printable
 

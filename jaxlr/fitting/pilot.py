@@ -9,10 +9,10 @@ from jaxlr.assess.metrics import log_loss, probabilities
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.hosts.group import ALONE
 from jaxlr.solvers.protocol import Candidates
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.tables.encoding import Encoding
-from jaxlr.tables.hosts import ALONE
 
 _PILOT_L2 = 10.0  # in cases; about what cross-validation picks on everyday tables
 _PILOT_TOL = 1e-4  # the residuals need few digits

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from jaxlr.fitting.constraints import Constraints
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.grouping import auto_grouped
-from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.hosts.exchange import hosts_of
 from jaxlr.solvers.protocol import Solver
 from jaxlr.tables.options import ColumnOptions
 

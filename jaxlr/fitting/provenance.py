@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.trainer import Trainer
-from jaxlr.matrices import Sparse, rows_at
+from jaxlr.kernels.matrices import Sparse, rows_at
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver
 from jaxlr.solvers.rules import ColumnRules

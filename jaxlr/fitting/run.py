@@ -14,10 +14,10 @@ from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.kernels.threads import at_work, share_out, thread_count
 from jaxlr.kernels.units import Params
-from jaxlr.progress import Progress
 from jaxlr.solvers.protocol import Batch, Candidates, Solver, Watched
 from jaxlr.solvers.solution import Fits, Status, is_among, lengthened
-from jaxlr.tables.limits import check_bytes
+from jaxlr.system.limits import check_bytes
+from jaxlr.system.progress import Progress
 
 MOST_LANES = 100_000
 _CHUNK_LANES = 256  # more gain nothing, as their blocks of rows would be too short

@@ -15,8 +15,8 @@ from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.fit import fit_candidate
 from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.prepare import prepare
-from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.selection import choose, edge_advice
+from jaxlr.hosts.exchange import hosts_of
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.threads import at_work
 from jaxlr.kernels.units import Params

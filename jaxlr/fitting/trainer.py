@@ -13,8 +13,8 @@ from jaxlr.fitting.constraints import UNCONSTRAINED, Constraints
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import Design, Options, RowSets
 from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.matrices import sparse_if_faster
 from jaxlr.kernels.rows import Outcomes
-from jaxlr.matrices import sparse_if_faster
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver, check_solver
 from jaxlr.solvers.rules import ColumnRules

@@ -5,7 +5,7 @@ from typing import Any
 
 import optax
 
-from jaxlr.settings import DescentOptions
+from jaxlr.jobs.settings import DescentOptions
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.settings import check_count
 

@@ -6,7 +6,7 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.grid import as_values
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.jobs.descents import descent
-from jaxlr.settings import Experiment
+from jaxlr.jobs.settings import Experiment
 from jaxlr.solvers.descent import Descent
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 from jaxlr.errors import InputError
 from jaxlr.fitting.constraints import Constraints
 from jaxlr.fitting.data import Dataset
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.jobs.reading import roles
-from jaxlr.settings import ModelOptions, TableSettings
+from jaxlr.jobs.settings import ModelOptions, TableSettings
 from jaxlr.tables.frames import find_column
-from jaxlr.tables.hosts import ALONE, Hosts
 
 
 def dataset(

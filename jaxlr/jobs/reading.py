@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from jaxlr.errors import InputError
-from jaxlr.settings import TableSettings
+from jaxlr.hosts.group import Hosts
+from jaxlr.jobs.settings import TableSettings
 from jaxlr.tables import read as files
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, find_column
-from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.options import AUTO, COLUMN_LISTS, COLUMN_MAPS, ColumnOptions
 from jaxlr.tables.pairs import find_pairs
 from jaxlr.tables.text import listing

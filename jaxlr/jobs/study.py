@@ -16,17 +16,17 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.grid import option_axes
 from jaxlr.fitting.grouping import by_repeating_id, grouped, id_note, with_copies_together
-from jaxlr.fitting.processes import hosts_of
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.shaping import curve_advice
 from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.hosts.exchange import hosts_of
 from jaxlr.jobs import inputs, record
 from jaxlr.jobs.bands import number_bands
 from jaxlr.jobs.costs import scores, threshold_tables
 from jaxlr.jobs.diagnosis import Split, diagnose, pooled
+from jaxlr.jobs.settings import DescentOptions, TrainSettings, ValidationOptions, flat
 from jaxlr.model import Model
-from jaxlr.settings import DescentOptions, TrainSettings, ValidationOptions, flat
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from jaxlr.machine import cores
+from jaxlr.system.machine import cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -12,10 +12,10 @@ import numpy as np
 
 from jaxlr.assess.inference import Inference
 from jaxlr.errors import InputError
-from jaxlr.files import replacing, write_json
 from jaxlr.model.migration import migrate
+from jaxlr.system.files import replacing, write_json
+from jaxlr.system.limits import MAX_SPARSE_COLUMNS
 from jaxlr.tables.labels import Labels
-from jaxlr.tables.limits import MAX_SPARSE_COLUMNS
 from jaxlr.tables.records import from_record
 from jaxlr.tables.terms import numbered_names
 from jaxlr.version import __version__

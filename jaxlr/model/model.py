@@ -12,12 +12,12 @@ from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.kernels.arrays import is_jax
-from jaxlr.matrices import as_matrix, as_offset, linear_scores, refuse_non_finite
+from jaxlr.kernels.matrices import as_matrix, as_offset, linear_scores, refuse_non_finite
 from jaxlr.model import file as model_file
 from jaxlr.model.summary import Summary
 from jaxlr.solvers.solution import History, Status, is_converged
+from jaxlr.system.limits import check_bytes
 from jaxlr.tables.labels import Label, Labels
-from jaxlr.tables.limits import check_bytes
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,7 +17,6 @@ from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.files import replacing
 from jaxlr.fitting.sweep import Sweep
 from jaxlr.jobs import record
 from jaxlr.model import Model
@@ -25,6 +24,7 @@ from jaxlr.report import charts
 from jaxlr.report.charts import COLOURS, Axis, Chart, HeatMap, Line
 from jaxlr.report.layout import lay_out
 from jaxlr.solvers.solution import History
+from jaxlr.system.files import replacing
 from jaxlr.tables.text import listing, printable
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import numpy as np
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import map_arrays
-from jaxlr.progress import Progress
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.solution import Ending, Fits, History, Status
+from jaxlr.system.progress import Progress
 
 MAX_COLUMNS = 2000  # each step forms two n x n matrices from all rows
 _MAX_STEPS = 2000

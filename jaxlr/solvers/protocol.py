@@ -8,10 +8,10 @@ import numpy as np
 from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import Array, PerLane, Points, map_arrays
 from jaxlr.kernels.rows import Moments, Rows
-from jaxlr.progress import Progress
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.rules import NO_RULES, ColumnRules
 from jaxlr.solvers.solution import Ending, Fits
+from jaxlr.system.progress import Progress
 
 
 class Candidates(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlr.hosts.group import Hosts
 from jaxlr.tables.frames import cell_text, spread_rows
-from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.schema import Parsed
 from jaxlr.tables.text import printable
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlr.tables.hosts import Hosts
+from jaxlr.hosts.group import Hosts
 
 Columns = Callable[[slice], np.ndarray]  # some columns of this process's rows, as a matrix
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables.frames import spread_rows
-from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.levels import MISSING_LEVEL, Levels
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.terms import Term

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.hosts.group import Hosts
+from jaxlr.system.limits import check_bytes
 from jaxlr.tables.curves import Curve
 from jaxlr.tables.dates import DATE_FORMATS
 from jaxlr.tables.encoders import (
@@ -20,10 +22,8 @@ from jaxlr.tables.encoders import (
     fit_category,
     fit_number,
 )
-from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, NUMBER
 from jaxlr.tables.levels import Levels
-from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.origin import Origin
 from jaxlr.tables.pairs import Pair, Side

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
-from jaxlr.tables.hosts import ALONE, Hosts
-from jaxlr.tables.limits import check_columns
+from jaxlr.hosts.group import ALONE, Hosts
+from jaxlr.system.limits import check_columns
 from jaxlr.tables.text import canonical, listing
 
 _PADDING = " \t\r\n\0"

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables.dates import are_dates, are_days
 from jaxlr.tables.frames import name_key, spread_sample
-from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.numbers import unread_quantity
 
 NUMBER, CATEGORY, DATE, ID, TEXT, CONSTANT, NESTED, FAULTY = (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.errors import InputError
-from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables.text import MISSING_WORDS, canonical, listing
 
 Label = bool | int | float | str

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.tables import limits
+from jaxlr.hosts.group import Hosts
+from jaxlr.system import limits
 from jaxlr.tables.frames import cell_text
-from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.numbers import CODE, Numbers, matches
 from jaxlr.tables.text import canonical, listing, spelling
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import in_one_piece, spread_sample
-from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.text import MISSING_WORDS, canonical
 
 # Digits that name something: a number would lose the leading zero or the last places.

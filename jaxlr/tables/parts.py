@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxlr.errors import InputError
+from jaxlr.hosts.group import Hosts
 from jaxlr.tables.frames import as_cells
-from jaxlr.tables.hosts import Hosts
 from jaxlr.tables.origin import ORIGIN, Origin
 from jaxlr.tables.text import listing
 

@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxlr.errors import InputError
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables import kinds
 from jaxlr.tables.dates import date_format, to_days
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, as_frame, find_column, match_names
-from jaxlr.tables.hosts import ALONE, Hosts
 from jaxlr.tables.kinds import CATEGORY, DATE, ID, NUMBER
 from jaxlr.tables.levels import MISSING_LEVEL, Levels, Place, places, read_levels, spellings_differ
 from jaxlr.tables.numbers import Numbers, read_number_columns

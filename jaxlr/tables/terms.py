@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxlr.tables.limits import MAX_COLUMNS
+from jaxlr.system.limits import MAX_COLUMNS
 
 CURVE, PAIR = "(curve)", "(pair)"  # in place of a level
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import jaxlr
-from jaxlr import config
+from jaxlr.cli import config
 from jaxlr.cli.parser import build_parser
+from jaxlr.jobs.settings import TrainSettings
 from jaxlr.report.drivers import drivers
-from jaxlr.settings import TrainSettings
 from tests.cli.test_support import customers, predict, read_json, run, train
 from tests.cli.test_train import report
 

@@ -17,10 +17,11 @@ from threadpoolctl import threadpool_info
 
 import jaxlr
 from bench.reference import make_problem, newton, relative_gap, standard_deviations
-from jaxlr import Status, progress
+from jaxlr import Status
 from jaxlr.estimators import LogisticRegression
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.solvers.solution import Ending, History
+from jaxlr.system import progress
 from tests.cases import estimates
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")

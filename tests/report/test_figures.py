@@ -11,9 +11,9 @@ import jaxlr
 from jaxlr import Descent, InputError, JaxlrWarning
 from jaxlr.fitting.data import Dataset
 from jaxlr.jobs.experiments import run_experiments
+from jaxlr.jobs.settings import DescentOptions, Experiment
 from jaxlr.report import figures
 from jaxlr.report.figures import experiment_figures, plot_history, plot_sweep, save
-from jaxlr.settings import DescentOptions, Experiment
 from jaxlr.solvers.solution import History
 from tests.cli.test_support import customers
 

@@ -9,9 +9,10 @@ import pytest
 
 import jaxlr
 from bench.reference import make_problem, newton, objective, standard_deviations
-from jaxlr import Descent, InputError, Params, Status, progress, solve
+from jaxlr import Descent, InputError, Params, Status, solve
 from jaxlr.solvers.descent.lane import Lane
 from jaxlr.solvers.descent.shuffle import shuffled
+from jaxlr.system import progress
 from tests.cases import X8, Y8, counting_traces, estimates
 
 X, Y = make_problem(103, 4, dtype="f8")

@@ -10,7 +10,7 @@ from scipy.stats import mannwhitneyu
 
 from jaxlr.assess.describe import describe
 from jaxlr.errors import InputError
-from jaxlr.tables import limits
+from jaxlr.system import limits
 from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.options import ColumnOptions

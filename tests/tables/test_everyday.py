@@ -10,7 +10,7 @@ import pytest
 
 from jaxlr.assess.describe import describe
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.tables import limits
+from jaxlr.system import limits
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.read import delimited, read_chunks, read_table

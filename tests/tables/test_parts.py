@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jaxlr.errors import InputError
-from jaxlr.tables.hosts import Hosts
+from jaxlr.hosts.group import Hosts
 from jaxlr.tables.read import read_parts
 from jaxlr.tables.schema import Schema
 

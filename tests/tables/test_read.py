@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.tables import limits
+from jaxlr.system import limits
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.options import ColumnOptions, ReadOptions

@@ -9,11 +9,11 @@ from jaxlr.cli import printing
 from jaxlr.cli.commands.gradcheck import verdicts
 from jaxlr.cli.commands.train import train
 from jaxlr.errors import InputError
-from jaxlr.files import replacing
 from jaxlr.gradcheck.logistic import check_gradient
 from jaxlr.jobs import inputs
 from jaxlr.jobs.checks import EPOCHS, PENALTIES, RATES, gradient_problem, rate_gaps
-from jaxlr.settings import LabelOptions, TrainSettings
+from jaxlr.jobs.settings import LabelOptions, TrainSettings
+from jaxlr.system.files import replacing
 from jaxlr.tables.synthetic import churn_table
 from jaxlr.tables.text import aligned
 

@@ -2,11 +2,10 @@
 
 from argparse import Namespace
 
-from jaxlr import config
 from jaxlr.assess.describe import describe
-from jaxlr.cli import printing
+from jaxlr.cli import config, printing
 from jaxlr.jobs.reading import ask_for_target, read, roles
-from jaxlr.settings import TableSettings
+from jaxlr.jobs.settings import TableSettings
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.options import ColumnOptions
 

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from jaxlr.cli import printing
 from jaxlr.cli.saved_model import open_scorer
-from jaxlr.files import replacing, write_json
 from jaxlr.report.names import by_weight
+from jaxlr.system.files import replacing, write_json
 
 
 def run(flags: Namespace) -> None:

@@ -3,15 +3,14 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from jaxlr import config
-from jaxlr.cli import printing
-from jaxlr.files import check_destination, replacing_in
+from jaxlr.cli import config, printing
 from jaxlr.fitting.comparison import Comparison
 from jaxlr.fitting.data import Dataset
 from jaxlr.jobs import inputs
 from jaxlr.jobs.experiments import run_experiments
 from jaxlr.jobs.reading import read
 from jaxlr.report.figures import experiment_figures, save
+from jaxlr.system.files import check_destination, replacing_in
 from jaxlr.tables.synthetic import exam_scores
 from jaxlr.tables.text import printable
 

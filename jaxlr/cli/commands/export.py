@@ -4,9 +4,9 @@ from argparse import Namespace
 from dataclasses import replace
 
 from jaxlr.cli.saved_model import standard_output
-from jaxlr.files import check_destination, replacing
 from jaxlr.model import file as model_file
 from jaxlr.model import load
+from jaxlr.system.files import check_destination, replacing
 
 
 def run(flags: Namespace) -> None:

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import jaxlr
-from jaxlr import config
-from jaxlr.cli import printing
+from jaxlr.cli import config, printing
 from jaxlr.errors import InputError
-from jaxlr.files import check_destination
 from jaxlr.gradcheck.result import GradientCheck
 from jaxlr.jobs import checks, inputs
 from jaxlr.jobs.reading import read
-from jaxlr.settings import TableSettings
+from jaxlr.jobs.settings import TableSettings
+from jaxlr.system.files import check_destination
 from jaxlr.tables.text import aligned
 
 

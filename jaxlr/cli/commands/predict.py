@@ -12,8 +12,8 @@ import pandas as pd
 from jaxlr.cli import printing
 from jaxlr.cli.saved_model import open_scorer, standard_output
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.files import replacing
 from jaxlr.solvers.settings import check_count
+from jaxlr.system.files import replacing
 from jaxlr.tables.write import write_csv, write_parquet
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".json", ".tsv", ".gz", ".zip")

@@ -7,16 +7,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxlr import config
-from jaxlr.cli import cluster, printing, runtime
+from jaxlr.cli import cluster, config, printing, runtime
 from jaxlr.cli.training_summary import training_summary
-from jaxlr.files import check_destination, replacing_in, write_json
-from jaxlr.fitting.processes import hosts_of
+from jaxlr.hosts.exchange import hosts_of
 from jaxlr.jobs.reading import read_parts
+from jaxlr.jobs.settings import DescentOptions, TrainSettings, flat
 from jaxlr.jobs.study import run_study
 from jaxlr.model.file import MODEL_NAME
 from jaxlr.report.page import render
-from jaxlr.settings import DescentOptions, TrainSettings, flat
+from jaxlr.system.files import check_destination, replacing_in, write_json
 
 _METRICS_NAME, _REPORT_NAME = "metrics.json", "report.html"
 

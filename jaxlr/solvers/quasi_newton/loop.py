@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.kernels.arrays import Array, PerLane, Points, Tree, map_arrays
-from jaxlr.progress import Progress
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.direction import Secant
 from jaxlr.solvers.quasi_newton.state import Goal, State
 from jaxlr.solvers.quasi_newton.step import step
+from jaxlr.system.progress import Progress
 
 
 class Reached(NamedTuple):

@@ -13,8 +13,8 @@ import charset_normalizer
 import numpy as np
 
 from jaxlr.errors import InputError
-from jaxlr.machine import cores
-from jaxlr.tables import limits
+from jaxlr.system import limits
+from jaxlr.system.machine import cores
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.numbers import plain_type
 from jaxlr.tables.options import ReadOptions

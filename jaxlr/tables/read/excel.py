@@ -12,9 +12,9 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from jaxlr.errors import InputError
+from jaxlr.system.limits import check_bytes
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.frames import cell_text, trimmed
-from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
 from jaxlr.tables.read.blocks import Block

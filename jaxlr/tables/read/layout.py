@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from jaxlr.errors import InputError
+from jaxlr.system.limits import check_columns
 from jaxlr.tables.faults import Faults
 from jaxlr.tables.frames import name_key
-from jaxlr.tables.limits import check_columns
 from jaxlr.tables.numbers import is_number
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin

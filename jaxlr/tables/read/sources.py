@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxlr.errors import InputError
+from jaxlr.system.limits import check_columns
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_frame
-from jaxlr.tables.limits import check_columns
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
 from jaxlr.tables.read.blocks import Block

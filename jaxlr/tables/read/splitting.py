@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jaxlr.errors import InputError
+from jaxlr.system.limits import check_columns
 from jaxlr.tables.frames import in_one_piece, trimmed
-from jaxlr.tables.limits import check_columns
 from jaxlr.tables.numbers import GAPS, is_number
 from jaxlr.tables.read.blocks import Block
 

@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxlr.errors import InputError
+from jaxlr.hosts.group import ALONE, Hosts
+from jaxlr.system.limits import check_bytes
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import match_names
-from jaxlr.tables.hosts import ALONE, Hosts
-from jaxlr.tables.limits import check_bytes
 from jaxlr.tables.numbers import read_number_columns
 from jaxlr.tables.options import ColumnOptions, ReadOptions
 from jaxlr.tables.origin import Origin

@@ -14,7 +14,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from jaxlr.errors import InputError
-from jaxlr.settings import Experiment, TableSettings, ThresholdOptions, TrainSettings
+from jaxlr.jobs.settings import Experiment, TableSettings, ThresholdOptions, TrainSettings
 from jaxlr.tables.options import COLUMN_LISTS
 from jaxlr.tables.text import listing
 

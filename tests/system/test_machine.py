@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from jaxlr import machine
+from jaxlr.system import machine
 
 V1 = "4:memory:/job\n1:cpu,cpuacct:/job\n"
 

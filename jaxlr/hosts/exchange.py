@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.errors import InputError
-from jaxlr.tables.hosts import ALONE, Hosts
+from jaxlr.hosts.group import ALONE, Hosts
 
 _FIRST_BYTES = 4096  # most messages fit, and so take one collective
 

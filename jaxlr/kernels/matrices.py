@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.hosts.group import Scattered, own_rows, sample_rows
 from jaxlr.kernels.arrays import is_jax
-from jaxlr.tables.hosts import Scattered, own_rows, sample_rows
-from jaxlr.tables.limits import MAX_SPARSE_COLUMNS, check_bytes, check_columns
+from jaxlr.system.limits import MAX_SPARSE_COLUMNS, check_bytes, check_columns
 
 _BLOCK_CELLS = 2**16
 _WIDE, _FEW_STORED = (

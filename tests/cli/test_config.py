@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxlr import InputError
+from jaxlr.cli.config import build, experiment_settings, groups_of, keys_of, train_settings
 from jaxlr.cli.parser import build_parser
-from jaxlr.config import build, experiment_settings, groups_of, keys_of, train_settings
-from jaxlr.settings import Experiment, TrainSettings, flat
+from jaxlr.jobs.settings import Experiment, TrainSettings, flat
 from tests.cli.test_support import CONFIGS
 
 SEEDED = settings(max_examples=200, deadline=None, derandomize=True, database=None)

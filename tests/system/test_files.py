@@ -9,8 +9,9 @@ from pathlib import Path
 import filelock
 import pytest
 
-from jaxlr import InputError, files
-from jaxlr.files import check_destination, replacing, replacing_in
+from jaxlr import InputError
+from jaxlr.system import files
+from jaxlr.system.files import check_destination, replacing, replacing_in
 
 NAMES = ("metrics.json", "model.json", "report.html")
 

@@ -1,7 +1,7 @@
 """Sizes past which a table is refused before memory is spent on it."""
 
 from jaxlr.errors import InputError
-from jaxlr.machine import memory_bytes
+from jaxlr.system.machine import memory_bytes
 
 MAX_COLUMNS = 100_000
 MAX_SPARSE_COLUMNS = 2**24

@@ -1,0 +1,1 @@
+"""Jobs whose rows are divided among several processes."""

@@ -1,0 +1,1 @@
+"""What jaxlr asks of the machine: its cores, memory, files and terminal."""
