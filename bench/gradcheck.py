@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlr.gradcheck.logistic import check_gradient, probes_at
-from jaxlr.gradcheck.problems import Example, as_params, probe_points
+from jaxlr.gradcheck.problems import Example, split_params, probe_points
 from jaxlr.kernels.objective import gradient, loss
 
 L2, STEP = 1.0, 1e-6
@@ -38,7 +38,7 @@ def main() -> None:
     X, y = rng.normal(size=(args.rows, args.columns)), rng.integers(0, 2, args.rows).astype(float)
     theta = rng.normal(size=args.columns + 1) / np.sqrt(args.columns)
 
-    problem = Example(as_params(theta), X, y, L2, None)
+    problem = Example(split_params(theta), X, y, L2, None)
 
     def check() -> None:
         if (result := check_gradient(**problem._asdict())).verdict != "ok":

@@ -11,7 +11,7 @@ from jaxlr.version import __version__
 if TYPE_CHECKING:
     from jaxlr.assess.describe import describe
     from jaxlr.errors import ConvergenceWarning, InputError, JaxlrWarning
-    from jaxlr.fitting.comparison import compare_descents
+    from jaxlr.fitting.descent_comparison import compare_descents
     from jaxlr.fitting.each import fit_each, sweep_each
     from jaxlr.fitting.fit import fit
     from jaxlr.fitting.rate_search import search_learning_rate
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "errors": "ConvergenceWarning InputError JaxlrWarning",
-    "fitting.comparison": "compare_descents",
+    "fitting.descent_comparison": "compare_descents",
     "fitting.each": "fit_each sweep_each",
     "fitting.fit": "fit",
     "fitting.rate_search": "search_learning_rate",

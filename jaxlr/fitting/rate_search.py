@@ -1,9 +1,10 @@
 """Finding a learning rate by short trial runs."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxlr.errors import InputError
 from jaxlr.fitting.data import Dataset
@@ -14,9 +15,26 @@ from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.solution import is_broken
 from jaxlr.tables.text import aligned
 
-FIRST_RATES = (0.001, 0.01, 0.1)
-TRIAL_EPOCHS = 200
-_MOST_MOVES = 6  # outward, by three decades each
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Every round tries three rates, so that one compiled program serves them all.
+_FIRST_RATES = np.array([0.001, 0.01, 0.1])
+_OUTWARD = np.array([10.0, 100, 1000])
+_REFINEMENTS = np.array([[0.3, 2, 4], [0.5, 0.7, 1.4]])  # times the best so far
+_MOST_MOVES = 6  # outward: 18 decades, which cover raw columns as large as timestamps
+_TRIAL_EPOCHS = 200  # enough for a good rate to arrive, and for a bad one to show it
+_EARLY_WEIGHT = 0.01  # so small that speed decides only among rates that arrive alike
+
+
+class _Trial(NamedTuple):
+    cost: float
+    last_loss: float
+
+    @classmethod
+    def of(cls, curve: np.ndarray) -> "_Trial":
+        """The late losses show where a rate settles; among those that arrive, the quickest wins."""
+        return cls(curve[len(curve) // 2 :].mean() + _EARLY_WEIGHT * curve.mean(), curve[-1])
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,22 +53,36 @@ class RateSearch:
 
 
 def search_learning_rate(
-    X: Any,
-    y: Any,
+    X: "ArrayLike | pd.DataFrame",
+    y: ArrayLike,
     *,
     l2: float = 1.0,
     solver: Descent | None = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     standardize: bool = True,
     fit_intercept: bool = True,
-    dtype: Any = None,
-    positive: Any = None,
+    dtype: DTypeLike | None = None,
+    positive: object = None,
 ) -> RateSearch:
-    """Try 0.001, 0.01 and 0.1, move outward while the best is at an edge, then refine around it.
+    """Find a learning rate for `Descent` by short trial runs.
+
+    It tries 0.001, 0.01 and 0.1, moves outward while the best is at an edge, and then refines.
 
     Args:
-        solver: Gives the batch size and the optimizer, and may give a length other than 200 epochs.
-        X, y, l2, sample_weight, standardize, fit_intercept, dtype, positive: As for `fit`.
+        X: The features: a matrix, or a data frame, whose columns are encoded.
+        y: A label for each row, of any two values.
+        l2: The L2 penalty.
+        solver: The descent to find a rate for, with its batch size and optimizer. A trial takes
+            its `epochs`, or 200. Its own rate and its tolerances are not used.
+        sample_weight: A weight for each row.
+        standardize: Whether to descend on standardised columns. Train with the same choice.
+        fit_intercept: Whether to fit an intercept, or hold it at zero.
+        dtype: "float32" or "float64", if not that of X.
+        positive: The label that counts as positive, if the labels do not show it.
+
+    Returns:
+        A result that prints as a table. It has the `recommended` rate, and all the `rates` that
+        were tried, with their last `losses`.
 
     >>> import jaxlr
     >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
@@ -65,31 +97,29 @@ def search_rates(trainer: Trainer, l2: float) -> RateSearch:
     solver, data = trainer.solver, trainer.data
     if not isinstance(solver, Descent) or np.ndim(l2):
         raise InputError("A rate search takes a Descent as its solver, and one value of l2.")
-    epochs = solver.epochs or TRIAL_EPOCHS
+    epochs = solver.epochs or _TRIAL_EPOCHS
     solver = replace(
         solver, epochs=epochs, loss_tol=None, grad_tol=None, judge="full", patience=None
     )
-    trials: dict[float, tuple[float, float]] = {}
+    encoding = trainer.encoding(reference_level=False)
+    design = trainer.design(data.matrix(encoding), trainer.rules(encoding))
+    trials: dict[float, _Trial] = {}
 
-    def best_after(rates: Any) -> float:
+    def best_after(rates: np.ndarray) -> float:
         lanes = as_candidates(product({"learning_rate": rates, "l1": 0, "l2": l2}, {}))
         fits = run(design, solver, lanes)
         for rate, curve, status in zip(rates, fits.history.loss[0], fits.status[0], strict=True):
-            # The late losses show where a rate settles; among those that arrive, the quickest wins.
-            cost = curve[len(curve) // 2 :].mean() + 0.01 * curve.mean()
-            trials[float(rate)] = (np.inf,) * 2 if is_broken(status) else (cost, curve[-1])
-        return min(sorted(trials), key=lambda rate: trials[rate][0])
+            trials[float(rate)] = _Trial(np.inf, np.inf) if is_broken(status) else _Trial.of(curve)
+        return min(sorted(trials), key=lambda rate: trials[rate].cost)
 
-    encoding = trainer.encoding(reference_level=False)
-    design = trainer.design(data.matrix(encoding), trainer.rules(encoding))
-    best = best_after(FIRST_RATES)
+    best = best_after(_FIRST_RATES)
     for _ in range(_MOST_MOVES):
         if min(trials) < best < max(trials):
             break
-        best = best_after(best * 10.0 ** (np.arange(1, 4) * (1 if best == max(trials) else -1)))
-    best = best_after(best * np.array([0.3, 2, 4]))
-    best = best_after(best * np.array([0.5, 0.7, 1.4]))
-    if np.isinf(trials[best][0]):
+        best = best_after(best * _OUTWARD if best == max(trials) else best / _OUTWARD)
+    for factors in _REFINEMENTS:
+        best = best_after(best * factors)
+    if np.isinf(trials[best].cost):
         raise InputError("Descent diverged at every rate tried. Standardise the columns.")
     rates = sorted(trials)
-    return RateSearch(np.array(rates), np.array([trials[rate][1] for rate in rates]), best)
+    return RateSearch(np.array(rates), np.array([trials[rate].last_loss for rate in rates]), best)

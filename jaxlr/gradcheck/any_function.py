@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from jaxlr.errors import InputError
-from jaxlr.gradcheck.comparison import MAX_COORDINATES, check_step, compare, conclude
+from jaxlr.gradcheck.conclusion import conclude
+from jaxlr.gradcheck.point_errors import MAX_COORDINATES, check_step, errors_at
 from jaxlr.gradcheck.differences import EPS, Callback, Point, Probe
 from jaxlr.gradcheck.flattening import Flattening
 from jaxlr.gradcheck.problems import as_numbers
@@ -29,12 +29,12 @@ def _sizes(layout: Flattening, theta: np.ndarray) -> np.ndarray:
 
 
 def _rescaled(probe: Probe) -> Probe:
-    """With smaller sizes where the function bends sharply, as along a column in large units."""
+    """With smaller sizes where the function curves sharply, as along a column in large units."""
     scale, pending = probe.point.scale.copy(), np.arange(len(probe.point.scale))
     directions, rounding = np.eye(len(scale)), 100 * EPS * abs(probe.value) / _TRIAL_STEP
     for share in (1, 1e-2, 1e-4, 1e-6):  # a kink passes at none of these, and keeps its size
-        slope, doubt = probe.differences(directions[pending] * share, _TRIAL_STEP)
-        is_gentle = np.isfinite(doubt) & (doubt <= _TRIAL_STEP * abs(slope) + rounding)
+        slope, uncertainty = probe.differences(directions[pending] * share, _TRIAL_STEP)
+        is_gentle = np.isfinite(uncertainty) & (uncertainty <= _TRIAL_STEP * abs(slope) + rounding)
         scale[pending[is_gentle]] /= share
         if not len(pending := pending[~is_gentle]):
             break
@@ -53,7 +53,7 @@ def _nearby(given: Probe, rng: np.random.Generator) -> Probe | None:
 
 
 def compare_gradient(
-    function: Callback, gradient: Callback, params: Any, *, step: float = 1e-6, seed: int = 0
+    function: Callback, gradient: Callback, params: object, *, step: float = 1e-6, seed: int = 0
 ) -> GradientCheck:
     """Check a hand-written gradient against central differences and autodiff, in float64.
 
@@ -61,11 +61,15 @@ def compare_gradient(
     a kink is not judged at that point, and `not_exercised` names it.
 
     Args:
-        function: From parameters to one number, written in JAX or in NumPy.
-        gradient: From parameters to a pytree of the same shapes.
-        params: Any pytree of real arrays and numbers.
-        step: Of the differences, relative to each coordinate's size.
+        function: Takes the parameters and returns one number. It may use JAX or NumPy, and must
+            not cast the parameters or its result to float32.
+        gradient: Takes the parameters and returns a pytree of the same shapes.
+        params: Where to check: any pytree of real arrays and numbers.
+        step: The step of the differences, relative to each coordinate's size; from 1e-9 to 1e-3.
         seed: Chooses the nearby point.
+
+    Returns:
+        A `GradientCheck`, with the verdict and the worst coordinate of each leaf.
 
     >>> import jaxlr, numpy as np
     >>> function = lambda p: np.sum(np.sin(p["w"])) + p["b"] ** 2
@@ -92,7 +96,7 @@ def compare_gradient(
         if (nearby := _nearby(given, rng)) is None:
             notes.append("a nearby point, since the function is not finite there")
         probes = [given] if nearby is None else [given, nearby]
-        comparisons = [each for probe in probes if (each := compare(probe, step, rng, notes))]
-        if not comparisons:
+        errors = [each for probe in probes if (each := errors_at(probe, step, rng, notes))]
+        if not errors:
             raise InputError("The function is not finite around params. Check at an inner point.")
-        return conclude(comparisons, notes, by_leaf=len(layout.shapes) > 1)
+        return conclude(errors, notes, by_leaf=len(layout.shapes) > 1)

@@ -17,13 +17,18 @@ from numpy.typing import DTypeLike
 from jaxlr.errors import InputError
 from jaxlr.gradcheck.flattening import Flattening
 from jaxlr.kernels.compiling import compiled
+from jaxlr.type_aliases import Array
 
-Callback = Callable[..., Any]
+Callback = Callable[..., Any]  # a function of the user's, which may return anything
+RowArrays = tuple[Array | None, ...]  # what such a function takes after the parameters
+
 EPS = float(np.finfo(np.float64).eps)
-_BATCH_CELLS = 2**22  # rows x parameter vectors held at once
+_BATCH_CELLS = 2**22  # rows x parameter vectors held at once: 32 MB for each temporary
+# Vectors in a batch. With only two sizes, a function is compiled at most twice.
+_FEW_VECTORS, _MANY_VECTORS = 32, 128
 _SHORTER_STEPS = (1e-2, 1e-4)  # as shares of the first; round-off swamps any below these
 _SETTLED = 1e-8  # of a slope: far enough below the cut for "ok" to need no shorter step
-_UNSETTLED = 1e-4  # of a slope: so much doubt, which no shorter step lessens, is a kink
+_UNSETTLED = 1e-4  # of a slope: so much, if no shorter step lessens it, is a kink
 
 
 class Point(NamedTuple):
@@ -37,30 +42,33 @@ class Point(NamedTuple):
 
 class Slopes(NamedTuple):
     value: np.ndarray
-    doubt: np.ndarray  # a bound on each one's error; infinite at a kink
+    uncertainty: np.ndarray  # a bound on each one's error; infinite at a kink
 
 
-def value_at(layout: Flattening, function: Callback, theta: Any, *arguments: Any) -> Any:
-    return function(layout.tree(theta), *arguments)
+class RoundOff(NamedTuple):
+    """Bounds on the rounding errors at a point; NaN if the function is not finite there."""
+
+    of_gradient: float
+    of_difference: float
 
 
 @compiled
-def _values(layout: Flattening, function: Partial, thetas: Any, *arguments: Any) -> Any:
-    return jax.vmap(lambda theta: value_at(layout, function, theta, *arguments))(thetas)
+def _values(layout: Flattening, function: Partial, thetas: Array, arguments: RowArrays) -> Array:
+    return jax.vmap(lambda theta: function(layout.tree(theta), *arguments))(thetas)
 
 
 @compiled
-def autodiff(layout: Flattening, function: Partial, theta: Any, *arguments: Any) -> Any:
-    return jax.grad(lambda at: value_at(layout, function, at, *arguments).sum())(theta)
+def autodiff(layout: Flattening, function: Partial, theta: Array, arguments: RowArrays) -> Array:
+    return jax.grad(lambda at: function(layout.tree(at), *arguments).sum())(theta)
 
 
 def batched_values(
-    layout: Flattening, function: Partial, thetas: np.ndarray, arguments: tuple[Any, ...], rows: int
+    layout: Flattening, function: Partial, thetas: np.ndarray, arguments: RowArrays, rows: int
 ) -> np.ndarray:
-    size = min(max(1, _BATCH_CELLS // rows), 128 if len(thetas) > 128 else 32)
+    size = min(max(1, _BATCH_CELLS // rows), _MANY_VECTORS if len(thetas) > _MANY_VECTORS else _FEW_VECTORS)
     # Whole batches only, so that one compiled program serves them all.
     batches = np.resize(thetas, (-(-len(thetas) // size), size, thetas.shape[1]))
-    values = [np.asarray(_values(layout, function, batch, *arguments)) for batch in batches]
+    values = [np.asarray(_values(layout, function, batch, arguments)) for batch in batches]
     return np.concatenate(values)[: len(thetas)]
 
 
@@ -75,8 +83,8 @@ class Probe:
     gradient: Callback
     layout: Flattening
     point: Point
-    arguments: tuple[Any, ...] = ()
-    on_device: tuple[Any, ...] = ()
+    arguments: RowArrays = ()
+    on_device: RowArrays = ()
     rows: int = 2**17  # that the function sums over; a generous guess where that is unknown
     dtype: DTypeLike = np.float64
 
@@ -85,16 +93,16 @@ class Probe:
         """The gradient by autodiff, unless JAX cannot trace the function."""
         theta = self.point.theta.astype(self.dtype)
         try:
-            return np.asarray(autodiff(self.layout, self.function, theta, *self.on_device))
+            return np.asarray(autodiff(self.layout, self.function, theta, self.on_device))
         except Exception:  # a real fault shows when it is called plainly
             return None
 
-    def _call(self, function: Callback, theta: np.ndarray) -> Any:
+    def _call(self, function: Callback, theta: np.ndarray) -> object:
         theta = np.array(theta, self.dtype)
         try:
-            return value_at(self.layout, function, theta, *self.arguments)
+            return function(self.layout.tree(theta), *self.arguments)
         except (AttributeError, jax.errors.TracerArrayConversionError):  # it needs JAX arrays
-            return value_at(self.layout, function, jax.device_put(theta), *self.on_device)
+            return function(self.layout.tree(jax.device_put(theta)), *self.on_device)
 
     @cached_property
     def claimed(self) -> np.ndarray:
@@ -121,32 +129,35 @@ class Probe:
         return float(self.values(np.zeros((1, len(self.point.theta))))[0])
 
     @property
-    def unit(self) -> float:
+    def magnitude(self) -> float:
         """The size of the terms that the function adds up."""
         return abs(self.value)
 
-    def round_off(self, step: float) -> tuple[float, float]:
-        """Bounds on the error of a computed gradient and of a difference; NaN if a value is."""
-        rng, point, unit = np.random.default_rng(0), self.point, self.unit
+    def round_off(self, step: float) -> RoundOff:
+        """The factors are margins, wide enough that no right gradient in the tests is faulted."""
+        rng, point, magnitude = np.random.default_rng(0), self.point, self.magnitude
         offsets, direction = rng.uniform(0, 16, 16), rng.normal(size=len(point.theta))
         # On one side only, so that a kink at the point is not taken for noise.
         nearby = self.values(np.outer(offsets, step * direction / np.linalg.norm(direction)))
-        if not np.isfinite(nearby.sum() + unit):
-            return np.nan, np.nan
+        if not np.isfinite(nearby.sum() + magnitude):
+            return RoundOff(np.nan, np.nan)
         # Large terms that cancel, as in a logit, leave their round-off behind.
-        size = abs(nearby[0]) + unit * (1 + np.linalg.norm(point.theta * point.scale))
+        length = np.linalg.norm(point.theta * point.scale)
+        size = abs(nearby[0]) + magnitude * (1 + length)
         # A function written carelessly is noisier than that: measure its scatter about a cubic.
         rise = nearby - nearby[0]
         cubic = np.polyfit(offsets, rise, 3)
         scatter = np.abs(rise - np.polyval(cubic, offsets)).max()
-        summing = unit * 10 * np.sqrt(self.rows)
+        summing = magnitude * 10 * np.sqrt(self.rows)
         # Even where the function is zero, rounding its argument moves a gradient by the curvature.
-        bending = 2 * abs(cubic[1]) / step**2 * np.linalg.norm(point.theta * point.scale)
-        of_gradient = 16 * EPS * (size + summing + bending)
-        return of_gradient, (8 * EPS * size + 4 * scatter) / step + unit * step**2
+        curvature = 2 * abs(cubic[1]) / step**2
+        return RoundOff(
+            of_gradient=16 * EPS * (size + summing + curvature * length),
+            of_difference=(8 * EPS * size + 4 * scatter) / step + magnitude * step**2,
+        )
 
     def differences(self, directions: np.ndarray, step: float) -> Slopes:
-        """With the doubt that a second step, twice as long, casts on them."""
+        """Central differences. A second step, twice as long, shows their uncertainty."""
         moves = np.concatenate([directions * step * times for times in (1, -1, 2, -2)])
         ahead, behind, far_ahead, far_behind = np.split(self.values(moves) - self.value, 4)
         slope, far_slope = (ahead - behind) / (2 * step), (far_ahead - far_behind) / (4 * step)
@@ -156,18 +167,20 @@ class Probe:
 
     def slopes(self, directions: np.ndarray, step: float, noise: float) -> Slopes:
         """Along each direction, with shorter steps where it curves sharply or a kink is near."""
-        slope, doubt = self.differences(directions, step)
-        is_settled = doubt <= 8 * noise + _SETTLED * abs(slope)  # the doubt adds up five values
-        doubt = np.where(is_settled, 0, doubt) + noise
-        first_doubt = doubt.copy()
+        slope, uncertainty = self.differences(directions, step)
+        # The uncertainty is a sum of five values, each with its noise.
+        is_settled = uncertainty <= 8 * noise + _SETTLED * abs(slope)
+        uncertainty = np.where(is_settled, 0, uncertainty) + noise
+        first_uncertainty = uncertainty.copy()
         for share in _SHORTER_STEPS:
-            if len(again := np.flatnonzero(~is_settled & (doubt > noise / share))):
+            if len(again := np.flatnonzero(~is_settled & (uncertainty > noise / share))):
                 closer, left = self.differences(directions[again], step * share)
-                better = left + noise / share < doubt[again] / 2
+                better = left + noise / share < uncertainty[again] / 2
                 slope[again[better]] = closer[better]
-                doubt[again[better]] = left[better] + noise / share
-        is_kink = ~is_settled & (doubt == first_doubt) & ~(doubt <= _UNSETTLED * abs(slope))
-        return Slopes(slope, np.where(is_kink, np.inf, doubt))
+                uncertainty[again[better]] = left[better] + noise / share
+        is_stuck = ~is_settled & (uncertainty == first_uncertainty)
+        is_kink = is_stuck & ~(uncertainty <= _UNSETTLED * abs(slope))
+        return Slopes(slope, np.where(is_kink, np.inf, uncertainty))
 
     def coordinate_slopes(self, step: float, noise: float) -> Slopes:
         return self.slopes(np.eye(len(self.point.theta)), step, noise)

@@ -1,29 +1,33 @@
 """A pytree of arrays as one vector, and a name for each of its coordinates."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import KeyPath, PyTreeDef
 
 from jaxlr.errors import InputError
+from jaxlr.type_aliases import Array
 
 
-def _label(path: Any) -> str:
+def _label(path: KeyPath) -> str:
     return jax.tree_util.keystr(path).removeprefix(".") or "params"
 
 
-def _keys(path: Any) -> list[Any]:
+def _keys(path: KeyPath) -> list[object]:
     return [part.key for part in path if isinstance(part, jax.tree_util.DictKey)]
 
 
 class Flattening(NamedTuple):
-    structure: Any
-    paths: tuple[Any, ...]
+    """Unlike `ravel_pytree`, it keeps NumPy arrays as they are, and is hashable."""
+
+    structure: PyTreeDef
+    paths: tuple[KeyPath, ...]
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, tree: Any) -> "Flattening":
+    def of(cls, tree: object) -> "Flattening":
         leaves, structure = jax.tree.flatten_with_path(tree)
         paths = tuple(path for path, _ in leaves)
         return cls(structure, paths, tuple(np.shape(leaf) for _, leaf in leaves))
@@ -37,7 +41,7 @@ class Flattening(NamedTuple):
         """The leaf that holds each coordinate."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def tree(self, vector: Any) -> Any:
+    def tree(self, vector: Array) -> object:
         """A leaf without axes becomes a scalar, as NumPy code expects."""
         starts = np.cumsum([0, *self.sizes]).tolist()
         return self.structure.unflatten(
@@ -45,7 +49,7 @@ class Flattening(NamedTuple):
             for start, shape in zip(starts, self.shapes, strict=False)
         )
 
-    def vector(self, gradient: Any) -> np.ndarray:
+    def vector(self, gradient: object) -> np.ndarray:
         """In the least precise float type among its leaves. A list will do for a tuple."""
         found = Flattening.of(gradient)
         if found.shapes != self.shapes or [*map(_keys, found.paths)] != [*map(_keys, self.paths)]:

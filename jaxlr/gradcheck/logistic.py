@@ -1,9 +1,7 @@
 """`check_gradient`: the general check, at points and in scales that suit a logistic loss."""
 
 import inspect
-from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,13 +9,8 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxlr.errors import InputError
-from jaxlr.gradcheck.comparison import (
-    MAX_COORDINATES,
-    check_step,
-    compare,
-    conclude,
-    relative_errors,
-)
+from jaxlr.gradcheck.conclusion import conclude
+from jaxlr.gradcheck.point_errors import MAX_COORDINATES, check_step, errors_at, relative_errors
 from jaxlr.gradcheck.differences import (
     EPS,
     Callback,
@@ -26,19 +19,21 @@ from jaxlr.gradcheck.differences import (
     Slopes,
     autodiff,
     batched_values,
-    value_at,
+    RowArrays,
 )
 from jaxlr.gradcheck.flattening import Flattening
 from jaxlr.gradcheck.mistakes import mistaken_gradients
-from jaxlr.gradcheck.problems import Example, as_params, checked_problem, probe_points
+from jaxlr.gradcheck.problems import Example, split_params, checked_problem, probe_points
 from jaxlr.gradcheck.result import GradientCheck
 from jaxlr.kernels import objective
 from jaxlr.kernels.compiling import compiled
 from jaxlr.kernels.units import Params
+from jaxlr.type_aliases import Array
 
 _LARGE_CELLS = 2**21  # above this, seeded points leave single coordinates to autodiff
 _HESSIAN_WORK = 2**29  # rows x columns^2; the Hessian is checked on a spread of rows within it
-_BLOCK_COLUMNS = 32
+_BLOCK_COLUMNS = 31  # with the intercept, a move each way fills two batches of vectors
+_HESSIAN_ROUND_OFF = 1e4 * EPS  # of the product's largest entry, which is a sum over all cells
 
 
 def _check_signature(name: str, function: Callback) -> None:
@@ -52,39 +47,46 @@ def _check_signature(name: str, function: Callback) -> None:
         pass
 
 
-def _on_rows(function: Callback, l2: Any, params: Params, X: Any, y: Any, weights: Any) -> Any:
+def _on_rows(
+    function: Callback, l2: float, params: Params, X: Array, y: Array, weights: Array | None
+) -> object:
     return function(params, X, y, l2=l2, sample_weight=weights)
 
 
 _our_loss = partial(_on_rows, objective.loss)
 
 
-def _gradient_on_rows(gradient: Callback, l2: Any, params: Params, *rows: Any) -> Params:
+def _gradient_on_rows(gradient: Callback, l2: float, params: Params, *rows: Array) -> Params:
     result, width = _on_rows(gradient, l2, params, *rows), len(params.coef)
-    sizes = [np.size(part) for part in result] if isinstance(result, tuple | list) else None
-    if sizes != [width, 1]:
+    parts = result if isinstance(result, tuple | list) else ()
+    if (sizes := [np.size(part) for part in parts]) != [width, 1]:
         raise InputError(
             f"The gradient must return Params(coef, intercept), with {width} values and 1, but it "
             f"returned a {type(result).__name__}" + (f" of sizes {sizes}." if sizes else ".")
         )
-    return as_params(np.append(*result))
+    return split_params(np.append(*parts))
 
 
 class _LossProbe(Probe):
     @cached_property
-    def unit(self) -> float:
+    def magnitude(self) -> float:
         """The loss at zero, since the loss at the point may be tiny or huge."""
         return abs(self.values(-(self.point.theta * self.point.scale)[None])[0])
 
 
-class _OurLossProbe(_LossProbe):
+class _OurLossProbe(Probe):
+    @property
+    def magnitude(self) -> float:
+        """The loss at zero."""
+        return np.log(2)
+
     def coordinate_slopes(self, step: float, noise: float) -> Slopes:
         """At a cost that is linear in the width.
 
         Our loss sees the columns that are not moved only through their sum and the norm of their
         coefficients, so one column can stand for them all.
         """
-        X, point, coef = self.arguments[0], self.point, self.point.theta[:-1]
+        X, point, coef = np.asarray(self.arguments[0]), self.point, self.point.theta[:-1]
         if len(coef) <= 2 * _BLOCK_COLUMNS:
             return super().coordinate_slopes(step, noise)
         slopes, logits = np.empty(len(point.theta)), X @ coef
@@ -96,10 +98,8 @@ class _OurLossProbe(_LossProbe):
             narrow[:, -1] = (logits - narrow[:, :-1] @ coef[block]) / norm if norm else 0
             theta = np.r_[coef[block], norm, point.theta[-1]]
             moves = np.delete(np.diag(step / np.r_[point.scale[block], 1, 1]), -2, axis=0)
-            layout, rows = (
-                Flattening.of(as_params(theta)),
-                (jax.device_put(narrow), *self.on_device[1:]),
-            )
+            layout = Flattening.of(split_params(theta))
+            rows = jax.device_put(narrow), *self.on_device[1:]
             thetas = theta + np.concatenate([moves, -moves])
             ahead, behind = np.split(batched_values(layout, self.function, thetas, rows, len(X)), 2)
             changes = (ahead - behind) / (2 * step)
@@ -118,39 +118,40 @@ def probes_at(
     _check_signature("loss", loss)
     given = problem.X, problem.y, problem.sample_weight
     rows = jax.tree.map(lambda part: np.asarray(part, dtype), given)
-    shared = rows, jax.device_put(rows), len(problem.y), dtype
+    on_device, layout = jax.device_put(rows), Flattening.of(problem.params)
+    if gradient is objective.gradient and loss is objective.loss:
+        rows = on_device  # or each call would copy X again
 
     def probe(point: Point) -> Probe:
-        # Only our own loss is sure not to branch on the penalty, and so can trace it.
-        kind: type[Probe] = _OurLossProbe
-        function = Partial(_our_loss, point.l2)
-        if loss is not objective.loss:
-            kind, function = _LossProbe, Partial(partial(_on_rows, loss, point.l2))
+        assert point.l2 is not None
         claim = partial(_gradient_on_rows, gradient, point.l2)
-        return kind(function, claim, Flattening.of(problem.params), point, *shared)
+        shared = claim, layout, point, rows, on_device, len(problem.y), dtype
+        if loss is objective.loss:  # only it is sure not to branch on l2, and so can trace it
+            return _OurLossProbe(Partial(_our_loss, point.l2), *shared)
+        return _LossProbe(Partial(partial(_on_rows, loss, point.l2)), *shared)
 
     return [probe(point) for point in points]
 
 
 @compiled
-def _curvatures(
-    layout: Flattening, loss: Partial, hessian: Partial, theta: Any, vector: Any, *rows: Any
-) -> Any:
+def _hessian_products(
+    layout: Flattening, loss: Partial, hessian: Partial, theta: Array, vector: Array, rows: RowArrays
+) -> tuple[Array, Array]:
     """The hand-derived Hessian times a vector, and the same product by autodiff."""
-    automatic = jax.jvp(lambda at: autodiff(layout, loss, at, *rows), (theta,), (vector,))[1]
-    return value_at(layout, hessian, theta, *rows) @ vector, automatic
+    automatic = jax.jvp(lambda at: autodiff(layout, loss, at, rows), (theta,), (vector,))[1]
+    return hessian(layout.tree(theta), *rows) @ vector, automatic
 
 
 def _hessian_error(probe: Probe, rng: np.random.Generator) -> float:
-    (_, y, weights), point = probe.arguments, probe.point
+    (X, y, weights), point = jax.tree.map(np.asarray, probe.arguments), probe.point
     weighed = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
     kept = weighed[:: -(-len(weighed) * len(point.theta) ** 2 // _HESSIAN_WORK)]
-    rows = jax.tree.map(lambda part: part[kept], probe.arguments)
+    rows = jax.tree.map(lambda part: part[kept], (X, y, weights))
     vector = rng.normal(size=len(point.theta)) / point.scale
     functions = probe.function, Partial(_on_rows, Partial(objective.hessian), point.l2)
-    products = np.array(_curvatures(probe.layout, *functions, point.theta, vector, *rows))
+    products = np.array(_hessian_products(probe.layout, *functions, point.theta, vector, rows))
     by_hand, automatic = products / point.scale
-    return float(relative_errors(by_hand, automatic, 1e4 * EPS * abs(automatic).max()).max())
+    return float(relative_errors(by_hand, automatic, _HESSIAN_ROUND_OFF * abs(automatic).max()).max())
 
 
 def check_gradient(
@@ -168,15 +169,21 @@ def check_gradient(
     """Check a gradient of the logistic loss, in float64, at `params` and at seeded points.
 
     Args:
-        params: The coefficients and the intercept.
+        params: Where to check: the coefficients and the intercept.
         X: The features, as (rows, columns).
         y: A label of 0 or 1 for each row.
-        l2: The L2 penalty. If it is not 0, other penalties are tried too.
-        sample_weight: A weight for each row.
-        gradient: Takes `(params, X, y, *, l2, sample_weight)`, in JAX or NumPy.
-        loss: Takes the same. Both must use the arguments that they are given.
-        step: Of the differences. It is divided by each column's root mean square.
+        l2: The L2 penalty. Give one above 0 to have that term checked; others are then tried too.
+        sample_weight: A weight for each row. Give unequal ones to have their use checked.
+        gradient: The function to check, by default jaxlr's. It takes `(params, X, y, *, l2,
+            sample_weight)` and returns `Params`. It may use JAX or NumPy.
+        loss: The function that it should be the gradient of, by default jaxlr's. It takes the same
+            arguments. Both must use the `l2` and the weights that they are passed.
+        step: The step of the differences, from 1e-9 to 1e-3. For each coefficient it is divided
+            by the root mean square of its column.
         seed: Chooses the other points.
+
+    Returns:
+        A `GradientCheck`, with the verdict, the worst coordinates and the likely mistake.
 
     >>> import jaxlr
     >>> jaxlr.check_gradient(jaxlr.Params([0.3], -1.0), [[1], [2], [3]], [0, 1, 0]).verdict
@@ -193,12 +200,12 @@ def check_gradient(
     with jax.enable_x64(True), np.errstate(all="ignore"):
         probes = probes_at(probe_points(problem, seed), problem, gradient, loss)
         is_large = problem.X.size > _LARGE_CELLS
-        found = [compare(p, step, rng, notes, is_large and p is not probes[0]) for p in probes]
+        found = [errors_at(p, step, rng, notes, is_large and p is not probes[0]) for p in probes]
         hessian_error = None
         if gradient is objective.gradient and loss is objective.loss:
             if problem.X.shape[1] < MAX_COORDINATES:
                 hessian_error = _hessian_error(probes[-1], rng)
             else:
                 notes.append("the Hessian (too many columns)")
-        result = conclude([*filter(None, found)], notes, known=partial(mistaken_gradients, problem))
-    return replace(result, hessian_error=hessian_error)
+        known = partial(mistaken_gradients, problem)
+        return conclude([*filter(None, found)], notes, known=known, hessian_error=hessian_error)

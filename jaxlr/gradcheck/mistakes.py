@@ -3,28 +3,28 @@
 import numpy as np
 
 from jaxlr.assess.metrics import probabilities
-from jaxlr.gradcheck.comparison import ErrorsAtPoint
-from jaxlr.gradcheck.problems import Example, as_params
+from jaxlr.gradcheck.point_errors import ErrorsAtPoint
+from jaxlr.gradcheck.problems import Example, split_params
 from jaxlr.kernels import objective
 
 
-def mistaken_gradients(problem: Example, comparison: ErrorsAtPoint) -> dict[str, np.ndarray]:
+def mistaken_gradients(problem: Example, errors: ErrorsAtPoint) -> dict[str, np.ndarray]:
     """Each mistake that this problem exercises, with the gradient that it would give.
 
     Where several match, the first is named.
     """
-    point, right = comparison.probe.point, comparison.reference
+    point, right = errors.probe.point, errors.reference
     assert right is not None
     X, y, weights, total = problem.X, problem.y, problem.sample_weight, problem.total_weight
     coef, intercept = point.theta[:-1], point.theta[-1]
     is_intercept = np.arange(len(right)) == len(coef)
-    shrinkage = point.l2 * point.theta / total
+    shrinkage = (point.l2 or 0) * point.theta / total
     penalty = shrinkage * ~is_intercept
     data = right - penalty
 
     def row_sum(row_weights: np.ndarray) -> np.ndarray:
         """The data term with other weights, before it is divided by their total."""
-        mean = objective.gradient(as_params(point.theta), X, y, sample_weight=row_weights)
+        mean = objective.gradient(split_params(point.theta), X, y, sample_weight=row_weights)
         return np.append(*mean) * row_weights.sum()
 
     ones = np.ones(len(y))

@@ -1,6 +1,6 @@
 """What a logistic gradient is checked on: a problem, and the points to probe."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from jaxlr.errors import InputError
 from jaxlr.gradcheck.differences import Point
 from jaxlr.kernels.units import Params
 
-MAX_SEEDED_LOGIT = 4.0  # beyond this a textbook log(1 - p) starts to lose digits
+_MAX_SEEDED_LOGIT = 4.0  # beyond this a textbook log(1 - p) starts to lose digits
 
 
 class Example(NamedTuple):
@@ -31,12 +31,12 @@ class Example(NamedTuple):
         return self.sample_weight is not None and bool(np.ptp(self.sample_weight))
 
 
-def as_params(theta: Any) -> Params:
+def split_params(theta: np.ndarray) -> Params:
     """Unlike `unpack`, this gives a NumPy vector's intercept as a scalar, as callbacks expect."""
     return Params(theta[:-1], theta[-1])
 
 
-def as_numbers(name: str, given: Any) -> np.ndarray:
+def as_numbers(name: str, given: ArrayLike) -> np.ndarray:
     try:
         if np.iscomplexobj(given) or np.ma.is_masked(given):
             raise TypeError("it has complex or masked values")
@@ -79,7 +79,7 @@ def checked_problem(
         raise InputError("sample_weight is negative or all zero. Give weights of 0 or more.")
     if penalty.ndim or penalty < 0:
         raise InputError(f"l2 is {l2}. Give one penalty, of 0 or more.")
-    params = as_params(np.append(coef, intercept))
+    params = split_params(np.append(coef, intercept))
     return Example(params, X, y, float(penalty), None if sample_weight is None else weights)
 
 
@@ -98,7 +98,7 @@ def probe_points(problem: Example, seed: int) -> list[Point]:
         # No coordinate is near zero, where a penalty's gradient vanishes.
         theta = rng.uniform(0.5, 1, len(scale)) * rng.choice([-1, 1], len(scale)) / scale
         largest_logit = np.abs(X @ theta[:-1] + theta[-1]).max()
-        return Point(name, theta * MAX_SEEDED_LOGIT / max(largest_logit, 5), scale, l2)
+        return Point(name, theta * _MAX_SEEDED_LOGIT / max(largest_logit, _MAX_SEEDED_LOGIT + 1), scale, l2)
 
     given = Point("given", np.append(*problem.params), scale_at(problem.l2), problem.l2)
     points = [given, seeded("seeded", 0.0)]
@@ -115,9 +115,9 @@ def builtin_problems(seed: int = 0) -> dict[str, Example]:
     y = (rng.random(200) < probabilities(X @ theta[:-1] + theta[-1])).astype(float)
     units = np.array([1e-6, 1e-3, 1, 1e3, 1e6, 1])
     return {
-        "plain": Example(as_params(theta), X, y, 0.0, None),
-        "penalised and weighted": Example(as_params(theta), X, y, 2.0, weights),
-        "zero parameters": Example(as_params(0 * theta), X, y, 2.0, weights),
-        "mixed units": Example(as_params(theta / units), X * units[:-1], y, 2.0, weights),
-        "saturated logits": Example(as_params(theta * 300), X, y, 0.0, weights),
+        "plain": Example(split_params(theta), X, y, 0.0, None),
+        "penalised and weighted": Example(split_params(theta), X, y, 2.0, weights),
+        "zero parameters": Example(split_params(0 * theta), X, y, 2.0, weights),
+        "mixed units": Example(split_params(theta / units), X * units[:-1], y, 2.0, weights),
+        "saturated logits": Example(split_params(theta * 300), X, y, 0.0, weights),
     }

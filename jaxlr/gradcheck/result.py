@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-OK_UP_TO = 1e-6
-WRONG_ABOVE = 1e-2
+OK_UP_TO = 1e-6  # ten times the error of a right gradient in float64
+WRONG_ABOVE = 1e-2  # more than a careless rounding or a small epsilon in the loss explains
 
 
 class PointCheck(NamedTuple):
@@ -29,7 +29,19 @@ class Coordinate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class GradientCheck:
-    """Errors are relative, |a - b| / (|a| + |b|), and the largest over coordinates and points.
+    """The outcome of `check_gradient` or `compare_gradient`. It prints as a report.
+
+    Errors are relative, |a - b| / (|a| + |b|), and the largest over coordinates and points.
+
+    Attributes:
+        verdict: "ok" if no error is above 1e-6, "wrong" if one is above 1e-2, else "suspicious".
+        finite_difference_error: The largest error against central differences.
+        autodiff_error: The same against autodiff; None if JAX cannot trace the function.
+        points: Both errors at each point that was checked.
+        worst: The coordinates with the largest errors, worst first.
+        hessian_error: That of jaxlr's own Hessian; None with a gradient or a loss of yours.
+        likely_mistake: The cause in words, if the errors fit a known one.
+        not_exercised: What this check says nothing about, such as the L2 term when `l2` is 0.
 
     >>> import jaxlr
     >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
@@ -38,8 +50,8 @@ class GradientCheck:
     """
 
     points: tuple[PointCheck, ...]
-    worst: tuple[Coordinate, ...]  # worst first
-    hessian_error: float | None  # of jaxlr's own Hessian; None with your gradient or loss
+    worst: tuple[Coordinate, ...]
+    hessian_error: float | None
     likely_mistake: str | None
     not_exercised: tuple[str, ...]
 
@@ -63,21 +75,21 @@ class GradientCheck:
             lines.append(f"Likely mistake: {self.likely_mistake}")
         heading = "" if self.points[0].l2 is None else "l2"
         lines += ["", f"{'point':<12}{heading:>10}{'differences':>14}{'autodiff':>11}"]
-        for name, l2, differences, autodiff, directions in self.points:
-            second = "-" if autodiff is None else f"{autodiff:.1e}"
-            note = f"   ({directions} random directions)" if directions else ""
-            penalty = "" if l2 is None else f"{l2:.3g}"
-            lines.append(f"{name:<12}{penalty:>10}{differences:>14.1e}{second:>11}{note}")
+        for at in self.points:
+            autodiff = "-" if at.autodiff_error is None else f"{at.autodiff_error:.1e}"
+            errors = f"{at.finite_difference_error:>14.1e}{autodiff:>11}"
+            note = f"   ({at.directions} random directions)" if at.directions else ""
+            penalty = "" if at.l2 is None else f"{at.l2:.3g}"
+            lines.append(f"{at.point:<12}{penalty:>10}{errors}{note}")
         if self.hessian_error is not None:
             lines.append(f"{'Hessian':<12}{'':>10}{'-':>14}{self.hessian_error:>11.1e}")
         if offenders := [entry for entry in self.worst if entry.error > OK_UP_TO]:
             width = max(12, *(len(entry.name) for entry in offenders))
             columns = f"{'point':>10}{'gradient':>14}{'reference':>14}    error"
             lines += ["", "worst".ljust(width) + columns]
-            for name, point, gradient, reference, error in offenders:
-                lines.append(
-                    f"{name:<{width}}{point:>10}{gradient:>14.6g}{reference:>14.6g}{error:9.1e}"
-                )
+            for entry in offenders:
+                values = f"{entry.gradient:>14.6g}{entry.reference:>14.6g}{entry.error:9.1e}"
+                lines.append(f"{entry.name:<{width}}{entry.point:>10}{values}")
         if self.not_exercised:
             lines += ["", "Not exercised: " + "; ".join(self.not_exercised)]
         return "\n".join(lines)

@@ -15,13 +15,20 @@ from jaxlr.kernels.units import Params
 
 @dataclass(frozen=True)
 class StepSizeStudy:
-    """Along one direction: the error of a central difference, and the Taylor remainder, by step."""
+    """Central differences along one direction, with an entry of each array for each step.
+
+    Attributes:
+        steps: The steps h, from 1e-12 to 1.
+        float32_error, float64_error: The relative gap between the difference and the gradient.
+        taylor_remainder: |J(t + h) - J(t) - h * gradient(t)|, in float64.
+        taylor_order: The power of h by which that falls: 2 for a right gradient, 1 for a wrong one.
+    """
 
     steps: np.ndarray
     float32_error: np.ndarray
     float64_error: np.ndarray
-    taylor_remainder: np.ndarray  # |J(t + h) - J(t) - h * gradient(t)|, in float64
-    taylor_order: float  # 2 for a right gradient, 1 for a wrong one
+    taylor_remainder: np.ndarray
+    taylor_order: float
 
 
 def step_size_study(
@@ -37,8 +44,21 @@ def step_size_study(
 ) -> StepSizeStudy:
     """The error of finite differences against their step, which makes a V if the gradient is right.
 
-    It is taken a seeded way off `params`, since at zero or the optimum there is no V. The
-    arguments are those of `check_gradient`.
+    It is taken at a seeded distance from `params`, since at zero or the optimum there is no V.
+
+    Args:
+        params: The coefficients and the intercept.
+        X: The features, as (rows, columns).
+        y: A label of 0 or 1 for each row.
+        l2: The L2 penalty.
+        sample_weight: A weight for each row.
+        gradient: The function to study, by default jaxlr's. It takes `(params, X, y, *, l2,
+            sample_weight)` and returns `Params`.
+        loss: The function that it should be the gradient of, with the same arguments.
+        seed: Chooses the point and the direction.
+
+    Returns:
+        A `StepSizeStudy`, with the errors and the Taylor remainder at each step.
 
     >>> import jaxlr
     >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]

@@ -28,7 +28,7 @@ from jaxlr.system.files import replacing
 from jaxlr.tables.text import listing, printable
 
 if TYPE_CHECKING:
-    from jaxlr.fitting.comparison import Outcome
+    from jaxlr.fitting.descent_comparison import Outcome
     from jaxlr.fitting.data import Dataset
     from jaxlr.gradcheck.step_sizes import StepSizeStudy
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from jaxlr.cli import config, printing
-from jaxlr.fitting.comparison import Comparison
+from jaxlr.fitting.descent_comparison import Comparison
 from jaxlr.fitting.data import Dataset
 from jaxlr.jobs import inputs
 from jaxlr.jobs.experiments import run_experiments

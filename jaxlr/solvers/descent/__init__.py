@@ -1,5 +1,5 @@
 """`Descent`: gradient descent with any optax optimizer, as a JAX program."""
 
-from jaxlr.solvers.descent.solver import Descent
+from jaxlr.solvers.descent.gradient_descent import Descent
 
 __all__ = ["Descent"]

@@ -1,7 +1,6 @@
 """A seeded order of the rows, at a tenth of the cost of sorting random keys."""
 
 from numbers import Integral
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,20 @@ from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import scramble
 
 
-def as_seed(seed: Any) -> Any:
+# Rounds of rotation. A small grid has few lines to mix, and so needs more of them.
+_ROUNDS, _SMALL_GRID_ROUNDS, _SMALL_GRID = 3, 6, 1000
+
+
+def as_seed(seed: int | Array) -> int | Array:
     """A whole number for each JAX key, such that `jax.random.key(n)` is the seed n."""
+    if isinstance(seed, Integral | int):
+        return seed
     dtype = getattr(seed, "dtype", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
         words = jax.random.key_data(seed)
     elif dtype == jnp.uint32 and seed.shape == (2,):  # from `jax.random.PRNGKey`
         words = seed
-    elif isinstance(seed, Integral) or (dtype is not None and dtype.kind in "iu"):
+    elif dtype is not None and dtype.kind in "iu":
         return seed
     else:
         raise InputError(f"seed must be a whole number or a JAX key; got {seed!r}.")
@@ -41,9 +46,8 @@ def shuffled(positions: Array, count: int, seed: Array | int, epoch: Array) -> A
         moved = value + ((scramble(by + scramble(key + turn)) >> 16) * size >> 16)
         return jnp.minimum(moved, moved - size)  # unsigned, so this is `moved % size`
 
-    for turn in range(0, 6 if count > 1000 else 12, 2):
-        column = rotate(
-            column, line, jnp.where(line < lines, jnp.uint32(width), jnp.uint32(spare)), turn
-        )
+    for turn in range(0, 2 * (_ROUNDS if count > _SMALL_GRID else _SMALL_GRID_ROUNDS), 2):
+        line_length = jnp.where(line < lines, jnp.uint32(width), jnp.uint32(spare))
+        column = rotate(column, line, line_length, turn)
         line = rotate(line, column, lines + (column < spare).astype(jnp.uint32), turn + 1)
     return jnp.where(positions < count, (line << bits | column).astype(jnp.int32), -1)

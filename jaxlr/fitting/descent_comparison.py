@@ -1,11 +1,12 @@
-"""Descents side by side. Each optimizer and batch size is a program of its own."""
+"""`compare_descents`: several descents side by side, each a program of its own."""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxlr.errors import ConvergenceWarning, InputError
 from jaxlr.fitting.data import Dataset
@@ -14,14 +15,25 @@ from jaxlr.fitting.grid import as_values
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
 from jaxlr.solvers.descent import Descent
-from jaxlr.solvers.descent.batches import SECONDS
+from jaxlr.solvers.descent.stretches import SECONDS
 from jaxlr.solvers.protocol import Candidates
 from jaxlr.tables.text import aligned
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One descent. `seconds` is the time of its updates and records, without any compiling."""
+    """One descent of a comparison.
+
+    Attributes:
+        name: Its key in `solvers`.
+        model: Where it ended. `model.history` has its loss along the way.
+        epochs: How many it ran; a fraction if it stopped within one.
+        seconds: The time of its updates and records, without any compiling.
+        accuracy: On the training rows, at a threshold of one half.
+    """
 
     name: str
     model: Model
@@ -42,7 +54,7 @@ class Comparison(list[Outcome]):
     """A list of outcomes that prints as a table. `plot_comparison` draws it."""
 
     def __repr__(self) -> str:
-        lines: list[list[Any]] = [
+        lines: list[list[object]] = [
             ["", "epochs", "steps", "seconds", "loss", "above optimum", "status", "descent"]
         ]
         for number, run in enumerate(self, 1):
@@ -55,7 +67,9 @@ class Comparison(list[Outcome]):
         return aligned(lines)
 
 
-def timed_descent(name: str, trainer: Trainer, l2: float, **options: Any) -> Outcome:
+def timed_descent(
+    name: str, trainer: Trainer, l2: float, init: Model | None = None, log_every: int | None = None
+) -> Outcome:
     data, solver = trainer.data, trainer.solver
     assert isinstance(solver, Descent)
     encoding = trainer.encoding(reference_level=not l2)
@@ -63,7 +77,7 @@ def timed_descent(name: str, trainer: Trainer, l2: float, **options: Any) -> Out
     design = trainer.design(X, trainer.rules(encoding))
     # Falling short of the optimum is often the point; the outcome says how far.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = fit_candidate(trainer, Candidates.one(l2), placed=(encoding, X, design), **options)
+        model = fit_candidate(trainer, Candidates.one(l2), placed=(encoding, X, design), init=init, log_every=log_every)
     right = np.asarray(model.logits_and_notes(data.features)[0]) >= 0
     accuracy = float(np.average(right == data.y, weights=data.weights))
     epochs = model.training["steps"] / solver.timetable(len(data)).per_epoch
@@ -71,25 +85,29 @@ def timed_descent(name: str, trainer: Trainer, l2: float, **options: Any) -> Out
 
 
 def compare_descents(
-    X: Any,
-    y: Any,
+    X: "ArrayLike | pd.DataFrame",
+    y: ArrayLike,
     solvers: Mapping[str, Descent],
     *,
     l2: float = 1.0,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     standardize: bool = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Comparison:
     """Train with each of several descents, to compare optimizers and batch sizes.
 
     Args:
-        X: An array or a data frame.
-        y: A label for each row.
-        solvers: A `Descent` for each name.
+        X: The features: a matrix, or a data frame, whose columns are encoded.
+        y: A label for each row, of any two values.
+        solvers: The descents to run, each under the name that the table and the plot will show.
         l2: The L2 penalty of every run.
         sample_weight: A weight for each row.
         standardize: Whether to descend on standardised columns.
         dtype: "float32" or "float64", if not that of X.
+
+    Returns:
+        A list that prints as a table, and that `plot_comparison` draws. Each entry has the `name`,
+        `model`, `epochs`, `seconds` and `accuracy` of one descent.
 
     >>> import jaxlr
     >>> solvers = {"full": jaxlr.Descent(epochs=9), "pairs": jaxlr.Descent(epochs=9, batch_size=2)}

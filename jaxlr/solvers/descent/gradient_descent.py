@@ -1,10 +1,11 @@
-"""`Descent`: the settings of gradient descent, and the schedule of updates that they imply."""
+"""`Descent`: the settings of gradient descent, and its side of the solver protocol."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -13,9 +14,11 @@ from jaxlr.errors import InputError
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.kernels.traced_rows import TracedRows
 from jaxlr.kernels.units import Params
-from jaxlr.solvers.descent.batches import descend
+from jaxlr.solvers.descent.stretches import descend
+from jaxlr.solvers.descent.timetable import Timetable
+from jaxlr.solvers.descent.loss_surface import LossSurface, ValidationSet
 from jaxlr.solvers.descent.lane import Lane
-from jaxlr.solvers.descent.optimizer import Optimizer, with_open_closures
+from jaxlr.solvers.descent.optimizer import Optimizer, Rate, with_closures_as_leaves
 from jaxlr.solvers.descent.shuffle import as_seed
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
@@ -23,20 +26,19 @@ from jaxlr.solvers.settings import check_count, check_number, register_pytree, w
 from jaxlr.solvers.solution import Ending, Fits
 from jaxlr.solvers.traced_lanes import TracedLanes
 
-MOST_UPDATES = 2**30
-MOST_RECORDS = 2**20
-_SWEEP_RECORDS = 2**26  # of all lanes together
-_UPDATES_UNDER_TOLERANCES = 1_000_000
+_MOST_UPDATES = 2**30  # so that the clock, and sums of it, fit 32 bits
+# A history is allocated whole at the start: in float32, up to 4 MB a lane and 256 MB a sweep.
+_LANE_RECORDS, _SWEEP_RECORDS = 2**20, 2**26
+_DEFAULT_EPOCHS, _DEFAULT_EPOCHS_IN_BATCHES = 3000, 50
+_UPDATES_UNDER_TOLERANCES = 1_000_000  # ends a run whose tolerance is out of reach
 
 
-class Timetable(NamedTuple):
-    """A run's shape, in updates."""
-
-    rows: int
-    batch: int
-    per_epoch: int
-    limit: int
-    record_every: int
+def _checked_options(options: object) -> dict[str, Any]:
+    if not (isinstance(options, Mapping) and all(isinstance(name, str) for name in options)):
+        raise InputError(f"options must map keywords to values; got {options!r}.")
+    if lists := [name for name, value in options.items() if isinstance(value, list)]:
+        raise InputError(f"Descent takes one {lists[0]}. Give several to sweep, as options.")
+    return dict(options)
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,21 @@ class Descent:
     million updates.
 
     Args:
-        learning_rate: A number, or an optax schedule.
+        learning_rate: The size of a step: a number, or an optax schedule of the update count.
         epochs: The most passes over the rows.
         steps: The most updates.
-        batch_size: Rows for each update; all of them if left out.
-        loss_tol: Stop when an epoch changes the loss by less.
-        grad_tol: Stop when the gradient's norm is less.
-        judge: Whether `grad_tol` tests the gradient on all rows, or each batch's own.
-        patience: Stop after so many epochs without a better validation loss.
+        batch_size: The rows for each update. If it is left out, each update uses all rows.
+        loss_tol: Stop when an epoch changes the loss by less than this.
+        grad_tol: Stop when the Euclidean norm of the gradient is less than this.
+        judge: Which gradient `grad_tol` tests: "full", that on all rows at the end of each epoch,
+            or "batch", that of each batch.
+        patience: Stop after so many epochs without a better validation loss, and return the best
+            epoch. It needs validation rows, or the folds of a sweep.
         optimizer: An optax factory such as `optax.adam`, called as `optimizer(rate, **options)`.
-        record_every: Updates between records of the loss; an epoch's if left out.
-        seed: A whole number or a JAX key, which orders the batches.
-        options: Keywords for `optimizer`. Floats and arrays are traced, so they can be lanes.
+        record_every: The updates between two records of the loss; by default, an epoch's.
+        seed: A whole number or a JAX key, which shuffles the rows into batches.
+        options: Keywords for `optimizer`. Floats and arrays are traced, so new values compile
+            nothing, and `vmap` can vary them.
 
     >>> import jaxlr
     >>> solver = jaxlr.Descent(0.5, epochs=200, options={"momentum": 0.9})
@@ -67,7 +72,7 @@ class Descent:
     0.587
     """
 
-    learning_rate: Any = 0.1
+    learning_rate: Rate = 0.1
     epochs: int | None = None
     steps: int | None = None
     batch_size: int | None = None
@@ -77,8 +82,8 @@ class Descent:
     patience: int | None = None
     optimizer: Callable[..., optax.GradientTransformation] = optax.sgd
     record_every: int | None = None
-    seed: Any = 0
-    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    seed: int | Array = 0
+    options: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     descends: ClassVar[bool] = True
     is_compiled: ClassVar[bool] = True
@@ -92,13 +97,8 @@ class Descent:
     )
 
     def __post_init__(self) -> None:
-        if not (
-            isinstance(self.options, Mapping) and all(isinstance(k, str) for k in self.options)
-        ):
-            raise InputError(f"options must map keywords to values; got {self.options!r}.")
-        if lists := [name for name, value in self.options.items() if isinstance(value, list)]:
-            raise InputError(f"Descent takes one {lists[0]}. Give several to sweep, as options.")
-        options = dict(self.options)
+        options = _checked_options(self.options)
+        # The class is frozen. A sweep lists seeds among the options, so one may come that way.
         vars(self).update(seed=as_seed(options.pop("seed", self.seed)), options=options)
         for name in ("epochs", "steps", "batch_size", "patience", "record_every"):
             check_count(name, getattr(self, name))
@@ -134,7 +134,12 @@ class Descent:
         """Whether each update is the gradient times the rate."""
         return self.optimizer is optax.sgd and not self.options
 
-    def with_candidate(self, values: Mapping[str, Any]) -> Self:
+    @property
+    def has_constant_rate(self) -> bool:
+        """Whether it is plain, and has no schedule either."""
+        return self.is_plain and not callable(self.learning_rate)
+
+    def with_candidate(self, values: Mapping[str, object]) -> Self:
         """With one lane's learning rate, seed and options, which may be traced."""
         options = dict(values)
         own = {name: options.pop(name) for name in ("learning_rate", "seed") if name in options}
@@ -142,10 +147,10 @@ class Descent:
 
     def for_tracing(self, params: Params) -> Self:
         """With all that a caller's `vmap` may vary among its leaves. `params` gives the shapes."""
-        factory, rate, options = with_open_closures(self.update_rule, params)
-        return with_values(self, optimizer=factory, learning_rate=rate, options=options)
+        rule = with_closures_as_leaves(self.update_rule, params)
+        return with_values(self, optimizer=rule.factory, learning_rate=rule.rate, options=rule.options)
 
-    def timetable(self, rows: int, most_records: int = MOST_RECORDS) -> Timetable:
+    def timetable(self, rows: int, most_records: int = _LANE_RECORDS) -> Timetable:
         """The history is thinned to `most_records` entries, unless `record_every` forbids it."""
         batch = min(self.batch_size or rows, rows)
         per_epoch = -(-rows // batch)
@@ -155,10 +160,11 @@ class Descent:
         elif self.loss_tol is not None or self.grad_tol is not None:
             limit = _UPDATES_UNDER_TOLERANCES
         else:
-            limit = (3000 if self.batch_size is None else 50) * per_epoch
-        if limit > MOST_UPDATES:
+            epochs = _DEFAULT_EPOCHS if self.batch_size is None else _DEFAULT_EPOCHS_IN_BATCHES
+            limit = epochs * per_epoch
+        if limit > _MOST_UPDATES:
             raise InputError(
-                f"This run would make {limit:,} updates, and the limit is {MOST_UPDATES:,}. "
+                f"This run would make {limit:,} updates, and the limit is {_MOST_UPDATES:,}. "
                 "Use fewer epochs or a larger batch_size."
             )
         sparsest = -(-limit // most_records)
@@ -171,7 +177,7 @@ class Descent:
         return Timetable(rows, batch, per_epoch, limit, every)
 
     def run(self, batch: Batch) -> Fits:
-        records = min(_SWEEP_RECORDS // batch.sweep_lanes, MOST_RECORDS)
+        records = min(_SWEEP_RECORDS // batch.sweep_lanes, _LANE_RECORDS)
         return descend(batch, self, self.timetable(batch.rows.count, records))
 
     def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
@@ -185,13 +191,17 @@ class Descent:
     def trace(
         self, problem: Problem, start: Array | None, watched: TracedRows | None, lanes: TracedLanes
     ) -> Ending:
-        """One lane inside a JAX program."""
-        timetable = self.timetable(problem.rows.count)
-        validation = None if watched is None else (watched, ALL_ROWS)
-        lane = Lane(problem, validation, False, self, timetable, lanes)
-        return lane.ending(
-            lane.advance(lane.begin_at_zero() if start is None else lane.begin(start))
-        )
+        """One lane inside a JAX program, from a conditioned `start` or from zero."""
+        assert isinstance(problem.rows, TracedRows)
+        problem = problem._replace(rows=problem.rows.with_column_major_copy(many_passes=True))
+        validation = None if watched is None else ValidationSet(watched, ALL_ROWS)
+        surface = LossSurface(problem, standardize=False, validation=validation)
+        lane = Lane(surface, self, self.timetable(problem.rows.count), lanes)
+        if start is None:
+            run = lane.init(jnp.zeros_like(problem.ridge), surface.totals_at_zero())
+        else:
+            run = lane.init(start)
+        return lane.ending(lane.advance(run))
 
 
 register_pytree(Descent)
