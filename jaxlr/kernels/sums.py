@@ -54,7 +54,7 @@ def _log_polynomial(bits: int) -> list[float]:
     return np.polynomial.chebyshev.cheb2poly(series.coef)[::-1].tolist()
 
 
-def _losses(block: Block, wrong: PerRow, odds: PerRow, is_capped: bool) -> PerRow:
+def _hard_losses(wrong: PerRow, odds: PerRow, is_capped: bool) -> PerRow:
     xp = namespace(wrong)
     if xp is np:
         losses = np.maximum(np.log1p(odds), wrong) if is_capped else np.log1p(odds)
@@ -64,7 +64,17 @@ def _losses(block: Block, wrong: PerRow, odds: PerRow, is_capped: bool) -> PerRo
         for coefficient in rest:
             series = series * centred + coefficient
         losses = xp.maximum(wrong, 0) + lesser * series
+    return losses
+
+
+def _losses(block: Block, wrong: PerRow, odds: PerRow, is_capped: bool) -> PerRow:
+    losses = _hard_losses(wrong, odds, is_capped)
     return losses if block.softness is None else losses - block.softness * wrong
+
+
+def row_losses(wrong: PerRow) -> PerRow:
+    """Each row's log loss, for labels of 0 and 1."""
+    return _hard_losses(wrong, *_odds(wrong))
 
 
 def _residuals(block: Block, odds: PerRow) -> PerRow:
