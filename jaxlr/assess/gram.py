@@ -1,77 +1,118 @@
-"""Weighted cross-products of columns, and the exact dependence that they reveal."""
+"""Sums over the rows of a matrix, and the exact dependence between columns that they reveal.
+
+Inference gets all that it needs of X from here, so it need not know where the rows are held.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jaxlr.hosts.group import own_rows
+from jaxlr.kernels import sums
+from jaxlr.kernels.arrays import append
+from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
+
+Square: TypeAlias = Annotated[np.ndarray, "columns columns"]
 
 MAX_COLUMNS = 2000  # wider than this, a Gram matrix and its eigenvectors cost more than the fit
 SINGULAR = 1e-12  # an eigenvalue below this share of the largest is round-off
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 2**17  # a block of float64 that stays in the processor's cache
+_FEWEST_BLOCK_ROWS = 1024  # a product over fewer is slow, however wide they are
+_ROUNDING = 1e-15  # of a column's size: a smaller deviation is that of a constant
+_LINKED = 1e-6  # an entry of a projector that is too large to be round-off
 
 
-def row_blocks(X: np.ndarray) -> Iterator[slice]:
-    size = max(1024, BLOCK_CELLS // max(X.shape[1], 1))
+def row_blocks(X: DenseMatrix) -> Iterator[slice]:
+    size = max(_FEWEST_BLOCK_ROWS, BLOCK_CELLS // max(X.shape[1], 1))
     return (slice(start, start + size) for start in range(0, len(X), size))
 
 
 class Gram(NamedTuple):
     """A.T @ diag(weights) @ A, where A = [X - centre, 1]: centred, so that offsets cost nothing."""
 
-    matrix: np.ndarray
-    centre: np.ndarray
-    moments: np.ndarray  # A.T @ target, if one was given
+    matrix: Square
+    centre: PerColumn
+    target_sums: PerColumn  # A.T @ target, if one was given
 
-    def correlations(self) -> tuple[np.ndarray, np.ndarray]:
+    def correlations(self) -> tuple[Square, PerColumn]:
         """The columns' correlations and deviations; both are 0 for a constant column."""
         means = self.matrix / self.matrix[-1, -1]
         covariance = means[:-1, :-1] - np.outer(means[-1, :-1], means[-1, :-1])
-        is_constant = np.diag(covariance) <= (1e-15 * self.centre) ** 2
+        is_constant = np.diag(covariance) <= (_ROUNDING * self.centre) ** 2
         return unit_diagonal(covariance * np.outer(~is_constant, ~is_constant))
 
 
+def _centred_blocks(X: DenseMatrix, centre: PerColumn) -> Iterator[tuple[slice, DenseMatrix]]:
+    """[X - centre, 1] in float64, a block of rows at a time."""
+    for rows in row_blocks(X):
+        yield rows, append(np.subtract(X[rows], centre), 1)
+
+
 def weighted_gram(
-    X: np.ndarray,
-    weights: np.ndarray,
+    X: DenseMatrix,
+    weights: PerRow,
     *,
-    centre: np.ndarray | None = None,
-    target: np.ndarray | None = None,
+    centre: PerColumn | None = None,
+    target: PerRow | None = None,
 ) -> Gram:
-    """About `centre`, or else the weighted mean."""
+    """The Gram matrix about `centre`, or else about the weighted mean."""
     (X, hosts), n, total = own_rows(X), X.shape[1], weights.sum()
     weights, target = weights[hosts.own], None if target is None else target[hosts.own]
-    matrix, moments = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
     if centre is None:
-        sums = (weights[rows] @ X[rows] for rows in row_blocks(X))
-        centre = hosts.sum(sum(sums, np.zeros(n))) / total
-    for rows in row_blocks(X):
-        block = np.empty((len(X[rows]), n + 1))
-        np.subtract(X[rows], centre, out=block[:, :n])
-        block[:, n] = 1
+        column_sums = (weights[rows] @ X[rows] for rows in row_blocks(X))
+        centre = hosts.sum(sum(column_sums, np.zeros(n))) / (total or 1)
+    matrix, target_sums = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
+    for rows, block in _centred_blocks(X, centre):
+        matrix += sums.gram(block, np.sqrt(weights[rows]))
         if target is not None:
-            moments += target[rows] @ block
-        block *= np.sqrt(weights[rows, None])
-        matrix += block.T @ block
-    return Gram(hosts.sum(matrix), centre, hosts.sum(moments))
+            target_sums += target[rows] @ block
+    return Gram(hosts.sum(matrix), centre, hosts.sum(target_sums))
 
 
-def unit_diagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def group_sums(
+    X: DenseMatrix, weights: PerRow, groups: PerRow, centre: PerColumn
+) -> Annotated[np.ndarray, "groups columns+1"]:
+    """The weighted sum of [X - centre, 1] over the rows of each group."""
+    from scipy.sparse import csc_array  # slow to import, and seldom needed
+
+    (X, hosts), groups = own_rows(X), np.unique(groups, return_inverse=True)[1]
+    totals = np.zeros((groups.max() + 1, X.shape[1] + 1))
+    weights, groups = weights[hosts.own], groups[hosts.own]
+    for rows, block in _centred_blocks(X, centre):
+        present, members = np.unique(groups[rows], return_inverse=True)
+        totals[present] += csc_array((weights[rows], members, np.arange(len(members) + 1))) @ block
+    return hosts.sum(totals)
+
+
+def column_ranges(X: DenseMatrix) -> PerColumn:
+    """Each column's largest value less its smallest."""
+    X, hosts = own_rows(X)
+    blocks = (np.asarray(X[rows], np.float64) for rows in row_blocks(X))
+    ends = [end for block in blocks for end in (block.min(axis=0), block.max(axis=0))]
+    return np.ptp(hosts.concatenate(np.reshape(ends, (-1, X.shape[1]))), axis=0)
+
+
+def take_columns(X: DenseMatrix, columns: np.ndarray) -> DenseMatrix:
+    X, hosts = own_rows(X)
+    return hosts.matrix(X[:, columns])
+
+
+def unit_diagonal(matrix: Square) -> tuple[Square, PerColumn]:
     """The matrix freed of units, and the roots of its diagonal that it was divided by."""
     roots = np.sqrt(np.diag(matrix))
     divisors = np.where(roots > 0, roots, 1)
     return matrix / divisors / divisors[:, None], roots
 
 
-def split_spectrum(correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def split_spectrum(correlations: Square) -> tuple[np.ndarray, np.ndarray]:
     """W, such that W @ W.T is the pseudo-inverse, and an orthonormal basis of the null space."""
     values, vectors = np.linalg.eigh(correlations)
     kept = values > SINGULAR * values.max(initial=1)
     return vectors[:, kept] / np.sqrt(values[kept]), vectors[:, ~kept]
 
 
-def linked_groups(links: np.ndarray) -> list[list[int]]:
+def linked_groups(links: Square) -> list[list[int]]:
     """The connected groups of a symmetric boolean matrix; an index with no link is in none."""
     groups, left = [], links.any(axis=1)
     while left.any():
@@ -90,22 +131,11 @@ def null_groups(root_inverse: np.ndarray, null_space: np.ndarray) -> list[list[i
     projector = null_space @ null_space.T
     # Round-off leaks into nearly dependent columns; a member is one that cannot be done without.
     is_member = np.diag(projector) > SINGULAR * (1 + (root_inverse**2).sum(axis=1))
-    return linked_groups((np.abs(projector) > 1e-6) & np.outer(is_member, is_member))
-
-
-def column_correlations(
-    X: np.ndarray, weights: np.ndarray, fit_intercept: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Correlations, scales and centres; all about zero when there is no intercept."""
-    gram = weighted_gram(
-        X, weights / weights.sum(), centre=None if fit_intercept else np.zeros(X.shape[1])
-    )
-    scaled = gram.correlations() if fit_intercept else unit_diagonal(gram.matrix[:-1, :-1])
-    return *scaled, gram.centre
+    return linked_groups((np.abs(projector) > _LINKED) & np.outer(is_member, is_member))
 
 
 def dependent_columns(
-    X: np.ndarray, weights: np.ndarray | None = None, fit_intercept: bool = True
+    X: DenseMatrix, weights: PerRow | None = None, fit_intercept: bool = True
 ) -> list[list[int]]:
     """Groups of columns that determine one another exactly, with the intercept's help if any.
 
@@ -114,4 +144,10 @@ def dependent_columns(
     if X.shape[1] > MAX_COLUMNS:
         return []
     weights = np.ones(len(X)) if weights is None else np.asarray(weights, np.float64)
-    return null_groups(*split_spectrum(column_correlations(X, weights, fit_intercept)[0]))
+    shares = weights / weights.sum()
+    if fit_intercept:
+        correlations, _ = weighted_gram(X, shares).correlations()
+    else:
+        gram = weighted_gram(X, shares, centre=np.zeros(X.shape[1]))
+        correlations, _ = unit_diagonal(gram.matrix[:-1, :-1])
+    return null_groups(*split_spectrum(correlations))

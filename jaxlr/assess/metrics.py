@@ -21,6 +21,7 @@ from jaxlr.assess.intervals import (
 )
 from jaxlr.assess.ranking import Ranking, rank
 from jaxlr.errors import InputError
+from jaxlr.kernels import sums
 from jaxlr.tables.sampling import Sampling
 from jaxlr.tables.splits import group_codes
 
@@ -44,8 +45,7 @@ def _wrong_way(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 
 def row_log_losses(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    wrong = _wrong_way(y, logits)
-    return np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong)))
+    return np.asarray(sums.row_losses(_wrong_way(y, logits)))
 
 
 def row_squared_errors(y: np.ndarray, logits: np.ndarray) -> np.ndarray:

@@ -10,11 +10,12 @@ from jaxlr.solvers.firth import PenalisedLikelihood, Visit
 from jaxlr.solvers.problem import Problem
 from jaxlr.system.progress import Progress
 from jaxlr.tables.sampling import Z_95
+from jaxlr.type_aliases import PerColumn
 
 # Each coefficient takes about twenty Hessians. Up to this much work, that is seconds in all.
 _MOST_WORK = 3e9  # rows x coefficients^2 x (coefficients + 30)
 _ROUGH = 1e-4  # the tolerance of the inner fits, whose cost is then good to its square
-_MOST_ROUNDS = 50
+_MOST_ROUNDS = 50  # of the search for one end; enough even if each only halves the bracket
 _BEYOND_DOUBT = 10  # standard errors from zero: no p-value this small needs a refit
 
 
@@ -64,7 +65,7 @@ class _Profile:
         return side * distance
 
 
-def profiled(wald: Inference, problem: Problem, point: np.ndarray) -> Inference:
+def profiled(wald: Inference, problem: Problem, point: PerColumn) -> Inference:
     """`wald` with profile intervals and likelihood-ratio p-values, unless the job is too large."""
     count = len(wald.standard_errors)
     if problem.rows.count * count**2 * (count + 30) > _MOST_WORK:
@@ -73,11 +74,12 @@ def profiled(wald: Inference, problem: Problem, point: np.ndarray) -> Inference:
     best = likelihood.visit(np.linalg.lstsq(likelihood.basis, point)[0])
     coef_axes, intercept_axis = units.to_params(likelihood.basis.T)
     axes = [*coef_axes.T[: count - problem.fit_intercept], intercept_axis][:count]
-    lower, upper, p_values = [], [], []
-    for axis, error, z, p in zip(axes, wald.standard_errors, wald.z, wald.p_values, strict=True):
+    estimates = zip(axes, np.array(wald.standard_errors), np.array(wald.z), strict=True)
+    lower, upper, p_values = list(wald.lower), list(wald.upper), list(wald.p_values)
+    for j, (axis, error, z) in enumerate(estimates):
         profile = _Profile(likelihood, best, axis)
-        lower.append(float(z * error + profile.end(-Z_95 * error)))
-        upper.append(float(z * error + profile.end(Z_95 * error)))
-        root = profile.at(0, best)[1] if abs(z) < _BEYOND_DOUBT else math.inf
-        p_values.append(math.erfc(root / math.sqrt(2)) if root < math.inf else p)
+        lower[j] = float(z * error + profile.end(-Z_95 * error))
+        upper[j] = float(z * error + profile.end(Z_95 * error))
+        if abs(z) < _BEYOND_DOUBT and (root := profile.at(0, best)[1]) < math.inf:
+            p_values[j] = math.erfc(root / math.sqrt(2))
     return replace(wald, lower=lower, upper=upper, p_values=p_values, method="profile")

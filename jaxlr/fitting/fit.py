@@ -233,15 +233,14 @@ def fit_all_rows(
     return fits
 
 
-def _least_loss(
+def _optimum(
     trainer: Trainer, X: Any, encoding: "Encoding | None", candidate: Candidates, end: Fits
-) -> float:
+) -> Fits:
     """What a descent could have reached."""
     solver = QuasiNewton(tol=1e-4)
     design = replace(trainer, solver=solver).design(on_host_if_free(X), trainer.rules(encoding))
     start = end.params if end.loss < np.log(2) else None
-    best = fit_all_rows(design, solver, candidate._replace(learning_rate=None), start)
-    return min(float(best.loss), float(end.loss))
+    return fit_all_rows(design, solver, candidate._replace(learning_rate=None), start)
 
 
 def _at_bounds(design: Design, coef: np.ndarray) -> list[int]:
@@ -253,7 +252,13 @@ def _at_bounds(design: Design, coef: np.ndarray) -> list[int]:
 
 
 def _inference(
-    trainer: Trainer, design: Design, X: Any, params: Params, names: Sequence[str], penalised: bool
+    trainer: Trainer,
+    design: Design,
+    X: Any,
+    params: Params,
+    optimum: Fits,
+    names: Sequence[str],
+    penalised: bool,
 ) -> Inference:
     if not penalised and trainer.rebalances:
         return Inference(
@@ -261,12 +266,15 @@ def _inference(
         )
     if not penalised and is_jax(X := on_host_if_free(X)):
         return Inference(withheld="They are computed on the host. Pass X as a NumPy array.")
-    data = trainer.data
+    data, status = trainer.data, Status(int(optimum.status))
+    if status == Status.SEPARATED:  # only far out, where a descent may not get, do the causes show
+        params = Params(optimum.coef[: len(names)], optimum.intercept)
     arguments = data.y, data.weights, *params, trainer.fit_intercept
     firth = trainer.solver == Firth()
     inference = infer(
         X,
         *arguments,
+        status=status,
         feature_names=names,
         penalised=penalised,
         firth=firth,
@@ -360,7 +368,8 @@ def fit_candidate(
     )
     if fits is None:
         fits = fit_all_rows(design, solver, candidate, start, watched=watched, log_every=log_every)
-    least = _least_loss(trainer, X, encoding, candidate, fits) if solver.descends else None
+    optimum = _optimum(trainer, X, encoding, candidate, fits) if solver.descends else fits
+    least = min(float(optimum.loss), float(fits.loss)) if solver.descends else None
     intervals = None
     if bootstrap:
         # Resamples have no validation rows, so they train for as long as this fit did.
@@ -383,9 +392,7 @@ def fit_candidate(
             ends["lower"][j] = ends["upper"][j] = None
     if trainer.rebalances:
         intercept += float(trainer.base_rate_shift(np.ones((1, len(data))))[0])
-    inference = _inference(trainer, design, X, Params(coef, intercept), names, penalised)
-    if inference.cause == "separation" and not solver.descends:
-        status = Status.SEPARATED
+    inference = _inference(trainer, design, X, Params(coef, intercept), optimum, names, penalised)
 
     mean, scale = (values[: len(names)] for values in design.mean_and_scale)
     outcome = {

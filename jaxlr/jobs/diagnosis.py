@@ -22,6 +22,7 @@ from jaxlr.solvers.solution import Status
 from jaxlr.tables.codes import find_codes
 from jaxlr.tables.text import listing
 
+_NEARLY_SEPARATED = 0.99  # the AUC from which a search for separation is worth its time
 _QUOTABLE = 0.1  # a column of less influence moves the odds by under a tenth
 
 
@@ -51,14 +52,15 @@ def split_coefficients(splits: list[Split], names: Sequence[str]) -> np.ndarray:
 
 
 def _is_separable(train: Dataset, X: np.ndarray, logits: np.ndarray, mesh: Any) -> bool:
-    """Whether some plane parts the classes. Only a model that nearly does is worth the search."""
-    if not roc_auc(train.y, logits, train.weights) > 0.99:
+    """Whether the solver, without a penalty, finds a plane that parts the classes completely."""
+    if not roc_auc(train.y, logits, train.weights) > _NEARLY_SEPARATED:
         return False
     trainer = Trainer(
         replace(train, dtype=np.dtype(np.float64), offset=None), QuasiNewton(), mesh=mesh
     )
     best = fit_all_rows(trainer.design(X, NO_RULES), trainer.solver, Candidates.one(0))
-    return bool(((X @ best.coef + best.intercept > 0) == train.y)[train.weights > 0].all())
+    is_right = (X @ best.coef + best.intercept > 0) == train.y
+    return bool(best.status == Status.SEPARATED and is_right[train.weights > 0].all())
 
 
 def _unreliable(model: Model, explained: list[Finding]) -> list[Finding]:

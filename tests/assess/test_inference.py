@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from scipy.optimize import linprog, minimize
 from scipy.special import expit
 
-from jaxlr import JaxlrWarning, fit
+from jaxlr import Descent, JaxlrWarning, QuasiNewton, Status, fit
 from jaxlr.assess.gram import dependent_columns
 from jaxlr.assess.inference import Inference, infer
 from jaxlr.tables.sampling import Sampling
@@ -32,15 +32,9 @@ def sample(seed, rows=200, columns=4):
     return X, rng.random(rows) < expit(X @ rng.normal(size=columns) / 2), rng.integers(0, 4, rows)
 
 
-def infer_at_fit(X, y, tol=1e-8):
-    A = np.c_[X, np.ones(len(y))]
-
-    def cost_and_slope(theta):
-        z = A @ theta
-        return np.mean(np.logaddexp(0, z) - y * z), (expit(z) - y) @ A / len(y)
-
-    theta = minimize(cost_and_slope, np.zeros(A.shape[1]), jac=True, tol=tol).x
-    return infer(X, y, None, theta[:-1], theta[-1])
+def infer_at_fit(X, y, **options):
+    with warnings.catch_warnings(action="ignore", category=JaxlrWarning):
+        return fit(X, y, l2=0, **options).inference
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -95,7 +89,8 @@ def test_invalid_inference_is_withheld_with_its_cause():
         (infer(np.c_[X8, X8 * 0 + 0.1], Y8, None, [0.594084, 0], -2.67338), "dependent", [1]),
         (infer_at_fit(*RAMP), "separation", [0]),
         (infer_at_fit(*FLAG), "separation", [0]),
-        (infer(*FLAG, None, np.array([900.0]), np.log(2 / 3)), "separation", [0]),
+        (infer(*FLAG, None, [900.0], np.log(2 / 3), status=Status.SEPARATED), "separation", [0]),
+        (infer_at_fit(*FLAG, solver=QuasiNewton(max_steps=4)), "not_converged", []),
         (infer(X8, Y8, None, np.zeros(1), 0.0), "not_converged", []),
         (infer(X8, Y8, None, np.array([1e4]), 0.0), "not_converged", []),
         (infer(np.ones((8, 2001)), Y8, None, np.zeros(2001), 0.0), "too_wide", []),
@@ -112,9 +107,20 @@ def test_separation_is_found_exactly_where_a_linear_programme_finds_it(tol):
         X = np.c_[X, np.arange(24) < 3, np.arange(24) > 18]
         signed = np.c_[X, np.ones(24)] * (2 * y - 1)[:, None]
         separated = linprog(-signed.sum(0), -signed, np.zeros(24), bounds=(-1, 1)).fun < -1e-7
-        assert (infer_at_fit(X, y, tol).cause == "separation") == separated
+        assert (infer_at_fit(X, y, solver=QuasiNewton(tol)).cause == "separation") == separated
         outcomes.append(separated)
     assert 20 < sum(outcomes) < 70
+
+
+def test_a_short_descent_names_only_the_column_that_separates():
+    found = infer_at_fit(np.c_[X8, X8 > 7], Y8, solver=Descent(epochs=5))
+    assert (found.cause, found.columns) == ("separation", [1])
+
+
+def test_a_start_so_far_out_that_the_solver_sees_no_slope_gets_no_p_values():
+    X, y, _ = sample(0)
+    flag = y & (np.arange(len(y)) < 9)
+    assert infer_at_fit(np.c_[X, flag], y, init=([0, 0, 0, 0, 900], 0)).p_values == []
 
 
 def test_an_outlier_on_its_own_side_is_not_separation():
