@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def grouped(data: Dataset, groups: Any) -> Dataset:
     return replace(data, sampling=data.sampling._replace(groups=group_codes(groups, len(data))))
 
 
-def by_repeating_id(data: Dataset, frame: Any) -> tuple[Dataset, str | None]:
+def _by_repeating_id(data: Dataset, frame: Any) -> tuple[Dataset, str | None]:
     """Grouped by the id that repeats most, since whole customers keep their orders whole too."""
     from jaxlr.tables.frames import as_frame
     from jaxlr.tables.parts import whole_column
@@ -39,10 +39,6 @@ def by_repeating_id(data: Dataset, frame: Any) -> tuple[Dataset, str | None]:
         if repeats and (rank := (count >= _ENOUGH_GROUPS, repeats)) > best:
             best, chosen = rank, ids
     return (data, None) if chosen is None else (grouped(data, chosen), chosen.name)
-
-
-def id_note(name: str) -> str:
-    return printable(f"Rows with the same {name!r} are one case, in splits and intervals. {UNDO}")
 
 
 def _bands(X: Any) -> np.ndarray:
@@ -77,7 +73,7 @@ def _joined(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
     return joined if np.bincount(joined).max() <= _LARGEST_SHARE * len(groups) else groups
 
 
-def with_copies_together(data: Dataset, has_named_groups: bool) -> tuple[Dataset, str | None]:
+def _with_copies_together(data: Dataset, has_named_groups: bool) -> tuple[Dataset, str | None]:
     """And a sentence on the copies, unless the groups that the user named explain them."""
     hosts = data.features.hosts if data.is_table else own_rows(data.features)[1]
     if (originals := find_copies(*_columns(data), data.y, hosts)) is None:
@@ -96,15 +92,34 @@ def with_copies_together(data: Dataset, has_named_groups: bool) -> tuple[Dataset
     return data, message
 
 
-def auto_grouped(data: Dataset, X: Any, splits: bool) -> Dataset:
-    """For `fit` and `sweep`, which warn of what was found. Copies matter only if rows are split."""
-    notes, has_named_groups = [], data.sampling.groups is not None
+class Grouping(NamedTuple):
+    """The data with its groups, and what the user should hear of how they were found."""
+
+    data: Dataset
+    id_column: str | None = None
+    copies: str | None = None  # a sentence on them
+
+    @property
+    def id_note(self) -> str | None:
+        if self.id_column is None:
+            return None
+        rule = f"Rows with the same {self.id_column!r} are one case, in splits and intervals."
+        return printable(f"{rule} {UNDO}")
+
+
+def find_groups(data: Dataset, X: object, splits: bool) -> Grouping:
+    """By a repeating id, unless the user named groups. Copies matter only if rows are split."""
+    id_column, copies, has_named_groups = None, None, data.sampling.groups is not None
     if data.is_table and not has_named_groups:
-        data, name = by_repeating_id(data, X)
-        notes += [id_note(name)] if name else []
+        data, id_column = _by_repeating_id(data, X)
     if splits:
-        data, copies = with_copies_together(data, has_named_groups)
-        notes += [copies] if copies else []
-    for note in notes:
+        data, copies = _with_copies_together(data, has_named_groups)
+    return Grouping(data, id_column, copies)
+
+
+def auto_grouped(data: Dataset, X: object, splits: bool) -> Dataset:
+    """For `fit` and `sweep`, which warn of what was found."""
+    found = find_groups(data, X, splits)
+    for note in filter(None, (found.id_note, found.copies)):
         warnings.warn(note, JaxlrWarning, stacklevel=3)
-    return data
+    return found.data

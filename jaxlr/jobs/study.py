@@ -15,7 +15,7 @@ from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.grid import option_axes
-from jaxlr.fitting.grouping import by_repeating_id, grouped, id_note, with_copies_together
+from jaxlr.fitting.grouping import Grouping, find_groups, grouped
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.shaping import curve_advice
 from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
@@ -53,29 +53,16 @@ class _Validated(NamedTuple):
     splits: list[Split]
 
 
-class _Grouping(NamedTuple):
-    data: Dataset
-    column: str | None = None
-    notes: tuple[str, ...] = ()
-    copies: str | None = None
-
-
-def _grouping(frame: pd.DataFrame, data: Dataset, options: ValidationOptions) -> _Grouping:
-    """By the named column, or else by a repeating id; and with copies together."""
-    column, copies = options.group and find_column(frame, options.group), None
-    notes: tuple[str, ...] = ()
-    if column:
-        data = grouped(data, whole_column(frame[column], data.hosts)[data.labelled])
-    elif options.auto_group:
-        data, column = by_repeating_id(data, frame)
-        notes = (id_note(column),) if column else ()
-    if options.auto_group and not options.time:
-        data, copies = with_copies_together(data, bool(options.group))
-    return _Grouping(data, column, notes, copies)
+def _grouping(frame: pd.DataFrame, data: Dataset, options: ValidationOptions) -> Grouping:
+    if options.group:
+        labels = whole_column(frame[find_column(frame, options.group)], data.hosts)
+        data = grouped(data, labels[data.labelled])
+    # A split by time keeps to the order of the rows, wherever their copies lie.
+    return find_groups(data, frame, not options.time) if options.auto_group else Grouping(data)
 
 
 def _plan(
-    frame: pd.DataFrame, grouping: _Grouping, options: ValidationOptions
+    frame: pd.DataFrame, grouping: Grouping, options: ValidationOptions
 ) -> tuple[Plan, dict[str, Any]]:
     data, when = grouping.data, options.time and find_column(frame, options.time)
     design = options.design or ("time" if when else None)
@@ -96,7 +83,8 @@ def _plan(
         if when
         else None,
     )
-    group = None if when else grouping.column
+    named = options.group and find_column(frame, options.group)
+    group = None if when else named or grouping.id_column
     return plan, {"design": design, "group": group, "time": when, "metric": options.metric}
 
 
@@ -209,7 +197,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
             finding.to_dict() for finding in diagnose(model, train, splits, grouping.copies, mesh)
         ],
         "advice": curve_advice(model.encoding, train),
-        "reading": [*schema.notes(), *map(with_flags, grouping.notes)],
+        "reading": [*schema.notes(), *([with_flags(grouping.id_note)] if grouping.id_note else [])],
         "columns": [
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
         ],
