@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlr.gradcheck.logistic import check_gradient, probes_at
-from jaxlr.gradcheck.problems import Example, split_params, probe_points
+from jaxlr.gradcheck.problems import Example, probe_points, split_params
 from jaxlr.kernels.objective import gradient, loss
 
 L2, STEP = 1.0, 1e-6

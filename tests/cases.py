@@ -1,13 +1,19 @@
 """Small data with known answers, and helpers that several test files share."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import jax
 import numpy as np
 
+from jaxlr.kernels.compiling import QUICK_TO_COMPILE
+
 X8 = np.arange(1.0, 9)[:, None]
 Y8 = np.array([0, 0, 1, 0, 1, 0, 1, 1])
 WEIGHTS8 = np.array([3, 1, 0, 2, 1, 4, 1, 2])
+
+# For programs on a few rows, whose tests would otherwise spend their time in the optimiser.
+quick_jit = partial(jax.jit, compiler_options=QUICK_TO_COMPILE)
 
 
 def estimates(fitted):

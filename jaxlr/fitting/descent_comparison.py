@@ -77,7 +77,13 @@ def timed_descent(
     design = trainer.design(X, trainer.rules(encoding))
     # Falling short of the optimum is often the point; the outcome says how far.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = fit_candidate(trainer, Candidates.one(l2), placed=(encoding, X, design), init=init, log_every=log_every)
+        model = fit_candidate(
+            trainer,
+            Candidates.one(l2),
+            placed=(encoding, X, design),
+            init=init,
+            log_every=log_every,
+        )
     right = np.asarray(model.logits_and_notes(data.features)[0]) >= 0
     accuracy = float(np.average(right == data.y, weights=data.weights))
     epochs = model.training["steps"] / solver.timetable(len(data)).per_epoch

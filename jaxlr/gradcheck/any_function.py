@@ -9,9 +9,9 @@ from jax.tree_util import Partial
 
 from jaxlr.errors import InputError
 from jaxlr.gradcheck.conclusion import conclude
-from jaxlr.gradcheck.point_errors import MAX_COORDINATES, check_step, errors_at
 from jaxlr.gradcheck.differences import EPS, Callback, Point, Probe
 from jaxlr.gradcheck.flattening import Flattening
+from jaxlr.gradcheck.point_errors import MAX_COORDINATES, check_step, errors_at
 from jaxlr.gradcheck.problems import as_numbers
 from jaxlr.gradcheck.result import GradientCheck
 

@@ -69,7 +69,9 @@ def _likely_mistake(
         return None
     if mistake := _matching_mistake(points, worst[offenders[0]], known):
         return mistake
-    return f"the error is confined to {', '.join(offenders)}" if len(offenders) < len(worst) else None
+    return (
+        f"the error is confined to {', '.join(offenders)}" if len(offenders) < len(worst) else None
+    )
 
 
 def conclude(

@@ -16,7 +16,8 @@ from numpy.typing import DTypeLike
 
 from jaxlr.errors import InputError
 from jaxlr.gradcheck.flattening import Flattening
-from jaxlr.kernels.compiling import compiled
+from jaxlr.kernels.compiling import compiled, is_small_job
+from jaxlr.kernels.traced_rows import runs_on_cpu
 from jaxlr.type_aliases import Array
 
 Callback = Callable[..., Any]  # a function of the user's, which may return anything
@@ -52,23 +53,31 @@ class RoundOff(NamedTuple):
     of_difference: float
 
 
-@compiled
-def _values(layout: Flattening, function: Partial, thetas: Array, arguments: RowArrays) -> Array:
-    return jax.vmap(lambda theta: function(layout.tree(theta), *arguments))(thetas)
+class Compilation(NamedTuple):
+    """What a function's programs are compiled for, beside shapes."""
+
+    layout: Flattening
+    is_small: bool
 
 
 @compiled
-def autodiff(layout: Flattening, function: Partial, theta: Array, arguments: RowArrays) -> Array:
-    return jax.grad(lambda at: function(layout.tree(at), *arguments).sum())(theta)
+def _values(static: Compilation, function: Partial, thetas: Array, arguments: RowArrays) -> Array:
+    return jax.vmap(lambda theta: function(static.layout.tree(theta), *arguments))(thetas)
+
+
+@compiled
+def autodiff(static: Compilation, function: Partial, theta: Array, arguments: RowArrays) -> Array:
+    return jax.grad(lambda at: function(static.layout.tree(at), *arguments).sum())(theta)
 
 
 def batched_values(
-    layout: Flattening, function: Partial, thetas: np.ndarray, arguments: RowArrays, rows: int
+    static: Compilation, function: Partial, thetas: np.ndarray, arguments: RowArrays, rows: int
 ) -> np.ndarray:
-    size = min(max(1, _BATCH_CELLS // rows), _MANY_VECTORS if len(thetas) > _MANY_VECTORS else _FEW_VECTORS)
+    size = _MANY_VECTORS if len(thetas) > _MANY_VECTORS else _FEW_VECTORS
+    size = min(size, max(1, _BATCH_CELLS // rows))
     # Whole batches only, so that one compiled program serves them all.
     batches = np.resize(thetas, (-(-len(thetas) // size), size, thetas.shape[1]))
-    values = [np.asarray(_values(layout, function, batch, arguments)) for batch in batches]
+    values = [np.asarray(_values(static, function, batch, arguments)) for batch in batches]
     return np.concatenate(values)[: len(thetas)]
 
 
@@ -88,12 +97,18 @@ class Probe:
     rows: int = 2**17  # that the function sums over; a generous guess where that is unknown
     dtype: DTypeLike = np.float64
 
+    @property
+    def compilation(self) -> Compilation:
+        width = len(self.point.theta)  # a check takes four values for each coordinate
+        is_small = is_small_job(self.rows, width, 4 * width + _FEW_VECTORS)
+        return Compilation(self.layout, is_small and runs_on_cpu(self.on_device))
+
     @cached_property
     def automatic(self) -> np.ndarray | None:
         """The gradient by autodiff, unless JAX cannot trace the function."""
         theta = self.point.theta.astype(self.dtype)
         try:
-            return np.asarray(autodiff(self.layout, self.function, theta, self.on_device))
+            return np.asarray(autodiff(self.compilation, self.function, theta, self.on_device))
         except Exception:  # a real fault shows when it is called plainly
             return None
 
@@ -115,7 +130,9 @@ class Probe:
         if self.automatic is None:
             values = np.array([self._call(self.function, theta) for theta in thetas])
         else:
-            values = batched_values(self.layout, self.function, thetas, self.on_device, self.rows)
+            values = batched_values(
+                self.compilation, self.function, thetas, self.on_device, self.rows
+            )
         is_precise = values.dtype.kind == "f" and values.itemsize >= thetas.itemsize
         if values.size != len(thetas) or not is_precise:
             raise InputError(

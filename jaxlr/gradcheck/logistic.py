@@ -10,20 +10,21 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jaxlr.errors import InputError
 from jaxlr.gradcheck.conclusion import conclude
-from jaxlr.gradcheck.point_errors import MAX_COORDINATES, check_step, errors_at, relative_errors
 from jaxlr.gradcheck.differences import (
     EPS,
     Callback,
+    Compilation,
     Point,
     Probe,
+    RowArrays,
     Slopes,
     autodiff,
     batched_values,
-    RowArrays,
 )
 from jaxlr.gradcheck.flattening import Flattening
 from jaxlr.gradcheck.mistakes import mistaken_gradients
-from jaxlr.gradcheck.problems import Example, split_params, checked_problem, probe_points
+from jaxlr.gradcheck.point_errors import MAX_COORDINATES, check_step, errors_at, relative_errors
+from jaxlr.gradcheck.problems import Example, checked_problem, probe_points, split_params
 from jaxlr.gradcheck.result import GradientCheck
 from jaxlr.kernels import objective
 from jaxlr.kernels.compiling import compiled
@@ -98,10 +99,10 @@ class _OurLossProbe(Probe):
             narrow[:, -1] = (logits - narrow[:, :-1] @ coef[block]) / norm if norm else 0
             theta = np.r_[coef[block], norm, point.theta[-1]]
             moves = np.delete(np.diag(step / np.r_[point.scale[block], 1, 1]), -2, axis=0)
-            layout = Flattening.of(split_params(theta))
+            static = Compilation(Flattening.of(split_params(theta)), is_small=False)
             rows = jax.device_put(narrow), *self.on_device[1:]
             thetas = theta + np.concatenate([moves, -moves])
-            ahead, behind = np.split(batched_values(layout, self.function, thetas, rows, len(X)), 2)
+            ahead, behind = np.split(batched_values(static, self.function, thetas, rows, len(X)), 2)
             changes = (ahead - behind) / (2 * step)
             slopes[block], slopes[-1] = changes[:-1], changes[-1]
         return Slopes(slopes, np.full_like(slopes, noise))
@@ -135,11 +136,16 @@ def probes_at(
 
 @compiled
 def _hessian_products(
-    layout: Flattening, loss: Partial, hessian: Partial, theta: Array, vector: Array, rows: RowArrays
+    static: Compilation,
+    loss: Partial,
+    hessian: Partial,
+    theta: Array,
+    vector: Array,
+    rows: RowArrays,
 ) -> tuple[Array, Array]:
     """The hand-derived Hessian times a vector, and the same product by autodiff."""
-    automatic = jax.jvp(lambda at: autodiff(layout, loss, at, rows), (theta,), (vector,))[1]
-    return hessian(layout.tree(theta), *rows) @ vector, automatic
+    automatic = jax.jvp(lambda at: autodiff(static, loss, at, rows), (theta,), (vector,))[1]
+    return hessian(static.layout.tree(theta), *rows) @ vector, automatic
 
 
 def _hessian_error(probe: Probe, rng: np.random.Generator) -> float:
@@ -149,9 +155,11 @@ def _hessian_error(probe: Probe, rng: np.random.Generator) -> float:
     rows = jax.tree.map(lambda part: part[kept], (X, y, weights))
     vector = rng.normal(size=len(point.theta)) / point.scale
     functions = probe.function, Partial(_on_rows, Partial(objective.hessian), point.l2)
-    products = np.array(_hessian_products(probe.layout, *functions, point.theta, vector, rows))
+    products = np.array(_hessian_products(probe.compilation, *functions, point.theta, vector, rows))
     by_hand, automatic = products / point.scale
-    return float(relative_errors(by_hand, automatic, _HESSIAN_ROUND_OFF * abs(automatic).max()).max())
+    return float(
+        relative_errors(by_hand, automatic, _HESSIAN_ROUND_OFF * abs(automatic).max()).max()
+    )
 
 
 def check_gradient(

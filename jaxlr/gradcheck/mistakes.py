@@ -4,8 +4,9 @@ import numpy as np
 
 from jaxlr.assess.metrics import probabilities
 from jaxlr.gradcheck.point_errors import ErrorsAtPoint
-from jaxlr.gradcheck.problems import Example, split_params
-from jaxlr.kernels import objective
+from jaxlr.gradcheck.problems import Example
+from jaxlr.kernels import sums
+from jaxlr.kernels.blocks import PlainBlock
 
 
 def mistaken_gradients(problem: Example, errors: ErrorsAtPoint) -> dict[str, np.ndarray]:
@@ -24,15 +25,14 @@ def mistaken_gradients(problem: Example, errors: ErrorsAtPoint) -> dict[str, np.
 
     def row_sum(row_weights: np.ndarray) -> np.ndarray:
         """The data term with other weights, before it is divided by their total."""
-        mean = objective.gradient(split_params(point.theta), X, y, sample_weight=row_weights)
-        return np.append(*mean) * row_weights.sum()
+        block = PlainBlock.of_labels(X, y, row_weights)
+        return np.asarray(sums.loss_and_gradient(block, point.theta)[1])
 
     ones = np.ones(len(y))
     weights = ones if weights is None else weights
     p = probabilities(X @ coef + intercept)
     unweighted = row_sum(ones)
-    # The floor keeps the total weight above zero when every row is saturated.
-    extra_factor = row_sum(weights * np.maximum(p * (1 - p), 1e-100))
+    extra_factor = row_sum(weights * p * (1 - p))
     general = {
         "the gradient equals jaxlr's, so look at the loss": row_sum(weights) / total + penalty,
         "the sign is flipped": -right,

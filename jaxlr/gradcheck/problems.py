@@ -98,7 +98,8 @@ def probe_points(problem: Example, seed: int) -> list[Point]:
         # No coordinate is near zero, where a penalty's gradient vanishes.
         theta = rng.uniform(0.5, 1, len(scale)) * rng.choice([-1, 1], len(scale)) / scale
         largest_logit = np.abs(X @ theta[:-1] + theta[-1]).max()
-        return Point(name, theta * _MAX_SEEDED_LOGIT / max(largest_logit, _MAX_SEEDED_LOGIT + 1), scale, l2)
+        theta *= _MAX_SEEDED_LOGIT / max(largest_logit, _MAX_SEEDED_LOGIT + 1)
+        return Point(name, theta, scale, l2)
 
     given = Point("given", np.append(*problem.params), scale_at(problem.l2), problem.l2)
     points = [given, seeded("seeded", 0.0)]

@@ -1,8 +1,8 @@
 """A list of descent experiments on one table."""
 
 from jaxlr.errors import InputError
-from jaxlr.fitting.descent_comparison import Comparison, timed_descent
 from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.descent_comparison import Comparison, timed_descent
 from jaxlr.fitting.grid import as_values
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.jobs.descents import descent

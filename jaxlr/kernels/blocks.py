@@ -1,4 +1,4 @@
-"""A block of rows, in the three layouts that kernels can read.
+"""A block of rows, in the layouts that kernels can read.
 
 A row's sign is 1 - 2y. Its logit times that sign is its *wrong logit*, the logit of the class
 that it does not have. In those terms the labels drop out of every formula.
@@ -23,7 +23,6 @@ class PlainBlock(NamedTuple):
     weight: Array | None = None  # (rows,) or (lanes, rows); None for all ones
     units: Units | None = None
     softness: Array | None = None  # how far each label lies from 0 or 1
-    row_axis: int = 0  # 1 if X is transposed, since XLA vectorises only along the last axis
     multiplies_out: bool = False  # for one lane, where XLA's matrix-vector products are slow
     offset: Array | None = None  # (rows,), added to the logits
 
@@ -42,21 +41,21 @@ class PlainBlock(NamedTuple):
 
     def wrong_moves(self, points: Points) -> PerRow:
         coef, intercept = unpack(points) if self.units is None else self.units.to_params(points)
-        return (self._times(coef, 1 - self.row_axis) + intercept[..., None]) * self.sign
+        return (self._times(coef, 1) + intercept[..., None]) * self.sign
 
     def signed_sum(self, per_row: PerRow) -> Points:
         """The weighted sum of the signed rows, each times `per_row`: `wrong_moves` transposed."""
         return self._sum(per_row * weighted(self, self.sign))
 
     def _sum(self, per_row: PerRow) -> Points:
-        sums, total = self._times(per_row, self.row_axis), _sum_rows(per_row)
+        sums, total = self._times(per_row, 0), _sum_rows(per_row)
         if self.units is not None:
             sums = (sums - total[..., None] * self.units.centre) * self.units.gain
         return append(sums, total)
 
     def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
         """Under these weights: of the conditioned columns, their squares, and them times y."""
-        sums, squares = self._sum(weights), _squares(weights, self.X, self.row_axis)
+        sums, squares = self._sum(weights), _squares(weights, self.X)
         if self.units is not None:
             centre, gain = self.units
             offset = centre * gain
@@ -69,9 +68,6 @@ class PlainBlock(NamedTuple):
 
     def design(self) -> Array:
         """The conditioned columns and a column of ones. A row may have either sign."""
-        if self.row_axis:
-            xp = namespace(self.X)
-            return xp.concatenate([self.X, xp.ones_like(self.X[:1])]).T
         X = self.X if self.units is None else (self.X - self.units.centre) * self.units.gain
         return append(X, 1)
 
@@ -112,6 +108,31 @@ class SignedBlock(NamedTuple):
         return self.X
 
 
+class ColumnMajorBlock(NamedTuple):
+    """A transposed copy for JAX programs, since XLA vectorises only along the last axis."""
+
+    X: Array  # (columns + 1, rows): the conditioned columns, and a column of ones
+    sign: Array
+    weight: Array | None
+    softness: Array | None
+    offset: Array | None
+
+    def wrong_moves(self, points: Points) -> PerRow:
+        return dot(points, self.X) * self.sign
+
+    def signed_sum(self, per_row: PerRow) -> Points:
+        return dot(per_row * weighted(self, self.sign), self.X, 1)
+
+    def column_sums(self, weights: PerRow, y: Array) -> tuple[Points, Points, Points]:
+        return dot(weights, self.X, 1), dot(weights, self.X**2, 1), dot(weights * y, self.X, 1)
+
+    def sum_squares(self, per_row: PerRow, cap: float) -> Points:
+        return dot(per_row, (self.X**2).clip(max=cap**2), 1)
+
+    def design(self) -> Array:
+        return self.X.T
+
+
 class SparseBlock(NamedTuple):
     """Conditioned rows as a SciPy CSR array."""
 
@@ -145,7 +166,7 @@ class SparseBlock(NamedTuple):
         return append(self.X.toarray(), 1)
 
 
-Block = PlainBlock | SignedBlock | SparseBlock
+Block = PlainBlock | SignedBlock | ColumnMajorBlock | SparseBlock
 
 
 def wrong_logits(block: Block, points: Points) -> PerRow:
@@ -174,9 +195,9 @@ def _sum_rows(per_row: PerRow) -> PerLane:
     return dot(per_row.reshape(*per_row.shape[:-1], -1, 128), xp.ones(128, per_row.dtype)).sum(-1)
 
 
-def _squares(weights: PerRow, X: Array, row_axis: int = 0) -> Array:
+def _squares(weights: PerRow, X: Array) -> Array:
     if not isinstance(X, np.ndarray):
-        return dot(weights, X**2, row_axis)
+        return dot(weights, X**2)
     step = max(_CACHED_BYTES // X[0].nbytes, 64)
     pieces = (slice(start, start + step) for start in range(0, len(X), step))
     return sum(dot(weights[..., rows], X[rows] ** 2) for rows in pieces)

@@ -56,6 +56,10 @@ class _Call(NamedTuple):
         """Wide vectors halve the time of many lanes, but slow down one lane on few columns."""
         return {"xla_cpu_prefer_vector_width": 512} if self.has_many_lanes else {}
 
+    @property
+    def is_small(self) -> bool:
+        return getattr(self.static, "is_small", False)
+
 
 @compiled
 def on_rows(call: _Call, *args: Any) -> Any:

@@ -28,8 +28,8 @@ from jaxlr.system.files import replacing
 from jaxlr.tables.text import listing, printable
 
 if TYPE_CHECKING:
-    from jaxlr.fitting.descent_comparison import Outcome
     from jaxlr.fitting.data import Dataset
+    from jaxlr.fitting.descent_comparison import Outcome
     from jaxlr.gradcheck.step_sizes import StepSizeStudy
 
 _CJK_FONTS = re.compile("Sans CJK|Source Han Sans|PingFang|Hiragino Sans|YaHei|SimHei|WenQuanYi")

@@ -10,7 +10,7 @@ The least loss changes only through the inputs themselves.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,9 @@ from jax.scipy.linalg import cho_solve
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import append
-from jaxlr.kernels.blocks import PlainBlock, wrong_logits
+from jaxlr.kernels.blocks import PlainBlock, weighted, wrong_logits
 from jaxlr.kernels.compiling import our_arithmetic
+from jaxlr.kernels.objective import Labelled
 from jaxlr.kernels.units import Params, Units
 from jaxlr.solvers.rules import ColumnRules
 from jaxlr.solvers.solution import Solution
@@ -34,12 +35,9 @@ _LEAST_PIVOT = 100
 class Inputs(NamedTuple):
     """What a fit has derivatives in."""
 
-    X: Array
-    y: Array
-    weight: Array
+    data: Labelled
     l2: Array
     l1: Array | None
-    offset: Array | None
     rules: ColumnRules
 
 
@@ -53,60 +51,77 @@ def _solve_among(hessian: Array, right_side: Array, free: Array) -> Array:
     return solved * jnp.where(is_regular, scale, jnp.nan)
 
 
+def _centre(data: Labelled) -> Array:
+    """The weighted mean, taken from one of the rows so that a constant column's is exact."""
+    row = data.X[data.weight.argmax()]
+    return jax.lax.stop_gradient(row + data.weight @ (data.X - row) / data.weight.sum())
+
+
+def _data_changes(
+    block: PlainBlock, point: Array, coef: Array, by: Labelled
+) -> tuple[Array, Array]:
+    """Of the summed loss and its gradient at a fixed point, when the data change `by` so much."""
+    wrong = wrong_logits(block, point)
+    residuals = weighted(block, block.sign * sums.row_residuals(block, wrong))  # s * (p - y)
+    logits = by.X @ coef + (0 if by.offset is None else by.offset)
+    # Both are linear in the weights, so their part is a pass with the changes as weights.
+    loss, gradient = sums.loss_and_gradient(block._replace(weight=by.weight), point)
+    loss += residuals @ logits - weighted(block, block.sign * wrong) @ by.y
+    gradient += block.signed_sum(block.sign * (sums.curvatures(wrong) * logits - by.y))
+    return loss, gradient + append(residuals @ by.X, 0)
+
+
+def _penalties(at: Inputs) -> tuple[Array, Array]:
+    """The L2 and the L1 penalty of each column."""
+    factor = (
+        jnp.ones(at.data.X.shape[1], at.l2.dtype) if at.rules.factor is None else at.rules.factor
+    )
+    return at.l2 * factor, jnp.zeros_like(factor) if at.l1 is None else at.l1 * factor
+
+
 def _changes(fit: Solution, at: Inputs, by: Inputs, fit_intercept: bool) -> tuple[Params, Array]:
     """Of the parameters and of the loss, when the inputs `at` change `by` so much."""
-    coef, total = fit.params.coef, at.weight.sum()
-    centre = jnp.zeros_like(coef)
-    if fit_intercept:  # which keeps the Hessian's digits, and makes a constant column exactly zero
-        row = at.X[at.weight.argmax()]
-        centre = jax.lax.stop_gradient(row + at.weight @ (at.X - row) / total)
+    data, coef = at.data, fit.params.coef
+    # Centred columns keep the Hessian's digits.
+    centre = _centre(data) if fit_intercept else jnp.zeros_like(coef)
     units = Units(centre, jnp.ones_like(centre))
-    block, point = (
-        PlainBlock.of_labels(at.X - centre, at.y, at.weight, at.offset),
-        units.to_points(fit.params),
-    )
-    wrong = wrong_logits(block, point)
-    residuals, logit_change = block.sign * sums.row_residuals(block, wrong), by.X @ coef
+    block = PlainBlock.of_labels(data.X - centre, data.y, data.weight, data.offset)
+    point = units.to_points(fit.params)
 
-    if by.offset is not None:
-        logit_change += by.offset
-    factor, by_factor = (1, 0) if at.rules.factor is None else (at.rules.factor, by.rules.factor)
-    l1, by_l1 = (0 if each is None else each for each in (at.l1, by.l1))
-    ridge, by_ridge = at.l2 * factor + 0 * coef, by.l2 * factor + at.l2 * by_factor
-    by_lasso = by_l1 * factor + l1 * by_factor
+    ridge, lasso = _penalties(at)
+    by_ridge, by_lasso = _penalties(by._replace(rules=at.rules))
+    if at.rules.factor is not None:  # by the product rule
+        more_ridge, more_lasso = _penalties(at._replace(rules=by.rules))
+        by_ridge, by_lasso = by_ridge + more_ridge, by_lasso + more_lasso
+    loss_change, gradient_change = _data_changes(block, point, coef, by.data)
+    loss_change += by_ridge @ coef**2 / 2 + by_lasso @ abs(coef) - fit.loss * by.data.weight.sum()
+    gradient_change += append(by_ridge * coef + by_lasso * jnp.sign(coef), 0)
 
-    # The gradient is linear in the weights, so their part is a pass with the changes as weights.
-    loss_change, change = sums.loss_and_gradient(block._replace(weight=by.weight), point)
-    change += block.signed_sum(block.sign * (sums.curvatures(wrong) * logit_change - by.y))
-    change += append(
-        (at.weight * residuals) @ by.X + by_ridge * coef + by_lasso * jnp.sign(coef), 0
-    )
-    loss_change += at.weight @ (residuals * logit_change - block.sign * wrong * by.y)
-    loss_change += (
-        by_ridge * coef**2 / 2 + by_lasso * abs(coef)
-    ).sum() - fit.loss * by.weight.sum()
     hessian = sums.hessian(block, point)[0] + jnp.diag(append(ridge, 0))
-    free, pushed = (coef != 0) | (l1 * factor == 0), jnp.zeros_like(point)
+    free, pushed = (coef != 0) | (lasso == 0), jnp.zeros_like(point)
     if at.rules.lower is not None:
         is_low, is_high = coef == at.rules.lower, coef == at.rules.upper
         pushed = append(jnp.where(is_low, by.rules.lower, jnp.where(is_high, by.rules.upper, 0)), 0)
-        free, change = free & ~is_low & ~is_high, change + hessian @ pushed
-        slope = sums.loss_and_gradient(block, point)[1][:-1] + ridge * coef
-        loss_change += (slope + l1 * factor * jnp.sign(coef)) @ pushed[:-1]
+        free &= ~is_low & ~is_high
+        gradient_change += hessian @ pushed
+        gradient = sums.loss_and_gradient(block, point)[1][:-1]
+        loss_change += (gradient + ridge * coef + lasso * jnp.sign(coef)) @ pushed[:-1]
 
-    move = pushed - _solve_among(hessian, change, append(free, fit_intercept))
-    is_optimum = jnp.where(fit.converged, jnp.ones_like(total), jnp.nan)
-    return units.to_params(move * is_optimum), loss_change * (is_optimum / total)
+    move = pushed - _solve_among(hessian, gradient_change, append(free, fit_intercept))
+    one_or_nan = jnp.where(fit.converged, jnp.ones_like(fit.loss), jnp.nan)
+    return units.to_params(move * one_or_nan), loss_change * (one_or_nan / data.weight.sum())
 
 
 def differentiable(
     minimise: Callable[..., Solution], fit_intercept: bool, descends: bool
 ) -> Callable[..., Solution]:
-    """`minimise(inputs, *others)` with derivatives. An optimum does not depend on the others."""
+    """`minimise(inputs, extras)` with derivatives. An optimum does not depend on the extras."""
     function = jax.custom_jvp(minimise)
 
     @function.defjvp
-    def rule(arguments: Any, tangents: Any) -> tuple[Solution, Solution]:
+    def rule(
+        arguments: tuple[Inputs, object], tangents: tuple[Inputs, object]
+    ) -> tuple[Solution, Solution]:
         if descends:
             raise InputError(
                 "Descent stops short of the optimum, so solve has no derivative with it. Use "
@@ -115,9 +130,9 @@ def differentiable(
         fit = function(*arguments)
         with our_arithmetic():
             params, loss = _changes(fit, arguments[0], tangents[0], fit_intercept)
-        still = jax.tree.map(lambda leaf: np.zeros(leaf.shape, jax.dtypes.float0), fit)
-        # The way to the optimum has no derivative.
-        history = still.history._replace(loss=loss * jnp.full_like(fit.history.loss, jnp.nan))
-        return fit, still._replace(params=params, loss=loss, history=history)
+        unchanged = jax.tree.map(lambda leaf: np.zeros(leaf.shape, jax.dtypes.float0), fit)
+        # The path to the optimum has no derivative.
+        history = unchanged.history._replace(loss=loss * jnp.full_like(fit.history.loss, jnp.nan))
+        return fit, unchanged._replace(params=params, loss=loss, history=history)
 
     return function

@@ -1,20 +1,25 @@
-"""`solve`: one fit as a pure function of arrays."""
+"""`solve`: one fit as a pure function of arrays.
 
-from dataclasses import replace
+A call goes through four layers, from the last in this file to the first: `solve` takes Python
+values, `_solve` is compiled, `_checked_solve` checks shapes and adds the rules for `grad` and
+`vmap`, and `_solve_lane` fits.
+"""
+
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import PartitionSpec
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import map_arrays
-from jaxlr.kernels.compiling import compiled, our_arithmetic
+from jaxlr.kernels.compiling import compiled, is_small_job, our_arithmetic
 from jaxlr.kernels.objective import Labelled, as_labelled, as_params, is_invalid
 from jaxlr.kernels.rows import ALL_ROWS, survey
 from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
@@ -28,36 +33,65 @@ from jaxlr.solvers.settings import register_pytree, unsigned
 from jaxlr.solvers.solution import Solution, Status, is_converged
 from jaxlr.solvers.traced_lanes import TracedLanes, lane_aware
 
+if TYPE_CHECKING:
+    from jaxlr.solvers.descent import Descent
+
+TracedSolver: TypeAlias = "QuasiNewton | Descent"
+
 register_pytree(QuasiNewton)
 _CACHE_BYTES = 2**20  # of the data sets that one CPU core works on at a time
+_QUASI_NEWTON_PASSES = 100  # about what its steps and Hessians cost, in passes of a descent
 
 
 class _Variant(NamedTuple):
     """What a program is compiled for, beside shapes."""
 
     fit_intercept: bool
+    is_weighted: bool
     on_cpu: bool
+    is_small: bool
 
 
-def _conditioned(
-    rows: TracedRows, is_weighted: bool, centred: bool, roughly: bool, lanes: TracedLanes
-) -> Units:
+class _Extras(NamedTuple):
+    """The arguments that an optimum does not depend on."""
+
+    solver: TracedSolver
+    init: Params | None
+    validation: Labelled | None
+
+
+def _rows(data: Labelled, units: Units, variant: _Variant, lanes: TracedLanes) -> TracedRows:
+    X, y, weight, offset = data
+    mean = None if offset is None else (weight * offset).sum() / weight.sum()
+    return TracedRows(
+        X,
+        y,
+        weight,
+        None,
+        units,
+        offset=offset,
+        mean_offset=mean,
+        lanes=lanes.count,
+        on_cpu=variant.on_cpu,
+    )
+
+
+def _units(data: Labelled, variant: _Variant, lanes: TracedLanes, roughly: bool) -> Units:
     """Lanes that share X share its units too, from the rows that all of them use, if any.
 
     `roughly` leaves a rare column's size unknown, which spares a descent a pass to compile.
     """
     weights = None
-    if is_weighted:
-        common, overall = lanes.among_sharers(rows.weight)
-        weights = jnp.where(common.any(), common, overall)
-    sample = gather(rows.X, sample_index(len(rows.X), weights))
-    centre = medians(sample) if centred else jnp.zeros_like(sample[0])
+    if variant.is_weighted:
+        common, overall = lanes.among_sharers(data.weight)
+        weights, data = jnp.where(common.any(), common, overall), data._replace(weight=overall)
+    sample = gather(data.X, sample_index(len(data.X), weights))
+    centre = medians(sample) if variant.fit_intercept else jnp.zeros_like(sample[0])
     sample = sample - centre
 
     def of_all_rows() -> tuple[Array, ...]:
-        shifted = replace(rows, units=Units(centre, jnp.ones_like(centre)))
-        shifted = shifted if weights is None else replace(shifted, weight=overall)
-        return tuple(part[0, :-1] for part in shifted.total(sums.log_sizes, ALL_ROWS))
+        centred = _rows(data, Units(centre, jnp.ones_like(centre)), variant, lanes)
+        return tuple(part[0, :-1] for part in centred.total(sums.log_sizes, ALL_ROWS))
 
     has_rare_column = lanes.any((sample == 0).all(axis=0).any())
     of_sample = partial(log_sizes, sample, jnp.ones(len(sample), sample.dtype))
@@ -65,53 +99,41 @@ def _conditioned(
     return Units(centre, gains(logs, counts, sample))
 
 
-def _solve_lane(
-    lanes: TracedLanes,
-    is_weighted: bool,
-    fit_intercept: bool,
-    rows: TracedRows,
-    validation: TracedRows | None,
-    l2: Array,
-    l1: Array | None,
-    rules: ColumnRules,
-    solver: Any,
-    init: Params | None,
-) -> Solution:
-    with our_arithmetic():  # a caller's `vmap` traces this again later
-        rows = replace(rows, lanes=lanes.count)
-        if lanes.sharing != lanes.axes:  # or `vmap` transposes all of X for each sum over rows
-            rows = replace(rows, weight=rows.weight + 0 * rows.X[:, 0])
-        units = _conditioned(rows, is_weighted, fit_intercept, solver.descends, lanes)
-        rows = replace(rows, units=units)
-        if lanes.count > 1 and not solver.descends:
-            rows = rows.with_column_major_copy()
-        if validation is not None:
-            validation = replace(validation, units=units, lanes=lanes.count)
-        sets = jnp.zeros(1, jnp.int32)
-        moments = map_arrays(
-            lambda part: part[0], survey(rows, sets, float(jnp.finfo(rows.dtype).eps))
-        )
-        problem = Problem.of(rows, sets[0], moments, l2, l1, False, fit_intercept, rules)
-        start = None if init is None else units.to_points(init).at[-1].multiply(fit_intercept * 1.0)
-        point, loss, steps, status, history = solver.trace(problem, start, validation, lanes)
-
-    infinite = jnp.isinf(l2 if l1 is None else l2 + l1)
-    invalid = is_invalid(rows.y, rows.weight, l2, l1, unsigned(solver), rules.factor) | infinite
+def _is_out_of_range(inputs: Inputs, solver: TracedSolver) -> Array:
+    data, l2, l1, rules = inputs
+    invalid = is_invalid(data.y, data.weight, l2, l1, unsigned(solver), rules.factor)
     if rules.lower is not None:
         invalid |= ~(rules.lower <= rules.upper).all()
-    status = jnp.where(invalid, jnp.int32(Status.INVALID_INPUT.value), status)
-    params = units.to_params(point)
+    return invalid | jnp.isinf(l2 if l1 is None else l2 + l1)
+
+
+@our_arithmetic()  # a caller's `vmap` traces this again, outside `_solve`
+def _solve_lane(variant: _Variant, lanes: TracedLanes, inputs: Inputs, extras: _Extras) -> Solution:
+    (data, l2, l1, rules), (solver, init, validation) = inputs, extras
+    if lanes.sharing != lanes.axes:  # or `vmap` transposes all of X for each sum over rows
+        data = data._replace(weight=data.weight + 0 * data.X[:, 0])
+    units = _units(data, variant, lanes, roughly=solver.descends)
+    rows = _rows(data, units, variant, lanes)
+    if lanes.count > 1 and not solver.descends:  # a descent makes its own
+        rows = rows.with_column_major_copy()
+    watched = None if validation is None else _rows(validation, units, variant, lanes)
+
+    sets = jnp.array([ALL_ROWS], jnp.int32)
+    moments = map_arrays(lambda part: part[0], survey(rows, sets, float(jnp.finfo(rows.dtype).eps)))
+    problem = Problem.of(rows, sets[0], moments, l2, l1, False, variant.fit_intercept, rules)
+    start = None
+    if init is not None:
+        start = jnp.asarray(units.to_points(init)).at[-1].multiply(float(variant.fit_intercept))
+    end = solver.trace(problem, start, watched, lanes)
+
+    invalid = jnp.int32(Status.INVALID_INPUT.value)
+    status = jnp.where(_is_out_of_range(inputs, solver), invalid, end.status)
+    params = units.to_params(end.point)
     params = params._replace(coef=rules.snapped(params.coef, rows.dtype))
-    return Solution(params, loss, steps, status, is_converged(status), history)
+    return Solution(params, end.loss, end.steps, status, is_converged(status), end.history)
 
 
-def _traced(rows: Labelled, on_cpu: bool) -> TracedRows:
-    X, y, weight, offset = rows
-    mean = None if offset is None else (weight * offset).sum() / weight.sum()
-    return TracedRows(X, y, weight, offset=offset, mean_offset=mean, on_cpu=on_cpu)
-
-
-def _per_column(rules: ColumnRules, X: Array) -> ColumnRules:
+def _checked_rules(rules: ColumnRules, X: Array) -> ColumnRules:
     if any(jnp.shape(leaf) not in ((), X.shape[1:]) for leaf in jax.tree.leaves(rules)):
         raise InputError(
             f"penalty_factor and each of the bounds must be a number, or one for each of the "
@@ -120,63 +142,88 @@ def _per_column(rules: ColumnRules, X: Array) -> ColumnRules:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, X.shape[1:]).astype(X.dtype), rules)
 
 
-def _solve_one(
-    plan: _Variant,
-    data: Any,
-    validation: Any,
-    l2: Any,
-    l1: Any,
-    rules: ColumnRules,
-    solver: Any,
-    init: Any,
-) -> Solution:
-    fit_intercept, on_cpu = plan
-    rows = _traced(as_labelled(*data), on_cpu)
-    rules = _per_column(rules, rows.X)
-    if validation is not None:
-        X, y, *weight = validation
-        validation = _traced(as_labelled(jnp.asarray(X, rows.dtype), y, *weight), on_cpu)
-        if (validation.offset is None) != (rows.offset is None):
-            raise InputError("With an offset, validation is (X, y, weights, offset).")
-        if validation.X.shape[1] != rows.X.shape[1]:
-            raise InputError(
-                f"X has {rows.X.shape[1]} columns, but the validation rows have "
-                f"{validation.X.shape[1]}."
-            )
-    seed = getattr(solver, "seed", 0)
-    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves((l2, l1, unsigned(solver), seed))):
+def _checked_validation(given: Labelled, data: Labelled) -> Labelled:
+    rows = as_labelled(jnp.asarray(given.X, data.X.dtype), given.y, given.weight, given.offset)
+    if (rows.offset is None) != (data.offset is None):
+        raise InputError("With an offset, validation is (X, y, weights, offset).")
+    if rows.X.shape[1] != data.X.shape[1]:
+        raise InputError(
+            f"X has {data.X.shape[1]} columns, but the validation rows have {rows.X.shape[1]}."
+        )
+    return rows
+
+
+def _checked_solve(variant: _Variant, given: Inputs, extras: _Extras) -> Solution:
+    data, (solver, init, validation) = as_labelled(*given.data), extras
+    settings = given.l2, given.l1, unsigned(solver), getattr(solver, "seed", 0)
+    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves(settings)):
         raise InputError("solve takes one value of each setting. For several, use vmap or sweep.")
-    l2, l1 = jax.tree.map(lambda penalty: jnp.asarray(penalty, rows.dtype), (l2, l1))
-    init = None if init is None else as_params(init, rows.X)
-    lane = lane_aware(
-        lambda lanes: partial(_solve_lane, lanes, data[2] is not None, fit_intercept),
-        _CACHE_BYTES if on_cpu and not solver.descends else None,
+    l2, l1 = jax.tree.map(lambda penalty: jnp.asarray(penalty, data.X.dtype), (given.l2, given.l1))
+    inputs = Inputs(data, l2, l1, _checked_rules(given.rules, data.X))
+    extras = _Extras(
+        solver,
+        None if init is None else as_params(init, data.X),
+        None if validation is None else _checked_validation(validation, data),
     )
-
-    def minimise(inputs: Inputs, validation: Any, solver: Any, init: Any) -> Solution:
-        own = _traced(Labelled(inputs.X, inputs.y, inputs.weight, inputs.offset), on_cpu)
-        solution: Solution = lane(own, validation, inputs.l2, inputs.l1, inputs.rules, solver, init)
-        return solution
-
-    inputs = Inputs(rows.X, rows.y, rows.weight, l2, l1, rows.offset, rules)
-    return differentiable(minimise, fit_intercept, solver.descends)(
-        inputs, validation, solver, init
-    )
+    cache_bytes = _CACHE_BYTES if variant.on_cpu and not solver.descends else None
+    minimise = lane_aware(lambda lanes: partial(_solve_lane, variant, lanes), cache_bytes)
+    return differentiable(minimise, variant.fit_intercept, solver.descends)(inputs, extras)
 
 
 @compiled
-def _solve(plan: _Variant, *arguments: Any) -> Solution:
-    run = partial(_solve_one, plan)
-    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
+def _solve(variant: _Variant, inputs: Inputs, extras: _Extras) -> Solution:
+    run = partial(_checked_solve, variant)
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((inputs, extras))]
     if explicit := next((mesh for mesh in meshes if mesh.explicit_axes), None):
         # Blocks and samples cut across shards, so the compiler must be free to place them.
         with jax.sharding.use_abstract_mesh(explicit):
-            return jax.sharding.auto_axes(run, out_sharding=PartitionSpec())(*arguments)
-    return run(*arguments)
+            return jax.sharding.auto_axes(run, out_sharding=PartitionSpec())(inputs, extras)
+    return run(inputs, extras)
+
+
+def _is_descent(solver: TracedSolver) -> "TypeGuard[Descent]":
+    """Without importing optax to find out."""
+    return solver.descends
+
+
+def _is_small(inputs: Inputs, extras: _Extras) -> bool:
+    """Whether this is a small job, and a program of its own and not part of the caller's."""
+    shape, solver = np.shape(inputs.data.X), extras.solver
+    if len(shape) != 2 or 0 in shape:
+        return False
+    passes = solver.timetable(shape[0]).passes if _is_descent(solver) else _QUASI_NEWTON_PASSES
+    if not is_small_job(shape[0], shape[1], passes):
+        return False
+    # Inside `jit`, even a constant becomes a tracer when it is placed.
+    leaves = jax.tree.leaves((inputs, extras, jax.device_put(0)))
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
 def _as_array(given: Any) -> Any:
+    """A list would be taken for a pytree. Anything else is checked once it is traced."""
     return jnp.asarray(given) if isinstance(given, list | tuple) else given
+
+
+def _as_rules(penalty_factor: object, bounds: object) -> ColumnRules:
+    rules = ColumnRules(factor=_as_array(penalty_factor))
+    if bounds is None:
+        return rules
+    if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
+        raise InputError(f"bounds must be (lower, upper); got {bounds!r}.")
+    lower, upper = bounds
+    return rules._replace(
+        lower=_as_array(-jnp.inf if lower is None else lower),
+        upper=_as_array(jnp.inf if upper is None else upper),
+    )
+
+
+def _as_validation(given: object) -> Labelled | None:
+    if given is None:
+        return None
+    if not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
+        raise InputError("validation must be (X, y), and then any weights and offset.")
+    X, y, weight, offset = map(_as_array, [*given, None, None][:4])
+    return Labelled(X, y, weight, offset)
 
 
 def solve(
@@ -185,34 +232,38 @@ def solve(
     *,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
-    solver: Any = QuasiNewton(),  # noqa: B008 (it is frozen)
+    solver: TracedSolver = QuasiNewton(),  # noqa: B008 (it is frozen)
     sample_weight: ArrayLike | None = None,
     init: Params | None = None,
     fit_intercept: bool = True,
-    validation: tuple[ArrayLike, ...] | None = None,
+    validation: tuple[ArrayLike | None, ...] | None = None,
     offset: ArrayLike | None = None,
     penalty_factor: ArrayLike | None = None,
     bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
 ) -> Solution:
-    """Minimise the objective on X as it stands. It works under `jit` and `vmap`.
+    """Minimise the objective on X as it stands, as a pure function for `jit`, `vmap` and `grad`.
 
-    A failure is reported in `Solution.status`, not raised. With `QuasiNewton`, `params` and `loss`
-    have derivatives in X, y, `sample_weight`, the offset, penalties and bounds; they
-    are NaN if the fit failed.
+    Unlike `fit`, it does not standardise the columns, and has no penalty unless one is given.
+    With `QuasiNewton`, `params` and `loss` have derivatives in X, y, `sample_weight`, the offset,
+    the penalties and the bounds; they are NaN if the fit failed.
 
     Args:
-        X: The features, as (rows, columns). Its precision is that of the fit.
-        y: A label of 0 or 1 for each row.
-        l2: The L2 penalty.
-        l1: The L1 penalty.
-        solver: `QuasiNewton` or `Descent`.
-        sample_weight: A weight for each row. A fold is a mask of these.
-        init: Where to start, if not at zero.
+        X: The features, as (rows, columns). The fit has its precision.
+        y: A label for each row: 0, 1, or a probability between them.
+        l2: The L2 penalty: l2/2 |coef|^2 is added to the summed loss.
+        l1: The L1 penalty: l1 |coef|_1 is added to the summed loss.
+        solver: `QuasiNewton()`, which goes to the optimum, or a `Descent`.
+        sample_weight: A weight for each row. To train on a fold, give the other rows weight 0.
+        init: The `Params` to start from, in place of zeros.
         fit_intercept: Whether to fit an intercept, or hold it at zero.
-        validation: (X, y) or (X, y, weights), for `Descent` to record and stop on.
-        offset: Added to each row's logit. The validation rows' is a fourth entry of theirs.
+        validation: (X, y), and then any weights and offset. A `Descent` records its loss on these
+            rows, and its `patience` watches that.
+        offset: A known part of each row's logit.
         penalty_factor: What both penalties are multiplied by, for each column.
-        bounds: (lower, upper) for the coefficients, each a number or one for each column.
+        bounds: (lower, upper) for the coefficients. Each is None, a number, or one for each column.
+
+    Returns:
+        A `Solution`. A failed fit raises no error, so check its `converged` or its `status`.
 
     >>> import jaxlr
     >>> solution = jaxlr.solve([[1.0], [2.0], [3.0], [4.0]], [0, 1, 0, 1], l2=1.0)
@@ -222,21 +273,16 @@ def solve(
     check_solver(solver, validation is not None)
     if hasattr(X, "tocsr"):
         raise InputError("solve takes a dense X. For a sparse one, use fit or sweep.")
-    if not (bounds is None or (isinstance(bounds, tuple | list) and len(bounds) == 2)):
-        raise InputError(f"bounds must be (lower, upper); got {bounds!r}.")
-    ends = [
-        far if end is None else end
-        for end, far in zip(bounds or (), (-jnp.inf, jnp.inf), strict=False)
-    ]
-    data = [_as_array(part) for part in (X, y, sample_weight, offset)]
-    rules = ColumnRules(None, None, *map(_as_array, (penalty_factor, *ends)))
-    lasso = None if isinstance(l1, Real) and l1 == 0 else l1
-    plan = _Variant(bool(fit_intercept), runs_on_cpu(data))
+    data = Labelled(*map(_as_array, (X, y, sample_weight, offset)))
+    lasso = None if isinstance(l1, Real) and l1 == 0 else _as_array(l1)
+    inputs = Inputs(data, _as_array(l2), lasso, _as_rules(penalty_factor, bounds))
     # A history ends in NaN by design, and a failure is a status.
     with jax.debug_nans(False), jax.debug_infs(False), our_arithmetic():
-        if solver.descends and (callable(solver.learning_rate) or not solver.is_plain):
+        if _is_descent(solver) and not solver.has_constant_rate:
             cells = jax.eval_shape(as_labelled, *data).X
             shapes = (jax.ShapeDtypeStruct(shape, cells.dtype) for shape in (cells.shape[1:], ()))
             solver = solver.for_tracing(Params(*shapes))
-        solution: Solution = _solve(plan, data, validation, l2, lasso, rules, solver, init)
-    return solution
+        extras, on_cpu = _Extras(solver, init, _as_validation(validation)), runs_on_cpu(data)
+        is_small = on_cpu and _is_small(inputs, extras)
+        variant = _Variant(bool(fit_intercept), sample_weight is not None, on_cpu, is_small)
+        return _solve(variant, inputs, extras)

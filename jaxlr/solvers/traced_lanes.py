@@ -6,7 +6,7 @@ Plain `vmap` would give each lane its own loop counter and run both sides of eve
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class TracedLanes(Lanes):
     axes: tuple[str, ...] = ()
     sharing: tuple[str, ...] = ()  # those of the axes along which X is the same
 
-    step_overhead: ClassVar[float] = 3e3
+    step_overhead: ClassVar[float] = 3e3  # far less than NumPy's, since no Python runs
 
     def any(self, flag: Array) -> Array:
         return -self.least(-flag.astype(jnp.int32)) > 0 if self.axes else flag.any()
@@ -61,7 +61,9 @@ class TracedLanes(Lanes):
         return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
 
 
-def _in_groups(run: Callable[..., Tree], args: Any, is_batched: Any, size: int, group: int) -> Tree:
+def _in_groups(
+    run: Callable[..., Tree], args: object, is_batched: object, size: int, group: int
+) -> Tree:
     """`run` on so many lanes at a time. The last group repeats its final lane."""
 
     def one_group(index: Array) -> Tree:
@@ -73,8 +75,8 @@ def _in_groups(run: Callable[..., Tree], args: Any, is_batched: Any, size: int, 
 
 
 def lane_aware(
-    build: Callable[[TracedLanes], Callable[..., Any]], cache_bytes: int | None = None
-) -> Callable[..., Any]:
+    build: Callable[[TracedLanes], Callable[..., Tree]], cache_bytes: int | None = None
+) -> Callable[..., Tree]:
     """`build(lanes)`, built again for the lanes of any `vmap`s that a caller wraps around it.
 
     X must be the function's first array. Lanes that each bring their own matrix run in groups
@@ -83,22 +85,24 @@ def lane_aware(
     function = custom_vmap(build(TracedLanes()))
 
     @function.def_vmap
-    def batched(size: int, is_batched: Any, *args: Any) -> tuple[Any, Any]:
-        is_batched, group = tuple(is_batched), size
+    def batched(size: int, flags: list[object], *args: object) -> tuple[Tree, object]:
+        is_batched, group = tuple(flags), size
         in_axes = jax.tree.map(lambda flag: 0 if flag else None, is_batched)
         leaves = zip(jax.tree.leaves(is_batched), jax.tree.leaves(args), strict=True)
-        own = sum(leaf.nbytes for flag, leaf in leaves if flag and leaf.ndim > 2)
+        own_bytes = sum(leaf.nbytes for flag, leaf in leaves if flag and leaf.ndim > 2)
         has_own_X = jax.tree.leaves(is_batched)[0]
-        if cache_bytes and own > cache_bytes:
-            group = -(-size // -(-own // cache_bytes))
+        if cache_bytes and own_bytes > cache_bytes:
+            groups = -(-own_bytes // cache_bytes)
+            group = -(-size // groups)
 
-        def mapped(outer: TracedLanes) -> Callable[..., Any]:
+        def mapped(outer: TracedLanes) -> Callable[..., Tree]:
             name = f"jaxlr_lane_{len(outer.axes)}"
             sharing = outer.sharing if has_own_X else (*outer.sharing, name)
             inner = build(TracedLanes(outer.count * group, (*outer.axes, name), sharing))
             run = jax.vmap(inner, in_axes, axis_name=name)
             return run if group == size else lambda *a: _in_groups(run, a, is_batched, size, group)
 
+        # The mapped function is lane-aware in turn, for a further `vmap` around this one.
         result = lane_aware(mapped, cache_bytes)(*args)
         return result, jax.tree.map(lambda _: True, result)
 

@@ -9,7 +9,7 @@ import pytest
 import jaxlr
 from bench.reference import make_problem, objective
 from jaxlr import Params
-from jaxlr.kernels import host_rows, sums, traced_rows
+from jaxlr.kernels import device_rows, host_rows, sums, traced_rows
 from jaxlr.kernels.blocks import PlainBlock
 from jaxlr.kernels.device_rows import DeviceRows
 from jaxlr.kernels.host_rows import HostRows
@@ -19,7 +19,7 @@ from jaxlr.kernels.units import Units, pack
 from jaxlr.solvers.descent.shuffle import shuffled
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.traced_lanes import TracedLanes
-from tests.cases import X8, Y8
+from tests.cases import X8, Y8, quick_jit
 
 
 def test_saturated_logits_stay_finite_and_accurate():
@@ -58,16 +58,21 @@ def test_loss_matches_numpy_with_weights_and_penalty():
 @pytest.mark.parametrize(("dtype", "digits"), [("float32", 4e-7), ("float64", 2e-14)])
 def test_the_fused_row_loss_is_accurate_at_every_logit(dtype, digits, xp):
     z = np.linspace(-80, 80, 4001).astype(dtype)
-    with jax.enable_x64(True):
+
+    def losses(points):
         one = xp.ones(1, dtype)
-        fused, _ = sums.loss(PlainBlock(one[None], one), xp.stack([z, 0 * z], axis=1))
+        return sums.loss(PlainBlock(one[None], one), points)[0]
+
+    with jax.enable_x64(True):
+        fused = (losses if xp is np else jax.jit(losses))(np.stack([z, 0 * z], axis=1))
     np.testing.assert_allclose(fused, np.logaddexp(0, z.astype(float)), rtol=digits)
 
 
 @pytest.mark.parametrize("count", [100, 1100, 20_001])
 @pytest.mark.parametrize("form", ["in place", "by fold", "resampled", "device", "mesh"])
 def test_every_form_of_rows_gives_numpys_sums(form, count, monkeypatch):
-    monkeypatch.setattr(traced_rows, "block_rows", lambda *_: 256)
+    monkeypatch.setattr(traced_rows, "block_rows", lambda rows, *_: min(rows, 256))
+    monkeypatch.setattr(device_rows._Call, "is_small", count < 20_000)  # quick to compile
     monkeypatch.setattr(host_rows, "_MOST_ROWS", 300)
     monkeypatch.setattr(host_rows, "_WORK_PER_THREAD", 1000)
     (X, y), rng = make_problem(count, 4), np.random.default_rng(0)
@@ -83,7 +88,7 @@ def test_every_form_of_rows_gives_numpys_sums(form, count, monkeypatch):
         uses, sets = np.ones((1, count)), 0 * sets
     elif form in ("device", "mesh"):
         mesh = jax.sharding.Mesh(jax.devices("cpu"), ("any",)) if form == "mesh" else None
-        rows = DeviceRows.of(jnp.array(X), *given, mesh)
+        rows = DeviceRows.of(jax.device_put(X), *given, mesh)
     else:
         rows = HostRows.of(X, *given)
 
@@ -136,25 +141,27 @@ def test_invalid_values_give_nan_and_invalid_kinds_an_error(function):
 @pytest.mark.parametrize("size", [1, 7, 40, 300])
 def test_inverse_root_inverts_the_cholesky_factor(size, lanes):
     root = np.random.default_rng(0).normal(size=(size, 3 * size))
+    invert = quick_jit(lanes.inverse_root) if isinstance(lanes, TracedLanes) else lanes.inverse_root
     with jax.enable_x64(True):
-        good, bad = np.asarray(lanes.inverse_root(np.stack([root @ root.T, -root @ root.T])))
+        good, bad = np.asarray(invert(np.stack([root @ root.T, -root @ root.T])))
     np.testing.assert_allclose(good, np.linalg.inv(np.linalg.cholesky(root @ root.T)), atol=1e-12)
     assert np.isnan(bad[-1, -1])
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 17, 100, 4096, 50_001])
 def test_each_epoch_uses_each_row_once(count):
-    order = np.asarray(shuffled(jnp.arange(count + 3), count, 5, jnp.int32(2)))
+    order = np.asarray(quick_jit(shuffled, static_argnums=1)(np.arange(count + 3), count, 5, 2))
     assert sorted(order) == [-1, -1, -1, *range(count)]
 
 
 def test_orders_look_random():
     def orders(count, epochs):
-        return jax.vmap(lambda epoch: shuffled(jnp.arange(count), count, 0, epoch))(epochs)
+        each = jax.vmap(partial(shuffled, np.arange(count), count, 0))
+        return np.asarray(quick_jit(each)(np.arange(epochs)))
 
-    first_rows = np.bincount(orders(10, jnp.arange(5000))[:, 0])
+    first_rows = np.bincount(orders(10, 5000)[:, 0])
     assert abs(first_rows - 500).max() < 90
-    one, other = np.asarray(orders(50_000, jnp.arange(2)))
+    one, other = orders(50_000, 2)
     assert abs(np.corrcoef(one, other)[0, 1]) < 0.02
     # Sorted rows must not give lopsided batches: their means spread as random ones would.
     spread = (one[: 195 * 256].reshape(-1, 256) / 50_000).mean(axis=1).std()
@@ -166,7 +173,7 @@ def test_sums_of_many_lanes_on_many_rows(lanes):
     """At these sizes the CPU compiler fuses and tiles operations, which it can get wrong."""
     X, y = make_problem(16_384, 3)
     arrays, units = jax.device_put((X, y * 1.0, np.ones(len(y)))), Units(np.zeros(3), np.ones(3))
-    rows = traced_rows.TracedRows(*arrays, units=jax.device_put(units), lanes=64)
+    rows = traced_rows.TracedRows(*arrays, uses=None, units=jax.device_put(units), lanes=64)
     points = np.random.default_rng(0).normal(size=(*lanes, 4)).astype("f4")
     one_lane = partial(rows.total, sums.loss_and_gradient, 0)
     summed, slopes = jax.jit(jax.vmap(jax.vmap(one_lane)))(points)

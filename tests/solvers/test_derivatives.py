@@ -9,7 +9,7 @@ import pytest
 
 from bench.reference import make_problem
 from jaxlr import Descent, InputError, solve
-from tests.cases import X8, Y8, estimates
+from tests.cases import X8, Y8, estimates, quick_jit
 
 RNG = np.random.default_rng(0)
 X, Y = make_problem(80, 6, dtype="f8")
@@ -30,21 +30,26 @@ def coef(l2, X=X8, y=Y8):
     return solve(X, y, l2=l2).params.coef[0]
 
 
+slope_in_l2 = quick_jit(jax.grad(coef))
+
+
 def test_the_known_derivative_in_l2():
-    slopes = jax.jacfwd(lambda l2: solve(X8, Y8, l2=l2).params)(1.0)
+    slopes = quick_jit(jax.jacfwd(lambda l2: solve(X8, Y8, l2=l2).params))(1.0)
     assert estimates(slopes) == pytest.approx((0.313237, -0.069608), abs=2e-5)
-    assert jax.grad(coef)(1.0) == pytest.approx(-0.069608, abs=1e-5)
+    assert slope_in_l2(1.0, X8) == pytest.approx(-0.069608, abs=1e-5)
 
 
 @pytest.mark.parametrize(("lasso", "fit_intercept"), [({"l1": np.float64(3)}, True), ({}, False)])
 def test_each_input_against_differences(lasso, fit_intercept):
     at, function = AT | lasso, partial(outputs, fit_intercept=fit_intercept)
     with jax.enable_x64(True):
-        both = jax.jit(lambda inputs: (function(inputs), jax.jacrev(function)(inputs)))
-        found_at, jacobian = both(at)
+        both = quick_jit(jax.jacrev(lambda inputs: (function(inputs),) * 2, has_aux=True))
+        jacobian, found_at = both(at)
         for name, value in at.items():
             move = RNG.normal(size=np.shape(value))
-            ahead, behind = (both(at | {name: value + h * move})[0] for h in (1e-4, -1e-4))
+            ahead, behind = np.array(
+                [both(at | {name: value + h * move})[1] for h in (1e-4, -1e-4)]
+            )
             found = np.tensordot(jacobian[name], move, move.ndim)
             np.testing.assert_allclose(found, (ahead - behind) / 2e-4, rtol=1e-4, atol=2e-6)
         zeros = np.asarray(found_at)[:-1] == 0
@@ -53,20 +58,20 @@ def test_each_input_against_differences(lasso, fit_intercept):
 
 
 def test_under_vmap_only_the_failed_lanes_are_nan():
-    labels, l2s = np.array([Y8, Y8, np.arange(8) > 3, Y8]), jnp.array([1.0, 0, 0, -1])
+    labels, l2s = np.array([Y8, Y8, np.arange(8) > 3, Y8]), np.array([1.0, 0, 0, -1])
     each = jax.vmap(lambda l2, y: coef(l2, y=y))
-    slopes = jax.jit(jax.grad(lambda l2s: each(l2s, labels).sum()))(l2s)
+    slopes = np.asarray(quick_jit(jax.grad(lambda l2s: each(l2s, labels).sum()))(l2s))
     assert slopes[0] == pytest.approx(-0.069608, abs=1e-4) and slopes[1] < slopes[0]
     assert np.isnan(slopes[2:]).all()
 
 
 def test_an_optimum_that_is_not_unique_has_no_derivative():
-    slope = jax.grad(partial(coef, X=np.hstack([X8, X8])))
+    slope = partial(slope_in_l2, X=np.hstack([X8, X8]))
     assert np.isnan(slope(0.0)) and slope(2.0) == pytest.approx(-0.069608 / 4, abs=1e-4)
 
 
 def test_a_far_column_keeps_its_digits_in_float32():
-    assert jax.grad(coef)(1.0, X8 + 1000) == pytest.approx(-0.069608, abs=1e-4)
+    assert slope_in_l2(1.0, X8 + 1000) == pytest.approx(-0.069608, abs=1e-4)
 
 
 def test_descent_is_refused_in_plain_words():

@@ -2,7 +2,6 @@ import io
 import sys
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -10,13 +9,14 @@ import pytest
 import jaxlr
 from bench.reference import make_problem, newton, objective, standard_deviations
 from jaxlr import Descent, InputError, Params, Status, solve
-from jaxlr.solvers.descent.lane import Lane
+from jaxlr.solvers.descent.minibatches import MiniBatches
 from jaxlr.solvers.descent.shuffle import shuffled
 from jaxlr.system import progress
-from tests.cases import X8, Y8, counting_traces, estimates
+from tests.cases import X8, Y8, counting_traces, estimates, quick_jit
 
 X, Y = make_problem(103, 4, dtype="f8")
 WEIGHTS = np.random.default_rng(0).integers(4, size=103).astype(float)
+order_of = quick_jit(shuffled, static_argnums=1)
 unfinished = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
 
 
@@ -30,14 +30,16 @@ def textbook(X, weights, rate, l2, epochs, batch, seed=0, optimizer=optax.sgd):
     """(intercept, coefficients) after each update."""
     design, theta, path = np.column_stack([np.ones(len(X)), X]), np.zeros(X.shape[1] + 1), []
     rule = optimizer(rate)
-    state = rule.init(theta)
+    state, update_rule = rule.init(theta), rule.update
+    if optimizer is not optax.sgd:  # or each of its operations would compile on its own
+        update_rule = quick_jit(update_rule)
     for epoch in range(epochs):
-        order = np.asarray(shuffled(jnp.arange(len(X)), len(X), seed, jnp.int32(epoch)))
+        order = np.asarray(order_of(np.arange(len(X)), len(X), seed, epoch))
         for rows in np.split(order, range(batch, len(X), batch)):
             errors = weights[rows] * (1 / (1 + np.exp(-design[rows] @ theta)) - Y[rows])
             slope = errors @ design[rows] / (len(rows) * weights.mean())
             slope[1:] += l2 * theta[1:] / weights.sum()
-            update, state = rule.update(slope, state, theta)
+            update, state = update_rule(slope, state, theta)
             theta = theta + np.asarray(update)
             path.append(theta)
     return path
@@ -79,7 +81,7 @@ def test_records_fall_on_their_steps_and_change_nothing(every):
 
 
 def test_pauses_within_an_epoch_change_nothing(monkeypatch):
-    monkeypatch.setattr(Lane, "_pause", 3)
+    monkeypatch.setattr(MiniBatches, "longest", 3)
     solution = solve(X, Y, solver=Descent(0.05, epochs=2, batch_size=15))
     path = textbook(X, np.ones(103), 0.05, 0, 2, 15)
     np.testing.assert_allclose(estimates(solution.params), path[-1], rtol=1e-9)
@@ -99,8 +101,8 @@ def test_each_lane_of_a_users_sweep_stops_by_itself_and_equals_its_own_run():
     def train(rate, l2):
         return solve(X, Y, l2=l2, solver=Descent(rate, epochs=400, loss_tol=1e-7, grad_tol=1e-5))
 
-    rates, l2s = jnp.array([1e-8, 1e-2, 1.0, 3.0, 5.0]), jnp.array([1, 1, 1, 50, 1e3])
-    lanes = jax.jit(jax.vmap(train))(rates, l2s)
+    rates, l2s = np.array([1e-8, 1e-2, 1.0, 3.0, 5.0]), np.array([1, 1, 1, 50, 1e3])
+    lanes = jax.device_get(jax.jit(jax.vmap(train))(rates, l2s))
     ends = [Status.FLAT, Status.STEP_LIMIT, Status.LOSS_TOL, Status.STEP_LIMIT, Status.DIVERGED]
     assert [Status(int(code)) for code in lanes.status] == ends
     assert lanes.converged.tolist() == [False, False, True, False, False]
@@ -112,10 +114,10 @@ def test_each_lane_of_a_users_sweep_stops_by_itself_and_equals_its_own_run():
 
 
 def test_tolerances_judge_the_full_data_unless_asked():
-    full = solve(X, Y, solver=Descent(0.01, batch_size=1, grad_tol=0.02))
+    full = quick_jit(solve)(X, Y, solver=Descent(0.01, batch_size=1, grad_tol=0.02))
     slope = estimates(jaxlr.gradient(full.params, X, Y))
     assert full.status == Status.GRAD_TOL and np.linalg.norm(slope) < 0.02
-    batch = solve(X, Y, solver=Descent(0.01, batch_size=1, grad_tol=0.02, judge="batch"))
+    batch = quick_jit(solve)(X, Y, solver=Descent(0.01, batch_size=1, grad_tol=0.02, judge="batch"))
     assert batch.status == Status.GRAD_TOL and batch.steps < full.steps
 
 
@@ -128,7 +130,7 @@ def test_a_warm_start_goes_on_where_the_last_run_ended():
 
 def test_early_stopping_returns_the_best_epoch():
     wide, y = make_problem(160, 40, dtype="f8")
-    solver, watched = Descent(0.2, epochs=500, patience=5), (wide[60:], y[60:])
+    solver, watched = Descent(0.2, epochs=40, patience=5), (wide[60:], y[60:])
     model = jaxlr.fit(wide[:60], y[:60], l2=0.01, solver=solver, validation=watched)
     curve = model.history.validation_loss
     assert model.status == Status.EARLY_STOPPED
@@ -137,7 +139,7 @@ def test_early_stopping_returns_the_best_epoch():
 
     result = jaxlr.sweep(wide, y, l2=0.01, solver=solver, folds=3)
     assert (result.scores != np.nanmin(result.history.validation_loss, axis=-1)).all()
-    assert result.model.training["steps"] < 500
+    assert result.model.training["steps"] < 40
 
 
 @unfinished
@@ -180,7 +182,13 @@ def test_work_shared_among_cores_equals_the_textbook_loop(rates, folds):
 
 def test_a_diverged_candidate_cannot_win():
     with pytest.warns(jaxlr.ConvergenceWarning, match="1 of 2 candidates failed"):
-        result = jaxlr.sweep(X, Y, candidates={"learning_rate": [1e9, 0.5], "l2": 1}, folds=3)
+        result = jaxlr.sweep(
+            X,
+            Y,
+            candidates={"learning_rate": [1e9, 0.5], "l2": 1},
+            solver=Descent(epochs=100),
+            folds=3,
+        )
     assert result.best == 1 and (result.status[:, 0] == Status.DIVERGED).all()
 
 

@@ -3,7 +3,6 @@
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -12,9 +11,9 @@ import jaxlr
 from bench.reference import make_problem, newton, objective
 from jaxlr import Descent, InputError, Status, solve
 from jaxlr.cli import main
-from jaxlr.solvers.descent import batches
+from jaxlr.solvers.descent import stretches
 from jaxlr.tables.synthetic import exam_scores
-from tests.cases import counting_traces, estimates
+from tests.cases import counting_traces, estimates, quick_jit
 
 X, Y = make_problem(103, 4)
 LEAST = objective(X, Y, *newton(X, Y, 0.0))
@@ -51,7 +50,7 @@ def warm_up(peak):
 )
 def test_a_users_vmap_reaches_the_optimizer(settings, expected):
     lanes = jax.vmap(lambda value: solve(X, Y, solver=Descent(epochs=8, **settings(value))).params)
-    coef, intercept = lanes(jnp.array([0.0, 0.5, 0.9]))
+    coef, intercept = quick_jit(lanes)(np.array([0.0, 0.5, 0.9]))
     wanted = [expected(value) for value in (0, 0.5, 0.9)]
     np.testing.assert_allclose(np.column_stack([intercept, coef]), wanted, atol=1e-5)
 
@@ -62,7 +61,8 @@ def test_seeds_keys_and_betas_are_lanes_and_compile_nothing_anew():
         solver = Descent(epochs=2, batch_size=16, optimizer=optax.adam, seed=seed, options=options)
         return solve(X, Y, solver=solver).params.coef
 
-    lanes = jax.vmap(train)(jax.vmap(jax.random.key)(jnp.array([0, 5])), jnp.array([0.9, 0.5]))
+    with_keys = jax.vmap(lambda seed, b1: train(jax.random.key(seed), b1))
+    lanes = np.asarray(quick_jit(with_keys)(np.array([0, 5]), np.array([0.9, 0.5])))
     np.testing.assert_allclose(lanes[0], train(0, 0.9), atol=1e-5)
     with counting_traces() as traces:
         second, reshuffled = train(5, 0.5), train(6, 0.5)
@@ -91,9 +91,10 @@ def test_options_are_axes_of_a_sweep(tmp_path):
 
 
 def test_a_sweep_without_folds_trains_its_winner_once(monkeypatch):
-    calls, descend = [], batches.descend
+    calls, descend = [], stretches.descend
     monkeypatch.setattr(
-        "jaxlr.solvers.descent.solver.descend", lambda *given: calls.append(1) or descend(*given)
+        "jaxlr.solvers.descent.gradient_descent.descend",
+        lambda *given: calls.append(1) or descend(*given),
     )
     options = {"l2": 0, "folds": None, "standardize": False, "solver": Descent(epochs=8)}
     model = jaxlr.sweep(X, Y, learning_rate=[0.01, 0.1], **options).model
@@ -119,13 +120,13 @@ def backtracking(rate):
     ids=["polyak", "plateau", "backtracking"],
 )
 def test_optimizers_that_need_loss_values_reach_the_optimum(settings):
-    assert solve(X, Y, solver=Descent(2.0, epochs=150, **settings)).loss < LEAST * 1.005
+    assert quick_jit(solve)(X, Y, solver=Descent(2.0, epochs=150, **settings)).loss < LEAST * 1.005
 
 
 @pytest.mark.parametrize("batch", [None, 16])
 def test_a_warm_up_is_not_taken_for_convergence(batch):
     rate = optax.warmup_cosine_decay_schedule(0.0, 0.5, 2000, 9000)
-    solution = solve(X, Y, solver=Descent(rate, batch_size=batch, loss_tol=1e-4))
+    solution = quick_jit(solve)(X, Y, solver=Descent(rate, batch_size=batch, loss_tol=1e-4))
     assert solution.status in (Status.LOSS_TOL, Status.FLAT) and solution.loss < LEAST * 1.05
 
 

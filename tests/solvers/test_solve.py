@@ -1,12 +1,11 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxlr
 from bench.reference import lasso, make_problem, newton, objective, relative_gap
 from jaxlr import Descent, Params, QuasiNewton, Status, solve
-from tests.cases import X8, Y8, counting_traces, estimates
+from tests.cases import X8, Y8, counting_traces, estimates, quick_jit
 
 SEPARABLE = np.arange(8) > 3
 
@@ -46,6 +45,12 @@ def test_status_is_truthful(X, y, l2, status):
     assert (solution.status, solution.converged) == (status, status == Status.CONVERGED)
 
 
+def test_a_small_job_gives_the_same_fit_inside_jit_where_it_is_optimised():
+    solver = Descent(epochs=3, batch_size=4)
+    alone, inside = solve(X8, Y8, solver=solver), jax.jit(lambda: solve(X8, Y8, solver=solver))()
+    np.testing.assert_allclose(estimates(inside.params), estimates(alone.params), atol=1e-6)
+
+
 def test_step_limit_and_unreachable_tolerance_are_not_called_converged():
     assert solve(X8, Y8, solver=QuasiNewton(max_steps=1)).status == Status.STEP_LIMIT
     X, y = make_problem(500, 4)
@@ -53,7 +58,7 @@ def test_step_limit_and_unreachable_tolerance_are_not_called_converged():
 
 
 def test_a_saturated_start_still_arrives():
-    solution = solve(X8, Y8, init=Params(jnp.array([-1e4]), 5e4))
+    solution = solve(X8, Y8, init=Params(np.array([-1e4]), 5e4))
     assert solution.converged and solution.loss == pytest.approx(0.528099, abs=1e-6)
 
 
@@ -66,7 +71,7 @@ def test_without_an_intercept():
 def test_a_stack_of_data_sets_under_vmap_where_bad_ones_spoil_no_other():
     X, y = map(np.stack, zip(*(make_problem(200, 4, seed) for seed in range(12)), strict=True))
     X[3, 0, 0], y[5] = np.nan, X[5, :, 0] > 0
-    solutions = jax.jit(jax.vmap(solve))(X, y)
+    solutions = jax.device_get(quick_jit(jax.vmap(solve))(X, y))
     assert (solutions.status[3], solutions.status[5]) == (Status.NON_FINITE, Status.SEPARATED)
     for index in set(range(12)) - {3, 5}:
         params = (part[index] for part in solutions.params)
@@ -76,18 +81,19 @@ def test_a_stack_of_data_sets_under_vmap_where_bad_ones_spoil_no_other():
 def test_a_stack_too_large_for_the_cache_keeps_its_order():
     X, y = map(np.stack, zip(*(make_problem(3000, 10, seed) for seed in range(11)), strict=True))
     l2s = np.geomspace(0.1, 1e3, 11)
-    coef, intercept = jax.vmap(lambda X, y, l2: solve(X, y, l2=l2).params)(X, y, l2s)
+    coef, intercept = quick_jit(jax.vmap(lambda X, y, l2: solve(X, y, l2=l2).params))(X, y, l2s)
     assert max(map(relative_gap, X, y, coef, intercept, l2s)) < 1e-6
 
 
 def test_nested_vmaps_over_weights_and_penalties():
     X, y = make_problem(300, 4)
-    weights, l2s = np.random.default_rng(0).integers(3, size=(2, 300)), jnp.array([0.1, 10, 1e3])
+    weights, l2s = np.random.default_rng(0).integers(3, size=(2, 300)), np.array([0.1, 10, 1e3])
 
     def one(weight, l2):
         return solve(X, y, l2=l2, sample_weight=weight).params
 
-    coef, intercept = jax.vmap(jax.vmap(one, (None, 0)), (0, None))(weights, l2s)
+    lanes = jax.vmap(jax.vmap(one, (None, 0)), (0, None))
+    coef, intercept = jax.device_get(quick_jit(lanes)(weights, l2s))
     for f, c in np.ndindex(2, 3):
         assert relative_gap(X, y, coef[f, c], intercept[f, c], float(l2s[c]), weights[f]) < 1e-6
 
@@ -95,7 +101,7 @@ def test_nested_vmaps_over_weights_and_penalties():
 @pytest.mark.parametrize("solver", [QuasiNewton(), Descent(1.0, epochs=2000)])
 def test_l1_gives_exact_zeros_and_the_optimum(solver):
     X, y = make_problem(400, 10)
-    coef, intercept = solve(X, y, l1=12.0, solver=solver).params
+    coef, intercept = jax.device_get(quick_jit(solve)(X, y, l1=12.0, solver=solver).params)
     best = lasso(X, y, 12.0)
     assert ((coef == 0) == (best[0] == 0)).all() and 0 < np.count_nonzero(coef) < 10
     assert objective(X, y, coef, intercept, l1=12) < objective(X, y, *best, l1=12) * (1 + 1e-6)
@@ -105,7 +111,7 @@ def test_float64_follows_the_callers_scope_and_reaches_nine_digits():
     X, y = make_problem(400, 10, dtype="f8")
     with jax.enable_x64(True):
         coef = solve(X, y).params.coef
-        assert solve(X.astype("f4"), y).params.coef.dtype == np.float32
+        assert jax.eval_shape(solve, X.astype("f4"), y).params.coef.dtype == np.float32
     np.testing.assert_allclose(coef, newton(X, y)[0], rtol=1e-9)
 
 
@@ -127,7 +133,7 @@ def test_a_healthy_solve_runs_under_jaxs_strict_options(solver):
         return solve(X8, Y8, l2=l2, solver=solver).params
 
     with jax.debug_nans(True), jax.debug_infs(True), jax.numpy_rank_promotion("raise"):
-        alone, lanes = train(1.0), jax.jit(jax.vmap(train))(jnp.ones(2))
+        alone, lanes = train(1.0), quick_jit(jax.vmap(train))(np.ones(2))
         assert np.isfinite(estimates(jaxlr.gradient(alone, X8, Y8))).all()
         assert np.isfinite(jaxlr.hessian(alone, X8, Y8)).all()
     np.testing.assert_allclose(lanes.coef[1], alone.coef, rtol=1e-4)
@@ -136,5 +142,5 @@ def test_a_healthy_solve_runs_under_jaxs_strict_options(solver):
 @pytest.mark.parametrize("solver", [QuasiNewton(), Descent(epochs=3, batch_size=4)])
 def test_no_dtype_is_promoted_implicitly(solver):
     with jax.numpy_dtype_promotion("strict"):
-        solution = solve(jnp.array(X8), jnp.array(Y8, float), l2=1.0, solver=solver)
+        solution = jax.eval_shape(solve, X8, Y8.astype(float), l2=1.0, solver=solver)
     assert solution.loss.dtype == np.float32

@@ -4,8 +4,8 @@ from argparse import Namespace
 from dataclasses import replace
 
 from jaxlr.cli import config, printing
-from jaxlr.fitting.descent_comparison import Comparison
 from jaxlr.fitting.data import Dataset
+from jaxlr.fitting.descent_comparison import Comparison
 from jaxlr.jobs import inputs
 from jaxlr.jobs.experiments import run_experiments
 from jaxlr.jobs.reading import read

@@ -14,12 +14,12 @@ from jaxlr.errors import InputError
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.kernels.traced_rows import TracedRows
 from jaxlr.kernels.units import Params
-from jaxlr.solvers.descent.stretches import descend
-from jaxlr.solvers.descent.timetable import Timetable
-from jaxlr.solvers.descent.loss_surface import LossSurface, ValidationSet
 from jaxlr.solvers.descent.lane import Lane
+from jaxlr.solvers.descent.loss_surface import LossSurface, ValidationSet
 from jaxlr.solvers.descent.optimizer import Optimizer, Rate, with_closures_as_leaves
 from jaxlr.solvers.descent.shuffle import as_seed
+from jaxlr.solvers.descent.stretches import descend
+from jaxlr.solvers.descent.timetable import Timetable
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.settings import check_count, check_number, register_pytree, with_values
@@ -148,7 +148,9 @@ class Descent:
     def for_tracing(self, params: Params) -> Self:
         """With all that a caller's `vmap` may vary among its leaves. `params` gives the shapes."""
         rule = with_closures_as_leaves(self.update_rule, params)
-        return with_values(self, optimizer=rule.factory, learning_rate=rule.rate, options=rule.options)
+        return with_values(
+            self, optimizer=rule.factory, learning_rate=rule.rate, options=rule.options
+        )
 
     def timetable(self, rows: int, most_records: int = _LANE_RECORDS) -> Timetable:
         """The history is thinned to `most_records` entries, unless `record_every` forbids it."""

@@ -1,6 +1,6 @@
 """One fit by gradient descent, inside a JAX program. Any `vmap` around it supplies more lanes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -79,10 +79,11 @@ class Lane:
             last_epoch=None if self.solver.loss_tol is None else LastEpoch.at(here),
             best_epoch=None if self.solver.patience is None else BestEpoch.at(here),
         )
-        curves = jax.tree.map(
-            lambda first: jnp.pad(first[None], (0, self.timetable.records - 1), constant_values=jnp.nan),
-            (here.loss, here.validation_loss),
-        )
+
+        def curve(first: Array) -> Array:
+            return jnp.pad(first[None], (0, self.timetable.records - 1), constant_values=jnp.nan)
+
+        curves = jax.tree.map(curve, (here.loss, here.validation_loss))
         history = History(*curves, every=jnp.int32(self.timetable.record_every))
         state = self.solver.update_rule.init(unpack(here.point))
         return Run(position, state, loss_ceiling(here), jnp.int32(0), history)
@@ -165,17 +166,22 @@ class Lane:
     def _meets_grad_tol(self, at: Measured) -> Array:
         if self.solver.grad_tol is None:
             return jnp.bool_(False)
-        return self.surface.gradient_norm(at.point, self.surface.gradient(at)) < self.solver.grad_tol
+        norm = self.surface.gradient_norm(at.point, self.surface.gradient(at))
+        return norm < self.solver.grad_tol
 
     def _judge(self, run: Run, updated: Updated, here: Measured, clock: Array) -> Position:
         """Apply the stop rules. The first that holds gives the status."""
-        epochs, ends_epoch = clock // self.timetable.per_epoch, clock % self.timetable.per_epoch == 0
+        epochs = clock // self.timetable.per_epoch
+        ends_epoch = clock == epochs * self.timetable.per_epoch
         last_epoch, best_epoch = run.position.last_epoch, run.position.best_epoch
 
         meets_grad_tol = updated.meets_grad_tol
         if self.timetable.has_batches and self.solver.judge == "full":
             meets_grad_tol = ends_epoch & self._meets_grad_tol(here)
-        rules = [(~(here.loss <= run.loss_ceiling), Status.DIVERGED), (meets_grad_tol, Status.GRAD_TOL)]
+        rules = [
+            (~(here.loss <= run.loss_ceiling), Status.DIVERGED),
+            (meets_grad_tol, Status.GRAD_TOL),
+        ]
 
         if last_epoch is not None:
             flat = is_flat(self.surface, here)
@@ -198,7 +204,9 @@ class Lane:
         def write(curve: Array, loss: Array) -> Array:
             if self.lanes.axes:
                 loss = jnp.where(run.position.running, loss, window(curve, slot, 1)[0])
-            return lax.dynamic_update_index_in_dim(curve, loss, slot, 0, allow_negative_indices=False)
+            return lax.dynamic_update_index_in_dim(
+                curve, loss, slot, 0, allow_negative_indices=False
+            )
 
         return run.history._replace(
             loss=write(run.history.loss, here.loss),

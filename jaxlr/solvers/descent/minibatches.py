@@ -71,7 +71,9 @@ class MiniBatches:
         block = self.surface.take(order.ravel())
         length = jnp.where(places < rows - rows % size, size, max(rows % size, 1))
         block = block._replace(weight=block.weight / length.ravel().astype(block.X.dtype))
-        fields = {name: getattr(block, name) for name in ("X", "sign", "weight", "softness", "offset")}
+        fields = {
+            name: getattr(block, name) for name in ("X", "sign", "weight", "softness", "offset")
+        }
         return jax.tree.map(lambda part: part.reshape(order.shape + part.shape[1:]), fields)
 
     def run(
@@ -116,5 +118,7 @@ class MiniBatches:
         order = shuffled(places(times), plan.rows, solver.seed, epoch) - surface.rows.first
         begun = Updated(params, state, clock, jnp.bool_(False))
         end, _ = lax.scan(one_group, begun, (times, order))
-        # What is not used here is not computed in the loop.
-        return end if judges_batches else Updated(end.params, end.optimizer_state, stop, begun.meets_grad_tol)
+        if judges_batches:
+            return end
+        # Left unread, these two cost the loop nothing.
+        return end._replace(steps=stop, meets_grad_tol=begun.meets_grad_tol)

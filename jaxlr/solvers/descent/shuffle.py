@@ -9,7 +9,6 @@ from jax import Array
 from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import scramble
 
-
 # Rounds of rotation. A small grid has few lines to mix, and so needs more of them.
 _ROUNDS, _SMALL_GRID_ROUNDS, _SMALL_GRID = 3, 6, 1000
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import Array, Tree, map_arrays
+from jaxlr.kernels.compiling import is_small_job
 from jaxlr.kernels.device_rows import DeviceRows
 from jaxlr.kernels.rows import Moments
 from jaxlr.kernels.threads import share_out, thread_count
@@ -45,6 +46,7 @@ class _Static(NamedTuple):
     timetable: Timetable
     standardize: bool
     fit_intercept: bool
+    is_small: bool
 
 
 class _PerCandidate(NamedTuple):
@@ -92,7 +94,9 @@ def _lane(static: _Static, job: _Job, candidate: _PerCandidate, fold: _PerFold) 
     )
     validation = None
     if job.validation_rows is not None and fold.validation_set is not None:
-        validation = ValidationSet(replace(job.validation_rows, lanes=job.lanes), fold.validation_set)
+        validation = ValidationSet(
+            replace(job.validation_rows, lanes=job.lanes), fold.validation_set
+        )
     return Lane(
         LossSurface(problem, static.standardize, validation),
         job.solver.with_candidate(candidate.settings),
@@ -101,9 +105,7 @@ def _lane(static: _Static, job: _Job, candidate: _PerCandidate, fold: _PerFold) 
     )
 
 
-def _each_lane(
-    job: _Job, function: Callable[..., Tree], *per_lane: Run
-) -> Tree:
+def _each_lane(job: _Job, function: Callable[..., Tree], *per_lane: Run) -> Tree:
     """`function(candidate, fold, *per_lane)`, with results of shape (candidates, folds, ...)."""
     if job.lanes == 1:  # `vmap` would turn its matrix-vector products into slower ones
         candidate, fold = jax.tree.map(lambda values: values[0], (job.candidates, job.folds))
@@ -123,7 +125,7 @@ def _init(static: _Static, job: _Job, start: jax.Array) -> Run:
 
 
 def _advance(static: _Static, job: _Job, run: Run, until: jax.Array) -> tuple[Run, Ending]:
-    # Rows on a mesh have no lasting copy, and make one for the stretch if they are narrow.
+    # Small jobs and rows on a mesh have no lasting copy. Narrow ones make one for the stretch.
     job = job._replace(rows=replace(job.rows, lanes=job.lanes).with_column_major_copy())
 
     def advance(candidate: _PerCandidate, fold: _PerFold, run: Run) -> tuple[Run, Ending]:
@@ -189,13 +191,18 @@ class _ThreadedRun:
         is_large = rows.count * columns * job.lanes > _WORTH_THREADS
         jobs, self._axis = _divided(job, thread_count() if is_local and is_large else 1)
         self._rows, self._shape = rows, job.shape
-        self._static = _Static(timetable, batch.standardize, batch.fit_intercept)
+        is_small = is_local and is_small_job(rows.count, columns, timetable.passes * job.lanes)
+        self._static = _Static(timetable, batch.standardize, batch.fit_intercept, is_small)
+        # Without bounds the start needs no pass, and is a small job whatever the rows.
+        at_start = self._static._replace(
+            is_small=is_small or (is_local and batch.rules.lower is None)
+        )
 
         traced = replace(job.rows, lanes=jobs[0].lanes, one_core=len(jobs) > 1)
-        if is_local:  # once, for all stretches and threads
+        if is_local and not is_small:  # once, for all stretches and threads
             traced = replace(traced, by_column=rows.call(_column_major_copy, None, 1, traced))
         self._jobs = [job._replace(rows=traced) for job in jobs]
-        self._runs = [rows.call(_init, self._static, job.lanes, job, start) for job in self._jobs]
+        self._runs = [rows.call(_init, at_start, job.lanes, job, start) for job in self._jobs]
 
     def advance(self, until: int) -> tuple[int, Ending]:
         """The clock, and where the lanes stand, as NumPy arrays of (candidates, folds, ...)."""
@@ -203,7 +210,9 @@ class _ThreadedRun:
         def advance_one(indices: Iterator[int]) -> tuple[np.ndarray, Ending]:
             index = next(indices)
             job, run = self._jobs[index], self._runs[index]
-            run, ending = self._rows.call(_advance, self._static, job.lanes, job, run, np.int32(until))
+            run, ending = self._rows.call(
+                _advance, self._static, job.lanes, job, run, np.int32(until)
+            )
             self._runs[index] = run
             return jax.tree.map(np.asarray, (run.clock, ending))
 

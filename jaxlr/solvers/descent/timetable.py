@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+_EPOCH_IN_BATCHES = 10  # what it costs at most, in passes, with its shuffle and its gathering
+
 
 class Timetable(NamedTuple):
     """The counts that a program is compiled for. All but the first two are in updates."""
@@ -23,6 +25,12 @@ class Timetable(NamedTuple):
     def records(self) -> int:
         """The length of the history, which begins with the loss at the start."""
         return 1 + -(-self.limit // self.record_every)
+
+    @property
+    def passes(self) -> float:
+        """The most that a run costs, in passes over all rows."""
+        epochs = self.limit / self.per_epoch
+        return self.records + _EPOCH_IN_BATCHES * epochs if self.has_batches else epochs
 
     def next_pause(self, clock: Array, longest: int) -> Array:
         """The next record or end of an epoch, but at most `longest` updates after `clock`."""
