@@ -2,26 +2,32 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
-# NumPy or JAX arrays, named for their shapes. A lane is one fit in a batch of fits.
-Array: TypeAlias = Any
-PerLane: TypeAlias = Array  # (lanes,)
-PerRow: TypeAlias = Array  # (lanes, rows)
-Points: TypeAlias = Array  # (lanes, columns + 1): the coefficients, then the intercept
-Matrices: TypeAlias = Array  # (lanes, columns + 1, columns + 1)
+from jaxlr.type_aliases import Array
+
+if TYPE_CHECKING:
+    import jax
+
+# NumPy or JAX arrays, named for their shapes. A lane is one fit in a batch of fits, and its point
+# has `size` entries: a coefficient for each column, and then the intercept.
+PerLane: TypeAlias = Annotated[Array, "lanes"]
+PerRow: TypeAlias = Annotated[Array, "lanes rows"]
+Points: TypeAlias = Annotated[Array, "lanes size"]
+Matrices: TypeAlias = Annotated[Array, "lanes size size"]
 
 Tree = TypeVar("Tree")
 
 
-def namespace(array: Array) -> Any:
+def namespace(array: Array) -> ModuleType:
     """`numpy` or `jax.numpy`, whichever `array` belongs to."""
     return array.__array_namespace__()
 
 
-def is_jax(array: Any) -> bool:
+def is_jax(array: object) -> "TypeGuard[jax.Array]":
     """Whether this is a JAX array. It does not import JAX to find out."""
     return isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))
 
@@ -54,7 +60,7 @@ def append(values: Array, last: Array | float) -> Array:
     return xp.concatenate([values, xp.full(values.shape[:-1], last, values.dtype)[..., None]], -1)
 
 
-def map_arrays(function: Callable[..., Array], tree: Tree, *others: Any) -> Tree:
+def map_arrays(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     """`function` of the matching arrays in nested tuples. Anything else is left as it is."""
     if isinstance(tree, tuple):
         parts = [map_arrays(function, *each) for each in zip(tree, *others, strict=True)]

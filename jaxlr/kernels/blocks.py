@@ -5,13 +5,18 @@ that it does not have. In those terms the labels drop out of every formula.
 """
 
 from copy import copy
-from typing import NamedTuple
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxlr.kernels.arrays import Array, PerLane, PerRow, Points, append, dot, namespace
 from jaxlr.kernels.units import Units, unpack
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array, csr_array
+
+_WIDE = 32  # columns, from which multiplying out beats XLA's matrix-vector product
 _CACHED_BYTES = 2**20  # a temporary as large as a whole block of X would be written to memory
 
 
@@ -28,14 +33,16 @@ class PlainBlock(NamedTuple):
     offset: Array | None = None  # (rows,), added to the logits
 
     @classmethod
-    def of_labels(cls, X: Array, y: Array, weight: Array, offset: Array = None) -> "PlainBlock":
+    def of_labels(
+        cls, X: Array, y: Array, weight: Array, offset: Array | None = None
+    ) -> "PlainBlock":
         """For labels anywhere from 0 to 1."""
         xp = namespace(y)
         sign = xp.where(y >= 0.5, -1, xp.ones_like(y))
         return cls(X, sign, weight, softness=xp.minimum(y, 1 - y), offset=offset)
 
     def _times(self, vector: Array, axis: int) -> Array:
-        if self.multiplies_out and vector.shape[-1] > 32:
+        if self.multiplies_out and vector.shape[-1] > _WIDE:
             spread = vector[..., None, :] if axis else vector[..., None]
             return (self.X * spread).sum(axis - 2)
         return dot(vector, self.X, axis)
@@ -101,7 +108,8 @@ class SignedBlock(NamedTuple):
         if weights.size > 3 * self.X.size:  # with so many row sets, one wide product is less work
             plain = self.X * self.sign[:, None]
             stacked = np.hstack([plain, plain**2, plain * y[:, None]])
-            return tuple(np.split(dot(weights, stacked), 3, axis=-1))  # type: ignore[return-value]
+            sums, squares, with_y = np.split(dot(weights, stacked), 3, axis=-1)
+            return sums, squares, with_y
         signed = weights * self.sign
         return dot(signed, self.X), _squares(weights, self.X), dot(signed * y, self.X)
 
@@ -115,8 +123,8 @@ class SignedBlock(NamedTuple):
 class SparseBlock(NamedTuple):
     """Conditioned rows as a SciPy CSR array."""
 
-    X: Array
-    transposed: Array
+    X: "csr_array"
+    transposed: "csc_array"
     sign: Array
     weight: Array | None = None
     offset: Array | None = None
@@ -125,7 +133,7 @@ class SparseBlock(NamedTuple):
     def wrong_moves(self, points: Points) -> PerRow:
         return ((self.X @ points[:, :-1].T).T + points[:, -1:]) * self.sign
 
-    def _sum(self, per_row: PerRow, transposed: Array) -> Points:
+    def _sum(self, per_row: PerRow, transposed: "csc_array") -> Points:
         flat = per_row.reshape(-1, per_row.shape[-1])
         return append((transposed @ flat.T).T, flat.sum(axis=-1)).reshape(*per_row.shape[:-1], -1)
 
@@ -179,4 +187,4 @@ def _squares(weights: PerRow, X: Array, row_axis: int = 0) -> Array:
         return dot(weights, X**2, row_axis)
     step = max(_CACHED_BYTES // X[0].nbytes, 64)
     pieces = (slice(start, start + step) for start in range(0, len(X), step))
-    return sum(dot(weights[..., rows], X[rows] ** 2) for rows in pieces)
+    return reduce(np.add, (dot(weights[..., rows], X[rows] ** 2) for rows in pieces))

@@ -1,10 +1,10 @@
 """Rows that stay on a JAX device or mesh. Each pass is one small compiled program."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import jax
 import numpy as np
@@ -12,28 +12,29 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlr.kernels.compiling import compiled
 from jaxlr.kernels.host_rows import HostRows
-from jaxlr.kernels.rows import Outcomes
+from jaxlr.kernels.rows import HostSums, Outcomes
 from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.threads import share_out, thread_count
 from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
 from jaxlr.kernels.units import Units
+from jaxlr.type_aliases import Array
 
-Sums = tuple[np.ndarray, ...]
 _AXIS = "rows"
 _LEAST_WIDTH = 20  # lanes: fewer take nearly as long, and the default grid has this many
-_WORTH_THREADS = 2**20  # rows x (lanes + columns)
+_WORTH_THREADS = 2**20  # rows x (lanes + columns): a smaller pass ends before a thread wakes
 
 
-def _row_mesh(devices: Any) -> Mesh:
+def _row_mesh(devices: Iterable[jax.Device]) -> Mesh:
     """The devices along one axis, in the order of their processes."""
     return Mesh(sorted(devices, key=lambda device: (device.process_index, device.id)), (_AXIS,))
 
 
-def _is_rows(node: Any) -> bool:
+def _is_rows(node: object) -> TypeGuard[TracedRows]:
     return isinstance(node, TracedRows)
 
 
-def _spec(node: Any) -> Any:
+def _spec(node: object) -> object:
+    """How an argument is divided over the mesh: by row if it is rows, and else not at all."""
     if not _is_rows(node):
         return PartitionSpec()
     split, whole = PartitionSpec(_AXIS), jax.tree.map(lambda _: PartitionSpec(), node)
@@ -47,25 +48,25 @@ def _spec(node: Any) -> Any:
 
 class _Call(NamedTuple):
     function: Callable[..., Any]
-    static: Any
+    static: Hashable
     mesh: Mesh | None
     has_many_lanes: bool
 
     @property
-    def options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, int]:
         """Wide vectors halve the time of many lanes, but slow down one lane on few columns."""
         return {"xla_cpu_prefer_vector_width": 512} if self.has_many_lanes else {}
 
 
 @compiled
-def on_rows(call: _Call, *args: Any) -> Any:
+def on_rows(call: _Call, *args: object) -> Any:
     """On a mesh each device gets its own rows. Other arguments, and all results, are shared."""
 
-    def own(node: Any) -> Any:
+    def own(node: object) -> object:
         axis = None if call.mesh is None else _AXIS
         return replace(node, first=node.first[0], axis=axis) if _is_rows(node) else node
 
-    def local(*args: Any) -> Any:
+    def local(*args: object) -> Any:
         return call.function(call.static, *jax.tree.map(own, args, is_leaf=_is_rows))
 
     if call.mesh is None:
@@ -76,11 +77,15 @@ def on_rows(call: _Call, *args: Any) -> Any:
     )(*args)
 
 
-def _total(kernel: Kernel, rows: TracedRows, sets: Any, *per_lane: Any) -> Any:
+def _total(
+    kernel: Kernel, rows: TracedRows, sets: jax.Array, *per_lane: jax.Array
+) -> tuple[Array, ...]:
     return rows.total(kernel, sets, *per_lane)
 
 
-def _total_by_set(kernel: Kernel, rows: TracedRows, sets: Any, *per_lane: Any) -> Any:
+def _total_by_set(
+    kernel: Kernel, rows: TracedRows, sets: jax.Array, *per_lane: jax.Array
+) -> tuple[Array, ...]:
     return rows.total_by_set(kernel, sets, *per_lane)
 
 
@@ -103,7 +108,7 @@ class _Placement(NamedTuple):
     mesh: Mesh | None
     bounds: np.ndarray  # its device d holds the rows from bounds[d] up to bounds[d + 1]
     capacity: int
-    device: Any = None
+    device: jax.Device | None = None
 
     @classmethod
     def of(cls, mesh: Mesh, processes: Sequence[int]) -> "_Placement":
@@ -113,7 +118,7 @@ class _Placement(NamedTuple):
         own = bounds[jax.process_index() * each :][: each + 1] if mesh.is_multi_process else bounds
         return cls(mesh, own, max(int(np.diff(bounds).max()), 1))
 
-    def put(self, values: Any, axis: int = 0) -> jax.Array:
+    def put(self, values: Array, axis: int = 0) -> jax.Array:
         if self.mesh is None:
             return jax.device_put(values, self.device)
         sharding = NamedSharding(self.mesh, PartitionSpec(*[None] * axis, _AXIS))
@@ -121,7 +126,7 @@ class _Placement(NamedTuple):
             return jax.device_put(values, sharding)
         return jax.make_array_from_process_local_data(sharding, values)
 
-    def padded(self, own: Any, axis: int = 0, fill: Any = 0) -> jax.Array:
+    def padded(self, own: Array, axis: int = 0, fill: Array | int = 0) -> jax.Array:
         """Place an array whose `axis` runs over this process's rows."""
         sizes = np.diff(self.bounds)
         if (sizes == self.capacity).all():
@@ -137,7 +142,7 @@ class _Placement(NamedTuple):
 
 
 @contextmanager
-def _scope(dtype: np.dtype, X: Any, mesh: Mesh | None) -> Iterator[None]:
+def _scope(dtype: np.dtype, X: Array, mesh: Mesh | None) -> Iterator[None]:
     """Our precision and our mesh, whatever the caller's are. Both are set for each thread."""
     is_wide = dtype == np.float64 or (isinstance(X, jax.Array) and X.dtype.itemsize == 8)
     with jax.enable_x64(is_wide), jax.set_mesh(mesh):
@@ -163,7 +168,7 @@ class DeviceRows:
     @classmethod
     def of(
         cls,
-        X: Any,
+        X: Array,
         outcomes: Outcomes,
         uses: np.ndarray | None,
         units: Units,
@@ -177,7 +182,7 @@ class DeviceRows:
         `few_passes`, as around a descent, repay no program, so NumPy makes them if it can.
         """
         (y, weights, offset), count = outcomes, outcomes.y.shape[-1]
-        devices: list[Any] = list(X.devices()) if isinstance(X, jax.Array) else [None]
+        devices = list(X.devices()) if isinstance(X, jax.Array) else [None]
         if mesh is not None or len(devices) > 1:
             mesh = _row_mesh(devices if mesh is None else mesh.devices.flat)
             layout = _Placement.of(mesh, processes or (0, count))
@@ -213,7 +218,7 @@ class DeviceRows:
         return self.traced.on_cpu
 
     @property
-    def mean_offset(self) -> Any:
+    def mean_offset(self) -> Array | float | None:
         return self.traced.mean_offset
 
     @property
@@ -221,7 +226,9 @@ class DeviceRows:
         kind = next(iter(self.traced.X.devices())).device_kind
         return kind if self.mesh is None else f"{self.mesh.size} x {kind}"
 
-    def call(self, function: Callable[..., Any], static: Any, lanes: int, *args: Any) -> Any:
+    def call(
+        self, function: Callable[..., Any], static: Hashable, lanes: int, *args: object
+    ) -> Any:
         """Compile and run `function(static, *args)`, where `args` hold `traced` rows."""
         with _scope(self.dtype, self.traced.X, self.mesh):
             return on_rows(_Call(function, static, self.mesh, lanes > 1), *args)
@@ -230,20 +237,26 @@ class DeviceRows:
     def samples_freely(self) -> bool:
         return self.in_memory is not None
 
-    def sample(self, stride: int) -> "DeviceRows | HostRows":
+    def sample(self, stride: Array | int) -> "DeviceRows | HostRows":
         """A sample is too small to repay a program, if NumPy can read it where it lies."""
         if self.in_memory is not None:
             return self.in_memory.sample(stride)
         return replace(self, stride=int(stride))
 
-    def _pass(self, function: Any, kernel: Kernel, sets: np.ndarray, per_lane: Any) -> Sums:
+    def _pass(
+        self,
+        function: Callable[..., object],
+        kernel: Kernel,
+        sets: Array,
+        per_lane: Sequence[Array],
+    ) -> HostSums:
         rows = replace(self.traced, stride=self.stride and np.int32(self.stride))
         arguments = sets.astype(np.int32), *(values.astype(self.dtype) for values in per_lane)
         # XLA's own threads gain little on blocks that fit in cache, so each core takes its own.
         is_large = self.count * (len(sets) + len(self.units.gain)) > _WORTH_THREADS
         threads = thread_count() if is_large and rows.on_cpu and self.mesh is None else 1
 
-        def run(shares: Iterator[int]) -> Any:
+        def run(shares: Iterator[int]) -> HostSums:
             share = None if threads == 1 else np.array([next(shares), threads], np.int32)
             own = replace(rows, share=share, one_core=threads > 1)
             return jax.device_get(self.call(function, kernel, len(sets), own, *arguments))
@@ -253,8 +266,8 @@ class DeviceRows:
         return tuple(combine(each, dtype=np.float64) for each in parts)
 
     def total(
-        self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray, where: Any = None
-    ) -> Sums:
+        self, kernel: Kernel, sets: Array, *per_lane: Array, where: Array | None = None
+    ) -> HostSums:
         if self.is_read_in_memory and self.in_memory is not None:
             return self.in_memory.total(kernel, sets, *per_lane, where=where)
         # As lanes finish, those that are left fill a program that is compiled already.
@@ -266,7 +279,7 @@ class DeviceRows:
         sums = self._pass(_total, kernel, sets[lanes], [values[lanes] for values in per_lane])
         return tuple(part[:count] for part in sums)
 
-    def total_by_set(self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray) -> Sums:
+    def total_by_set(self, kernel: Kernel, sets: Array, *per_lane: Array) -> HostSums:
         if self.is_read_in_memory and self.in_memory is not None:
             return self.in_memory.total_by_set(kernel, sets, *per_lane)
         if not per_lane:

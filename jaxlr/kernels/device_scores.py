@@ -1,6 +1,6 @@
 """Predictions from a JAX array, which stay on its devices."""
 
-from typing import Any
+from contextlib import AbstractContextManager
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxlr.kernels.compiling import compiled
 from jaxlr.kernels.objective import sigmoid
 
 
-def _in_precision_of(values: Array) -> Any:
+def _in_precision_of(values: Array) -> AbstractContextManager[None]:
     return jax.enable_x64(values.dtype.itemsize == 8 or jax.enable_x64.value)
 
 
@@ -38,7 +38,7 @@ def probabilities(logits: Array) -> Array:
         return sigmoid(logits)
 
 
-def labels(logits: Array, threshold: float, pair: np.ndarray) -> Any:
+def labels(logits: Array, threshold: float, pair: np.ndarray) -> Array | np.ndarray:
     """`pair` is the negative label and the positive. Those that JAX cannot hold come as NumPy."""
     with _in_precision_of(logits):
         is_positive = probabilities(logits) >= threshold

@@ -3,131 +3,42 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from jaxlr.kernels.arrays import map_arrays, spread_index
-from jaxlr.kernels.blocks import Block, PlainBlock, SignedBlock
-from jaxlr.kernels.rows import Outcomes
+from jaxlr.kernels.blocks import Block
+from jaxlr.kernels.rows import ALL_ROWS, HostSums, Outcomes
+from jaxlr.kernels.segments import Segment, in_segments
+from jaxlr.kernels.storage import Storage, store
 from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.threads import share_out, thread_count
 from jaxlr.kernels.units import Units
-
-Sums = tuple[np.ndarray, ...]
+from jaxlr.type_aliases import Array
 
 # A block's rows x lanes, and its rows x columns. A thread that wants the GIL back after an
 # operation sleeps for tens of microseconds, so blocks are larger than a core's own cache.
-_RESULT_BYTES, _BLOCK_BYTES = 2**20, 2**23
+_RESULT_BYTES, _BLOCK_BYTES = 2**20, 2**22
 _MOST_ROWS = 2**15  # in a block, whose sums are rounded in the precision of the pass
 _LEAST_ROWS = 128  # a product on fewer spends its time packing its other side
-_LEAST_SEGMENT = 256  # rows: a shorter one costs more in calls than it saves in arithmetic
 _WORK_PER_THREAD = 2**24  # multiply-adds: half a millisecond, below which a thread gains nothing
-_ROW_WORK = 64  # one row's exponential and logarithm, in the same measure
-
-
-class _Segment(NamedTuple):
-    """A run of rows, in the order in which they are held."""
-
-    start: int
-    stop: int
-    uses: np.ndarray  # (sets,) where each set takes all of the rows or none; or else (sets, rows)
-
-
-def _segments(uses: np.ndarray) -> tuple[np.ndarray | None, list[_Segment]]:
-    """An order that brings together the rows that belong to the same sets, and its segments.
-
-    A lane can then skip the rows that it holds out, and lanes at one point can share their sums.
-    """
-    count = uses.shape[1]
-    unordered = None, [_Segment(0, count, uses)]
-    if count < 2 * _LEAST_SEGMENT or uses.max() > 1:
-        return unordered
-    patterns, most = np.zeros(count, np.uint16), 1
-    for members in uses:
-        if most > 2**15:  # renumber them, to make room for more bits
-            seen = np.bincount(patterns) > 0
-            patterns, most = (seen.cumsum() - 1).astype(np.uint16)[patterns], int(seen.sum())
-            if most > 2**12:
-                return unordered
-        patterns, most = 2 * patterns + members, 2 * most
-    order = patterns.argsort(kind="stable")
-    edges = [0, *(np.flatnonzero(np.diff(patterns[order])) + 1).tolist(), count]
-    sizes = np.diff(edges)
-    is_long = sizes >= _LEAST_SEGMENT
-    if not is_long.all():
-        in_long = is_long.repeat(sizes)
-        order = np.concatenate([order[in_long], order[~in_long]])
-    stops = sizes[is_long].cumsum().tolist()
-    starts = [0, *stops]
-    segments = [_Segment(a, b, uses[:, order[a]]) for a, b in zip(starts, stops, strict=False)]
-    if starts[-1] < count:
-        segments.append(_Segment(starts[-1], count, uses.take(order[starts[-1] :], axis=1)))
-    return order, segments
-
-
-def _can_read_in_place(X: np.ndarray, units: Units, dtype: np.dtype) -> bool:
-    """Unless a column's offset would cost digits, or its square would overflow."""
-    if X.dtype != dtype or not X.flags.c_contiguous:
-        return False
-    most_offset = 4 if dtype == np.float32 else 64  # in ordinary sizes
-    is_ordinary = (abs(units.centre * units.gain) <= most_offset) & (abs(np.log(units.gain)) < 20)
-    return bool(is_ordinary.all())
-
-
-@dataclass(frozen=True)
-class _Conditioning:
-    """The rows of X, in some order, and how to make signed blocks of them."""
-
-    X: np.ndarray
-    order: np.ndarray | None
-    sign: np.ndarray
-    units: Any  # in X's own precision: a timestamp must lose its centre before it is rounded
-
-    def signed(self, rows: Any, out: np.ndarray | None = None) -> np.ndarray:
-        sign, (centre, gain) = self.sign[rows], self.units
-        out = np.empty((len(sign), len(centre) + 1), sign.dtype) if out is None else out
-        cells = np.subtract(_take(self.X, rows if self.order is None else self.order[rows]), centre)
-        cells *= gain
-        np.multiply(cells, sign[:, None], out=out[:, :-1], casting="unsafe")
-        out[:, -1] = sign
-        return out
-
-    def copy(self) -> np.ndarray:
-        signed = np.empty((len(self.X), self.X.shape[1] + 1), self.sign.dtype)
-        size = max(_RESULT_BYTES // 2 // signed[0].nbytes, 16)
-
-        def write(starts: Iterator[int]) -> None:
-            for start in starts:
-                self.signed(slice(start, start + size), signed[start : start + size])
-
-        share_out(write, range(0, len(signed), size), signed.size * 64 // _WORK_PER_THREAD)
-        return signed
-
-
-def _take(values: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
-    """`take` is twice as fast as indexing, but would first copy all of a scattered array."""
-    if isinstance(rows, np.ndarray) and values.flags.c_contiguous:
-        return values.take(rows, axis=0)
-    return values[rows]
-
-
-def _pick(values: np.ndarray | None, rows: slice | np.ndarray) -> Any:
-    return None if values is None else values[rows]
+_ROW_WORK, _READ_WORK = 64, 4  # in the same measure: a row's exp and log, and reading a cell
+_TINY_WORK = 2**20  # BLAS starts no thread of its own for so little, and need not be held to one
+_LEAST_KEPT_STRIDE = 4  # a denser sample is too large a copy to keep
+_ONE_SET = np.ones(1, np.uint8)
 
 
 @dataclass(frozen=True)
 class HostRows:
     units: Units
-    _source: _Conditioning
-    _in_place: bool
-    _signed: np.ndarray | None  # a copy, if X is neither read in place nor made block by block
+    dtype: np.dtype
+    mean_offset: float | None
+    _storage: Storage
     _weights: np.ndarray | None
     _offset: np.ndarray | None
-    mean_offset: float | None
-    _signs: np.ndarray | None  # (sets, rows), if each row set has labels of its own
-    _segments: list[_Segment]
-    _picks: np.ndarray | None = None  # the rows of a sample
+    _segments: list[Segment]
+    _has_no_extra_rows: bool  # beyond those of `ALL_ROWS`
     _samples: dict[int, "HostRows"] = field(default_factory=dict)
 
     is_sparse: ClassVar[bool] = False
@@ -140,145 +51,146 @@ class HostRows:
         cls,
         X: np.ndarray,
         outcomes: Outcomes,
-        uses: np.ndarray | None,
+        masks: np.ndarray | None,
         units: Units,
         dtype: np.dtype,
         may_copy: bool = True,
     ) -> "HostRows":
-        """`uses` is (sets, rows), or None if all rows are the only set."""
-        order, segments = None, [_Segment(0, len(X), np.ones(1, np.uint8))]
-        signs = 1 - 2 * outcomes.y.view(np.int8)
-        if uses is not None:
-            order, segments = (
-                _segments(uses) if signs.ndim == 1 else (None, [_Segment(0, len(X), uses)])
-            )
-        held: Any = slice(None) if order is None else order
-        sign, weights, offset = map_arrays(
-            lambda values: _take(values, held).astype(dtype, copy=False),
-            (signs if signs.ndim == 1 else np.ones(len(X)), outcomes.weights, outcomes.offset),
+        """`masks` is (sets, rows), or None if all rows are the only set."""
+        order, segments = None, [Segment(0, len(X), _ONE_SET if masks is None else masks)]
+        if masks is not None and outcomes.y.ndim == 1:
+            order, segments = in_segments(masks)
+        weights, offset = map_arrays(
+            lambda values: (values if order is None else values[order]).astype(dtype, copy=False),
+            (outcomes.weights, outcomes.offset),
         )
-        exact = Units(*(part.astype(np.result_type(X, dtype)) for part in units))
-        source, per_row = (
-            _Conditioning(X, order, sign, exact),
-            (weights, offset, outcomes.mean_offset),
-        )
-        if signs.ndim == 2:  # no one sign can be folded into a row
-            if not _can_read_in_place(X, units, dtype):
-                source = _Conditioning(source.copy()[:, :-1].copy(), None, sign, None)
-            return cls(units, source, True, None, *per_row, signs, segments)
-        # Many lanes repay a copy. One in a wider type would be several times X, though.
-        in_place = uses is None and _can_read_in_place(X, units, dtype)
-        is_copied = may_copy and not in_place and X.size * dtype.itemsize <= max(X.nbytes, 2**26)
         return cls(
-            units, source, in_place, source.copy() if is_copied else None, *per_row, None, segments
+            units,
+            dtype,
+            outcomes.mean_offset,
+            store(X, outcomes.y, order, units, dtype, masks is not None, may_copy),
+            weights,
+            offset,
+            segments,
+            masks is None or bool((masks[ALL_ROWS] == 1).all()),
         )
 
     @property
     def count(self) -> int:
         return self._segments[-1].stop
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self._source.sign.dtype
-
-    def sample(self, stride: int) -> "HostRows":
+    def sample(self, stride: Array | int) -> "HostRows":
         if (stride := int(stride)) == 1:
             return self
         if stride in self._samples:
             return self._samples[stride]
-        places = spread_index(np.arange(max(self.count // stride, 1)), min(stride, self.count))
-        segments = []
-        for start, stop, uses in self._segments:
-            first, last = places.searchsorted([start, stop]).tolist()
-            own = uses if uses.ndim == 1 else uses.take(places[first:last] - start, axis=1)
-            segments += [_Segment(first, last, own)] * (last > first)
-        picks = places if self._picks is None else self._picks[places]
-        self._samples[stride] = replace(self, _segments=segments, _picks=picks, _samples={})
-        return self._samples[stride]
+        slots = np.arange(max(self.count // stride, 1))
+        places = np.asarray(spread_index(slots, min(stride, self.count)))
+        segments = (segment.sampled(places) for segment in self._segments)
+        weights, offset = map_arrays(lambda values: values[places], (self._weights, self._offset))
+        sample = replace(
+            self,
+            _storage=self._storage.take(places),
+            _weights=weights,
+            _offset=offset,
+            _segments=[segment for segment in segments if segment.size],
+            _samples={},
+        )
+        if stride >= _LEAST_KEPT_STRIDE:
+            self._samples[stride] = sample
+        return sample
 
-    def _block(self, index: int, sets: np.ndarray, span: slice) -> Block:
+    def _segments_for(self, sets: np.ndarray) -> list[Segment]:
+        """Lanes that all take every row need no division by fold."""
+        if self._has_no_extra_rows and not np.count_nonzero(sets):
+            return [Segment(0, self.count, _ONE_SET)]
+        return self._segments
+
+    def _block(self, segment: Segment, sets: np.ndarray, rows: slice) -> Block:
         """Some rows of one segment, as these row sets use them."""
-        rows, source = span if self._picks is None else self._picks[span], self._source
-        (start, _, uses), weight = self._segments[index], _pick(self._weights, rows)
-        if uses.ndim == 2:
-            uses = uses[sets, span.start - start : span.stop - start]
-            weight = (
-                uses.astype(self.dtype)
-                if weight is None
-                else (uses * weight).astype(self.dtype, copy=False)
-            )
-        offset = _pick(self._offset, rows)
-        if self._in_place:
-            sign = source.sign[rows]
-            if self._signs is not None:
-                sign = self._signs[:, rows][sets].astype(self.dtype)
-            return PlainBlock(_take(source.X, rows), sign, weight, source.units, offset=offset)
-        signed = source.signed(rows) if self._signed is None else _take(self._signed, rows)
-        return SignedBlock(signed, weight, offset)
+        block = self._storage.block(rows, sets)
+        weight = None if self._weights is None else self._weights[rows]
+        if not segment.is_uniform:
+            masks = segment.masks[sets, rows.start - segment.start : rows.stop - segment.start]
+            weight = (masks if weight is None else masks * weight).astype(self.dtype, copy=False)
+        if weight is None and self._offset is None:
+            return block
+        offset = None if self._offset is None else self._offset[rows]
+        return block._replace(weight=weight, offset=offset)
 
-    def _blocks(self, kernel: Kernel, lanes: list[int]) -> tuple[list[tuple[int, slice]], int]:
-        """The segment and the span of each block, and how many threads they can keep busy."""
+    def _plan(
+        self, kernel: Kernel, segments: list[Segment], lanes: list[int]
+    ) -> tuple[list[tuple[int, slice]], int]:
+        """The segment and the rows of each block, and how many threads they can keep busy."""
         width = len(self.units.gain) + 1
         lane_work = (width**2 // 2 + 8 * width if kernel.copies_rows else width) + _ROW_WORK
-        sizes = [segment.stop - segment.start for segment in self._segments]
-        work = sum(size * (n * lane_work + 4 * width) for size, n in zip(sizes, lanes, strict=True))
-        threads = max(min(work // _WORK_PER_THREAD, thread_count()), 1)
-        blocks = []
-        for index, (segment, size, count) in enumerate(
-            zip(self._segments, sizes, lanes, strict=True)
-        ):
-            if count:
-                cells = width * (4 * count if kernel.copies_rows else 1)
-                most = min(_RESULT_BYTES // count, _BLOCK_BYTES // cells) // self.dtype.itemsize
-                pieces = -(-size // min(max(most, _LEAST_ROWS), _MOST_ROWS))
-                if size * (count * lane_work + 4 * width) > _WORK_PER_THREAD // 4:
-                    pieces = min(pieces + -pieces % threads, size)
-                edges = [segment.start + size * piece // pieces for piece in range(pieces + 1)]
-                blocks += [(index, slice(*span)) for span in pairwise(edges)]
+        works = [
+            segment.size * (count * lane_work + _READ_WORK * width)
+            for segment, count in zip(segments, lanes, strict=True)
+        ]
+        most_threads = thread_count() if sum(works) > _TINY_WORK else 1
+        threads, blocks = max(min(sum(works) // _WORK_PER_THREAD, most_threads), 1), []
+        for index, (segment, count, work) in enumerate(zip(segments, lanes, works, strict=True)):
+            if not count:
+                continue
+            cells = width * (2 * count if kernel.copies_rows else 1)
+            most = min(_RESULT_BYTES // count, _BLOCK_BYTES // cells) // self.dtype.itemsize
+            pieces = -(-segment.size // min(max(most, _LEAST_ROWS), _MOST_ROWS))
+            if work > _WORK_PER_THREAD // 4:  # then each thread gets an equal part of it
+                pieces = min(pieces + -pieces % threads, segment.size)
+            edges = [segment.start + segment.size * piece // pieces for piece in range(pieces + 1)]
+            blocks += [(index, slice(*span)) for span in pairwise(edges)]
         return blocks, threads
 
     def _by_segment(
-        self, kernel: Kernel, lanes: list[int], summand: Callable[[int, slice], Sums]
-    ) -> dict[int, Sums]:
-        """Combine `summand(segment, span)` over the blocks of each segment that has `lanes`."""
+        self,
+        kernel: Kernel,
+        segments: list[Segment],
+        lanes: list[int],
+        summand: Callable[[int, slice], tuple[Array, ...]],
+    ) -> dict[int, HostSums]:
+        """Combine `summand(segment, rows)` over the blocks of each segment that has `lanes`."""
         combine = getattr(np, kernel.combine)
 
-        def add(totals: dict[int, Sums], index: int, parts: Sums) -> None:
+        def add(totals: dict[int, HostSums], index: int, parts: tuple[Array, ...]) -> None:
             if index not in totals:
-                totals[index] = tuple(part.astype(np.float64) for part in parts)
+                totals[index] = tuple([np.array(part, np.float64) for part in parts])
                 return
             for total, part in zip(totals[index], parts, strict=True):
                 combine(total, part, out=total)
 
-        def add_up(own: Iterator[tuple[int, slice]]) -> dict[int, Sums]:
-            totals: dict[int, Sums] = {}
-            for index, span in own:
-                add(totals, index, summand(index, span))
+        def add_up(blocks: Iterator[tuple[int, slice]]) -> dict[int, HostSums]:
+            totals: dict[int, HostSums] = {}
+            for index, rows in blocks:
+                add(totals, index, summand(index, rows))
             return totals
 
-        totals, *others = share_out(add_up, *self._blocks(kernel, lanes))
+        totals, *others = share_out(add_up, *self._plan(kernel, segments, lanes))
         for other in others:
             for index, parts in other.items():
                 add(totals, index, parts)
         return totals
 
     def total(
-        self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray, where: Any = None
-    ) -> Sums:
+        self, kernel: Kernel, sets: Array, *per_lane: Array, where: Array | None = None
+    ) -> HostSums:
+        sets = np.asarray(sets)
+        segments = self._segments_for(sets)
         asked = np.arange(len(sets)) if where is None else np.flatnonzero(where)
         lanes = [
-            asked if segment.uses.ndim == 2 else asked[segment.uses[sets[asked]] > 0]
-            for segment in self._segments
+            asked[segment.masks[sets[asked]] > 0] if segment.is_uniform else asked
+            for segment in segments
         ]
         if not any(map(len, lanes)):  # a sample can miss a small set altogether
-            empty = self._block(0, sets, slice(0, 1))._replace(weight=np.zeros((len(sets), 1)))
-            return kernel(empty, *(values.astype(self.dtype) for values in per_lane))
+            empty = self._storage.block(slice(0, 1), sets)._replace(weight=np.zeros((len(sets), 1)))
+            sums = kernel(empty, *(values.astype(self.dtype) for values in per_lane))
+            return tuple(map(np.asarray, sums))
         arguments = [[values[own].astype(self.dtype) for values in per_lane] for own in lanes]
 
-        def summand(index: int, span: slice) -> Sums:
-            return kernel(self._block(index, sets[lanes[index]], span), *arguments[index])
+        def summand(index: int, rows: slice) -> tuple[Array, ...]:
+            return kernel(self._block(segments[index], sets[lanes[index]], rows), *arguments[index])
 
-        by_segment = self._by_segment(kernel, [len(own) for own in lanes], summand)
+        by_segment = self._by_segment(kernel, segments, [len(own) for own in lanes], summand)
         some = next(iter(by_segment.values()))
         if len(by_segment) == 1 and len(some[0]) == len(sets):
             return some
@@ -289,17 +201,22 @@ class HostRows:
                 total[lanes[index]] = combine(total[lanes[index]], part)
         return totals
 
-    def total_by_set(self, kernel: Kernel, sets: np.ndarray, *per_lane: np.ndarray) -> Sums:
+    def total_by_set(self, kernel: Kernel, sets: Array, *per_lane: Array) -> HostSums:
+        sets = np.asarray(sets)
+        segments = self._segments_for(sets)
         arguments = [values.astype(self.dtype) for values in per_lane]
         count = len(arguments[0]) if arguments else 1
 
-        def summand(index: int, span: slice) -> Sums:
-            return kernel(self._block(index, sets[:, None], span), *arguments)
+        def summand(index: int, rows: slice) -> tuple[Array, ...]:
+            return kernel(self._block(segments[index], sets[:, None], rows), *arguments)
 
-        lanes = [count * len(sets) ** (segment.uses.ndim - 1) for segment in self._segments]
+        def for_each_set(segment: Segment, part: np.ndarray) -> np.ndarray:
+            """A uniform segment is summed once, for all the sets that take it."""
+            return np.multiply.outer(segment.masks[sets], part) if segment.is_uniform else part
+
+        lanes = [count if segment.is_uniform else count * len(sets) for segment in segments]
         parts = [
-            [np.multiply.outer(uses[sets], part) if uses.ndim == 1 else part for part in sums]
-            for index, sums in self._by_segment(kernel, lanes, summand).items()
-            for uses in [self._segments[index].uses]
+            [for_each_set(segments[index], part) for part in sums]
+            for index, sums in self._by_segment(kernel, segments, lanes, summand).items()
         ]
         return tuple(sum(each[1:], each[0]) for each in zip(*parts, strict=True))

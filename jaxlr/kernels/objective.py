@@ -10,7 +10,7 @@ X is (rows, n); y and s are (rows,); y holds 0 and 1.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,9 @@ class Labelled(NamedTuple):
 
 def sigmoid(z: ArrayLike) -> Array:
     """1 / (1 + exp(-z)), finite at any logit.
+
+    Args:
+        z: Logits, of any shape.
 
     >>> import jaxlr
     >>> jaxlr.sigmoid([-1000, 0, 1000]).tolist()
@@ -83,7 +86,7 @@ def as_params(params: Params, X: Array) -> Params:
     return Params(coef, intercept.reshape(()))
 
 
-def is_invalid(y: Array, *unsigned: Any) -> Array:
+def is_invalid(y: Array, *unsigned: object) -> Array:
     """Whether a label is outside 0 to 1, or any of the others (weights, penalties) is negative."""
     leaves = jax.tree.leaves((y, 1 - y, unsigned))
     return jnp.stack([jnp.any(leaf < 0) for leaf in leaves]).any()
@@ -107,7 +110,7 @@ def _checked(
 
 def _summed(kernel: sums.Kernel, params: Params, rows: Labelled) -> tuple[Array, ...]:
     with our_arithmetic():
-        return kernel(PlainBlock.of_labels(*rows), pack(params))
+        return tuple(map(jnp.asarray, kernel(PlainBlock.of_labels(*rows), pack(params))))
 
 
 @jax.jit
@@ -134,7 +137,11 @@ def loss(
     0.6931
     """
     params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
-    z = matmul(params.coef, rows.X.T) + params.intercept + (0 if offset is None else rows.offset)
+    z = (
+        matmul(params.coef, rows.X.T)
+        + params.intercept
+        + (0 if rows.offset is None else rows.offset)
+    )
     against_label = jnp.where(rows.y >= 0.5, -z, z)
     losses = jnp.logaddexp(0, against_label) - jnp.minimum(rows.y, 1 - rows.y) * against_label
     return (matmul(losses, rows.weight) + l2 * jnp.sum(params.coef**2) / 2) / total
@@ -150,7 +157,10 @@ def gradient(
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Params:
-    """The hand-derived gradient of J, as `Params`. The arguments are those of `loss`.
+    """The hand-derived gradient of J, as `Params`.
+
+    Args:
+        params, X, y, l2, sample_weight, offset: As for `loss`.
 
     >>> import jaxlr
     >>> params, X, y = jaxlr.Params([0.0], 0.0), [[1.0], [3.0]], [0, 1]
@@ -172,7 +182,10 @@ def hessian(
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Array:
-    """The hand-derived second derivative of J, intercept last. The arguments are those of `loss`.
+    """The hand-derived second derivative of J, with the intercept last.
+
+    Args:
+        params, X, y, l2, sample_weight, offset: As for `loss`.
 
     >>> import jaxlr
     >>> params, X, y = jaxlr.Params([0.0], 0.0), [[1.0], [3.0]], [0, 1]

@@ -1,6 +1,6 @@
 """`Rows`: all that a solver knows of the data."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,14 +10,19 @@ from jaxlr.kernels.sums import Kernel
 from jaxlr.kernels.units import Units
 
 ALL_ROWS = 0  # the row set that every `Rows` has
+HostSums = tuple[np.ndarray, ...]  # a kernel's results, over all blocks and in float64
+
+# A variance is the difference of two sums, and carries an error of a few eps times the mean square.
+_ROUNDING = 64  # eps: a variance under this is no more than that error
+_THREE_DIGITS = 4000  # eps: one over this has three right digits
 
 
 class Outcomes(NamedTuple):
     """What is known of each row beside its columns."""
 
-    y: Array  # (rows,), or (sets, rows) if each row set has labels of its own
-    weights: Array | None = None  # None for all ones
-    offset: Array | None = None
+    y: np.ndarray  # (rows,), or (sets, rows) if each row set has labels of its own
+    weights: np.ndarray | None = None  # None for all ones
+    offset: np.ndarray | None = None
 
     @property
     def mean_offset(self) -> float | None:
@@ -47,11 +52,11 @@ class Rows(Protocol):
         """How the columns that kernels see follow from those of X."""
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         """The precision of a pass."""
 
     @property
-    def mean_offset(self) -> Any:
+    def mean_offset(self) -> Array | float | None:
         """None if the rows have no offset."""
 
     def total(
@@ -62,7 +67,7 @@ class Rows(Protocol):
     def total_by_set(self, kernel: Kernel, sets: Array, *per_lane: Array) -> tuple[Array, ...]:
         """Every lane's sums over every one of `sets`, as (sets, lanes, ...)."""
 
-    def sample(self, stride: Any) -> "Rows":
+    def sample(self, stride: Array | int) -> "Rows":
         """About one row in every `stride`."""
 
 
@@ -94,10 +99,9 @@ def survey(rows: Rows, sets: Array, input_eps: float) -> Moments:
     total, eps = (positives + negatives)[:, None], xp.finfo(rows.dtype).eps
     mean, mean_square = first / total, second / total
     variance = mean_square - mean**2
-    # The subtraction leaves an error of a few eps * mean_square, so this keeps three digits.
-    blurred = (variance < 4000 * eps * mean_square)[:, :-1].any(axis=-1)
+    blurred = (variance < _THREE_DIGITS * eps * mean_square)[:, :-1].any(axis=-1)
     offset = append(rows.units.centre * rows.units.gain, 0)
-    is_constant = variance <= 64 * eps * mean_square + (input_eps * (offset + mean)) ** 2
+    is_constant = variance <= _ROUNDING * eps * mean_square + (input_eps * (offset + mean)) ** 2
     return Moments(
         positives, negatives, mean, xp.where(is_constant, 0, variance), with_y / total, blurred
     )

@@ -90,7 +90,8 @@ def row_residuals(block: Block, wrong: PerRow) -> PerRow:
 
 def curvatures(wrong: PerRow) -> PerRow:
     """p * (1 - p), accurate where p rounds to 1."""
-    odds = namespace(wrong).exp(-abs(wrong))
+    xp = namespace(wrong)
+    odds = xp.exp(-xp.abs(wrong))
     return odds / (1 + odds) ** 2
 
 
@@ -211,7 +212,7 @@ def _margin_extremes(block: Block, points: Points, steps: Points) -> tuple[PerLa
     """
     xp = namespace(points)
     wrong, move = block.wrong_moves(points), block.wrong_moves(steps)
-    each = [wrong, -move, move, abs(move) / (1 + abs(wrong))]
+    each = [wrong, -move, move, xp.abs(move) / (1 + xp.abs(wrong))]
     if block.softness is not None:  # such a row is hurt by a move either way
         each[0] = xp.where(block.softness > 0, abs(wrong), wrong)
         each[2] = xp.where(block.softness > 0, abs(move), move)

@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeVar
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -18,11 +18,16 @@ Result = TypeVar("Result")
 
 
 @cache
-def _blas() -> Any:
+def _blas() -> ThreadpoolController:
+    """Finding the libraries takes longer than a small fit, so it waits until threads are wanted."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _keep_freed_memory() -> None:
     # glibc returns freed memory to the system at once until it has seen a large block freed.
     # Without this one, the page faults of each block's temporaries take longer than its sums.
     np.empty(2**24, np.uint8)
-    return ThreadpoolController().select(user_api="blas")
 
 
 class _BlasHold:
@@ -51,7 +56,27 @@ class _BlasHold:
         self._lock = threading.Lock()  # the thread that held it is gone
 
 
-_hold, _local = _BlasHold(), threading.local()
+class _Pool:
+    """The threads of one call. They start when they are first wanted, and end with `exits`."""
+
+    def __init__(self, exits: ExitStack) -> None:
+        self._exits = exits
+
+    @cached_property
+    def size(self) -> int:
+        return min(self._exits.enter_context(_hold.held()), cores())
+
+    @cached_property
+    def executor(self) -> ThreadPoolExecutor:
+        return self._exits.enter_context(ThreadPoolExecutor(self.size - 1))
+
+
+class _ThreadState(threading.local):
+    pool: _Pool | None = None
+    stopped: threading.Event | None = None  # while this thread works on a share
+
+
+_hold, _state = _BlasHold(), _ThreadState()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_hold.after_fork)
 
@@ -59,45 +84,47 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def at_work() -> Iterator[None]:
     """Keep a pool for the length of one call: a forked child would inherit a dead one."""
-    if hasattr(_local, "pool"):
+    if _state.pool is not None or _state.stopped is not None:
         yield
         return
-    with _hold.held() as allowed, ThreadPoolExecutor(max(cores() - 1, 1)) as pool:
-        _local.pool, _local.count = pool, min(allowed, cores())
+    _keep_freed_memory()
+    with ExitStack() as exits:
+        _state.pool = _Pool(exits)
         try:
             yield
         finally:
-            del _local.pool, _local.count
+            _state.pool = None
 
 
 def thread_count() -> int:
-    """How many threads `share_out` may use here."""
-    return getattr(_local, "count", 1)
+    """How many threads `share_out` may use here. From now on, BLAS is held to one.
+
+    Within a share the answer is one, as the others are busy.
+    """
+    return 1 if _state.pool is None or _state.stopped is not None else _state.pool.size
 
 
 def share_out(
     work: Callable[[Iterator[Item]], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:
     """`work` of each thread's share of `items`. Shares are fixed, so that sums are repeatable."""
-    if (outer := getattr(_local, "stopped", None)) is not None and outer.is_set():
+    if _state.stopped is not None and _state.stopped.is_set():
         raise CancelledError  # this pass is part of a share that nobody waits for any more
-    threads = min(threads, len(items), thread_count())
-    if threads <= 1:
+    threads, pool = min(threads, len(items)), _state.pool
+    if pool is None or threads <= 1 or (threads := min(threads, thread_count())) == 1:
         return [work(iter(items))]
     stopped = threading.Event()
 
     def share(index: int) -> Result:
-        _local.stopped = stopped
+        _state.stopped = stopped
         try:
             with np.errstate(all="ignore"):  # solvers look for what is not finite
                 return work(item for item in items[index::threads] if not stopped.is_set())
         finally:
-            _local.stopped = None
+            _state.stopped = None
 
-    count, _local.count = _local.count, 1  # the others are busy, so nothing within is shared out
     try:
-        others = [_local.pool.submit(share, index) for index in range(1, threads)]
+        others = [pool.executor.submit(share, index) for index in range(1, threads)]
         return [share(0), *(future.result() for future in others)]
     finally:
         stopped.set()  # so that Ctrl-C waits for one pass at most
-        _local.count = count

@@ -9,10 +9,15 @@ from jaxlr.kernels.arrays import Array, Points, append, inner, namespace
 # Where the sample's rows lie. Multiples of the golden ratio are even, yet follow no period.
 # So few are enough for a median and a typical size, which need only be rough.
 _SAMPLE_PLACES = (np.arange(1, 64) * (5**0.5 - 1) / 2) % 1
+_LEAST_SHARE = 1e-9  # of a column's largest value: scaled by less, its square could overflow
 
 
 class Params(NamedTuple):
     """A coefficient per column, and the intercept, as JAX or NumPy values.
+
+    Args:
+        coef: The change in the logit for one unit of each column, as (columns,).
+        intercept: The logit where every column is zero.
 
     >>> import jaxlr
     >>> jaxlr.Params(coef=[2.0, -1.0], intercept=0.5).intercept
@@ -74,11 +79,11 @@ def log_sizes(cells: Array, counted: Array) -> tuple[Array, Array]:
     """
     xp = namespace(cells)
     is_zero = (cells == 0).astype(cells.dtype)
-    return counted @ xp.log(abs(cells) + is_zero), counted @ (1 - is_zero)
+    return counted @ xp.log(xp.abs(cells) + is_zero), counted @ (1 - is_zero)
 
 
 def gains(logs: Array, counts: Array, centred_sample: Array) -> Array:
     """From a geometric mean, which outliers do not move; but never so large as to overflow."""
     xp = namespace(logs)
     typical = xp.exp(logs / xp.maximum(counts, 1))
-    return 1 / xp.maximum(typical, 1e-9 * abs(centred_sample).max(axis=0))
+    return 1 / xp.maximum(typical, _LEAST_SHARE * xp.abs(centred_sample).max(axis=0))

@@ -7,14 +7,14 @@ import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
-from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.arrays import Array, map_arrays
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.solution import Ending, Fits, History, Status
 from jaxlr.system.progress import Progress
 
 MAX_COLUMNS = 2000  # each step forms two n x n matrices from all rows
-_MAX_STEPS = 2000
+_MAX_STEPS = 2000  # most fits take ten, but near separation each step gains little
 _TOLERANCE = 1e-9  # on the length of a step, in standard errors
 _SHORT = 1e-4  # a step of this length changes the cost by less than its rounding may
 _SINGULAR = 1e-12  # an eigenvalue below this share of the largest is round-off
@@ -43,9 +43,12 @@ class PenalisedLikelihood:
         kept = values > _SINGULAR * values.max(initial=1)
         self.basis = standardising @ (vectors[:, kept] / np.sqrt(values[kept]))
 
-    def _total(self, kernel: sums.Kernel, *arguments: np.ndarray) -> list[np.ndarray]:
+    def _total(self, kernel: sums.Kernel, *arguments: Array) -> list[np.ndarray]:
         lane = (each[None] for each in arguments)
-        return [part[0] for part in self.problem.rows.total(kernel, self.problem.sets, *lane)]
+        return [
+            np.asarray(part)[0]
+            for part in self.problem.rows.total(kernel, self.problem.sets, *lane)
+        ]
 
     def visit(self, place: np.ndarray) -> Visit:
         basis, point = self.basis, self.basis @ place

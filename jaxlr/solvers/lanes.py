@@ -24,9 +24,11 @@ def select(flag: PerLane, chosen: Tree, otherwise: Tree) -> Tree:
 class Lanes:
     """Python's own control flow, for NumPy arrays. `TracedLanes` has JAX's."""
 
-    step_overhead: ClassVar[float] = 5e5  # the cells that a pass reads while a step is planned
+    step_overhead: ClassVar[float] = (
+        5e5  # cells that a pass reads in the time it takes to plan a step
+    )
 
-    def any(self, flag: PerLane) -> Array:
+    def any(self, flag: PerLane) -> Array | np.bool:
         return flag.any()
 
     def least(self, values: PerLane) -> Array:

@@ -1,6 +1,6 @@
 """The penalised objective of each lane, as every solver sees it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _penalties(
     # Capped, so that its products with a point stay finite.
     root, cap = xp.sqrt(l2 / total)[..., None] * unit, xp.finfo(l2.dtype).max ** 0.75
     ridge, least = xp.minimum(root**2 * factor, cap), None
-    if rules.unit is not None:
+    if rules.unit is not None and rules.least_l2 is not None:
         is_penalised = (l2 if l1 is None else l2 + l1)[..., None] * factor > 0
         least = rules.least_l2 * (rules.unit * gain) ** 2 * is_penalised / total[..., None]
         ridge = xp.maximum(ridge, least)
@@ -90,11 +90,11 @@ class Problem(NamedTuple):
             scale = xp.where(rules.unit > 0, xp.sqrt(scale**2 + ridge), scale)
         spread = variance if fit_intercept else moments.mean_square[..., :-1]
         unpenalised = l2 == 0 if l1 is None else (l2 == 0) & (l1 == 0)
-        if rules.lower is not None:
+        if rules.lower is not None and rules.upper is not None:
             bounds = Bounds(append(rules.lower / gain, -xp.inf), append(rules.upper / gain, xp.inf))
-        if rules.factor is not None or rules.lower is not None:
+        if rules.factor is not None or bounds is not None:
             loose = (spread != 0) & (ridge == 0) & (True if lasso is None else lasso == 0)
-            if rules.lower is not None:
+            if rules.lower is not None and rules.upper is not None:
                 loose &= xp.isinf(rules.upper - rules.lower)
             unpenalised, loose = loose.any(axis=-1), append(loose, fit_intercept)
         return cls(
@@ -120,6 +120,11 @@ class Problem(NamedTuple):
         )
 
     @property
+    def size(self) -> int:
+        """The entries of a point: one for each column, and the intercept."""
+        return self.free.shape[-1]
+
+    @property
     def is_smooth(self) -> bool:
         """Whether no coefficient has a place at which it stops: zero under L1, or a bound."""
         return self.lasso is None and self.bounds is None
@@ -131,10 +136,10 @@ class Problem(NamedTuple):
 
     def feasible(self, point: Points, step: Points | None = None) -> Points:
         """`point` + `step` within the bounds, and exactly on any that the step aimed at."""
-        end = point if step is None else point + step
+        xp, end = namespace(point), point if step is None else point + step
         if self.bounds is None:
             return end
-        slack = 0 if step is None else 2 * np.finfo(end.dtype).eps * (abs(point) + abs(step))
+        slack = 0 if step is None else 2 * np.finfo(end.dtype).eps * (xp.abs(point) + xp.abs(step))
         return onto_bounds(end, *self.bounds, slack)
 
     def as_start(self, point: Points) -> Points:
@@ -181,7 +186,7 @@ class Problem(NamedTuple):
         # The penalty is zero here, unless it is no number.
         return Evaluated(point, self.penalty(point) - (shares * logs).sum(axis=0), gradient)
 
-    def sampled(self, stride: Any) -> "Problem":
+    def sampled(self, stride: Array | int) -> "Problem":
         """The same objective, estimated from one row in every `stride`."""
         share = namespace(self.total).asarray(stride, self.total.dtype)
         return self._replace(rows=self.rows.sample(stride), total=self.total / share)
@@ -197,7 +202,9 @@ class Problem(NamedTuple):
 
     def penalty(self, point: Points) -> PerLane:
         value = inner(self.ridge * point, point) / 2
-        return value if self.lasso is None else value + inner(self.lasso, abs(point))
+        if self.lasso is None:
+            return value
+        return value + inner(self.lasso, namespace(point).abs(point))
 
     def penalised(self, point: Points, loss_sum: PerLane, gradient_sum: Points) -> Evaluated:
         """From the sums of a pass to the objective."""

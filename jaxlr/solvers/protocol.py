@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from jaxlr.errors import InputError
-from jaxlr.kernels.arrays import Array, PerLane, Points, map_arrays
+from jaxlr.kernels.arrays import Array, PerLane, map_arrays
 from jaxlr.kernels.rows import Moments, Rows
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.rules import NO_RULES, ColumnRules
@@ -17,10 +17,10 @@ from jaxlr.system.progress import Progress
 class Candidates(NamedTuple):
     """An entry per candidate. A field is None where it plays no part."""
 
-    l2: Array
-    l1: Array = None
-    learning_rate: Array = None
-    options: tuple[tuple[str, Array], ...] = ()  # of a descent's optimizer, and its seed
+    l2: np.ndarray
+    l1: np.ndarray | None = None
+    learning_rate: np.ndarray | None = None
+    options: tuple[tuple[str, np.ndarray], ...] = ()  # of a descent's optimizer, and its seed
 
     @classmethod
     def one(cls, l2: float) -> "Candidates":
@@ -31,12 +31,12 @@ class Candidates(NamedTuple):
         return self.l2 if self.l1 is None else self.l2 + self.l1
 
     @property
-    def settings(self) -> dict[str, Array]:
+    def settings(self) -> dict[str, np.ndarray]:
         """What varies in the solver itself."""
         rate = {} if self.learning_rate is None else {"learning_rate": self.learning_rate}
         return rate | dict(self.options)
 
-    def take(self, chosen: Any) -> "Candidates":
+    def take(self, chosen: np.ndarray | list[int]) -> "Candidates":
         return map_arrays(lambda values: values[chosen], self)
 
 
@@ -57,7 +57,7 @@ class Batch:
     candidates: Candidates
     standardize: bool
     fit_intercept: bool
-    start: Points | None = None  # (folds or 1, candidates or 1, columns + 1)
+    start: np.ndarray | None = None  # (folds or 1, candidates or 1, columns + 1)
     watched: Watched | None = None
     log_every: int | None = None
     sweep_lanes: int = 1  # of all the batches that make up the job
@@ -65,7 +65,7 @@ class Batch:
     notes: dict[str, Any] = field(default_factory=dict)  # left for later batches on the same rows
     rules: ColumnRules = NO_RULES  # by row set, like `moments`
     wholes: np.ndarray | None = None  # each fold's set of all rows, if labels differ by set
-    precision: Any = None  # that the user asked for, if the passes' is finer
+    precision: np.dtype | None = None  # that the user asked for, if the passes' is finer
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -85,14 +85,23 @@ class Batch:
 
     def fits(self, ending: Ending, rescued: PerLane | None = None) -> Fits:
         """From results that have a row for each lane."""
-        point, loss, steps, status, history = ending
-        rescued = np.zeros(len(point), bool) if rescued is None else rescued
-        coef, intercept = self.rows.units.to_params(point.astype(np.float64))
+        coef, intercept = self.rows.units.to_params(ending.point.astype(np.float64))
         if self.rules.lower is not None:
             rules = map_arrays(lambda values: values[self.folds.repeat(self.shape[1])], self.rules)
-            coef = rules.snapped(coef, point.dtype)
-        fits = Fits(coef, intercept, loss, steps, status, history, rescued)
-        return map_arrays(lambda values: values.reshape(self.shape + values.shape[1:]), fits)
+            coef = rules.snapped(coef, ending.point.dtype)
+
+        def by_fold(values: Array) -> np.ndarray:
+            return np.asarray(values).reshape(self.shape + values.shape[1:])
+
+        return Fits(
+            coef=by_fold(coef),
+            intercept=by_fold(intercept),
+            loss=by_fold(ending.loss),
+            steps=by_fold(ending.steps),
+            status=by_fold(ending.status),
+            history=map_arrays(by_fold, ending.history),
+            rescued=np.zeros(self.shape, bool) if rescued is None else by_fold(rescued),
+        )
 
 
 class Solver(Protocol):
@@ -109,7 +118,7 @@ class Solver(Protocol):
         """The solver that fits one candidate to all rows, given its `fits` to the folds."""
 
 
-def check_solver(solver: Any, has_validation: bool) -> None:
+def check_solver(solver: Solver, has_validation: bool) -> None:
     if not hasattr(solver, "for_refit") or isinstance(solver, type):
         raise InputError(f"solver must be QuasiNewton() or Descent(); got {solver!r}.")
     if has_validation and not solver.descends:

@@ -10,14 +10,16 @@ from jaxlr.kernels.arrays import Array, namespace
 class ColumnRules(NamedTuple):
     """Each field is (..., columns) in the input's units, or None if no column has such a rule."""
 
-    unit: Array = None  # what is penalised in place of a standard deviation; zero for none
-    least_l2: Array = None  # on that unit, whenever there is any penalty
-    factor: Array = None  # on both penalties
-    lower: Array = None  # given together with `upper`
-    upper: Array = None
+    unit: Array | None = None  # what is penalised in place of a standard deviation; zero for none
+    least_l2: Array | None = None  # on that unit, whenever there is any penalty
+    factor: Array | None = None  # on both penalties
+    lower: Array | None = None  # given together with `upper`
+    upper: Array | None = None
 
     @classmethod
-    def stacked(cls, each: list["ColumnRules"], places: list[Array], width: int) -> "ColumnRules":
+    def stacked(
+        cls, each: list["ColumnRules"], places: list[np.ndarray], width: int
+    ) -> "ColumnRules":
         """A row for each of these, whose columns stand at `places` among `width`."""
         fields = {}
         for name, neutral in _NEUTRAL.items():
@@ -30,16 +32,18 @@ class ColumnRules(NamedTuple):
 
     def snapped(self, coef: Array, dtype: np.dtype) -> Array:
         """Within the bounds, and exactly on any that it misses only by a change of units."""
-        if self.lower is None:
+        if self.lower is None or self.upper is None:
             return coef
-        return onto_bounds(coef, self.lower, self.upper, 4 * np.finfo(dtype).eps * abs(coef))
+        return onto_bounds(
+            coef, self.lower, self.upper, 4 * np.finfo(dtype).eps * namespace(coef).abs(coef)
+        )
 
 
 NO_RULES = ColumnRules()
 _NEUTRAL = {"unit": 0.0, "least_l2": 0.0, "factor": 1.0, "lower": -np.inf, "upper": np.inf}
 
 
-def onto_bounds(values: Array, lower: Array, upper: Array, slack: Array) -> Array:
+def onto_bounds(values: Array, lower: Array, upper: Array, slack: Array | float) -> Array:
     """Each value, or the bound that it passes or comes within `slack` of."""
     xp = namespace(values)
     return xp.where(

@@ -1,16 +1,19 @@
 """What a solver returns."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxlr.kernels.arrays import Array, PerLane, namespace
+from jaxlr.kernels.arrays import Array, PerLane, Points, map_arrays, namespace
 from jaxlr.kernels.units import Params
+
+PerFit: TypeAlias = Annotated[np.ndarray, "folds candidates"]
 
 
 class Status(IntEnum):
-    """Why a lane stopped.
+    """Why a fit stopped. Each member's `message` says it in words.
 
     >>> import jaxlr
     >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
@@ -76,7 +79,8 @@ def is_failure(status: Array, descends: bool) -> Array:
 
 def first_status(*rules: tuple[PerLane, Status]) -> PerLane:
     """For each lane, the status of the first rule that holds, or RUNNING."""
-    xp, status = namespace(rules[0][0]), np.int32(Status.RUNNING.value)
+    xp = namespace(rules[0][0])
+    status = xp.asarray(Status.RUNNING.value, np.int32)
     for holds, outcome in reversed(rules):
         status = xp.where(holds, np.int32(outcome.value), status)
     return status
@@ -89,7 +93,7 @@ class History(NamedTuple):
     """
 
     loss: Array
-    validation_loss: Array  # None without validation rows
+    validation_loss: Array | None  # None without validation rows
     every: Array
 
     @property
@@ -101,10 +105,10 @@ class History(NamedTuple):
 class Ending(NamedTuple):
     """Where lanes stopped, in the conditioned units of their rows."""
 
-    point: Array
-    loss: Array
-    steps: Array
-    status: Array
+    point: Points
+    loss: PerLane
+    steps: PerLane
+    status: PerLane
     history: History
 
 
@@ -137,21 +141,25 @@ class Fits(NamedTuple):
     of their own or in float64.
     """
 
-    coef: Array
-    intercept: Array
-    loss: Array
-    steps: Array
-    status: Array
+    coef: Annotated[np.ndarray, "folds candidates columns"]
+    intercept: PerFit
+    loss: PerFit
+    steps: PerFit
+    status: PerFit
     history: History
-    rescued: Array
-    held_out_loss: Array = None
+    rescued: PerFit
+    held_out_loss: PerFit | None = None
 
     @property
     def params(self) -> Params:
         return Params(self.coef, self.intercept)
 
+    def take(self, index: object) -> "Fits":
+        """The same index into every array, such as `np.s_[:, 3]` for one candidate."""
+        return map_arrays(itemgetter(index), self)
 
-def lengthened(curves: np.ndarray, length: int) -> np.ndarray:
+
+def lengthened(curves: Array, length: int) -> np.ndarray:
     """Loss curves, continued with NaN."""
     longer = np.full((*curves.shape[:-1], length), np.nan, curves.dtype)
     longer[..., : curves.shape[-1]] = curves

@@ -41,7 +41,11 @@ def movable(
         )
     if problem.lasso is None:
         return free
-    pull = abs(slope) * preconditioner.diagonal**-0.5 * (point == 0).astype(slope.dtype)
+    pull = (
+        namespace(slope).abs(slope)
+        * preconditioner.diagonal**-0.5
+        * (point == 0).astype(slope.dtype)
+    )
     # Without a full Hessian, most of those that left zero together would be sent back.
     least = pull.max(axis=-1, keepdims=True) / 2 if isinstance(preconditioner, LowRank) else 0
     return free & ((point != 0) | (pull > least) | (problem.lasso == 0))
@@ -75,7 +79,7 @@ def quasi_newton_step(
     return -vector * mask
 
 
-class _Walk(NamedTuple):
+class _Search(NamedTuple):
     reached: Points  # a step that stays in the box
     target: Points  # the best step, now that some coefficients have stopped
     free: Points
@@ -115,38 +119,42 @@ def within_box(
     def overrun(step: Points) -> Points:
         return step - clipped(step)
 
-    def crosses(walk: _Walk) -> PerLane:
-        return (overrun(walk.target) != 0).any(axis=-1) & (walk.rounds_left > 0)
+    def crosses(search: _Search) -> PerLane:
+        return (overrun(search.target) != 0).any(axis=-1) & (search.rounds_left > 0)
 
     def is_huge(step: Points) -> PerLane:
         """As along nearly repeated columns. Only the first crossing of such a step is real."""
-        return inner(overrun(step) ** 2, preconditioner.diagonal) > 2 * abs(inner(slope, step))
+        return inner(overrun(step) ** 2, preconditioner.diagonal) > 2 * xp.abs(inner(slope, step))
 
-    def first_crossing(walk: _Walk) -> tuple[Points, Points]:
+    def first_crossing(search: _Search) -> tuple[Points, Points]:
         """Which entries stop first on the way to the target, and the step up to there."""
-        ahead, edge = walk.target - walk.reached, clipped(walk.target)
-        crossing = edge != walk.target
-        shares = xp.where(crossing, abs(edge - walk.reached) / xp.where(crossing, abs(ahead), 1), 1)
+        ahead, edge = search.target - search.reached, clipped(search.target)
+        crossing = edge != search.target
+        shares = xp.where(
+            crossing, abs(edge - search.reached) / xp.where(crossing, abs(ahead), 1), 1
+        )
         least = shares.min(axis=-1, keepdims=True)
         first = crossing & (shares <= least)
-        return first, xp.where(first, edge, walk.reached + least * ahead)
+        return first, xp.where(first, edge, search.reached + least * ahead)
 
-    def correct(walk: _Walk) -> _Walk:
-        cut, reached = overrun(walk.target), walk.reached
+    def correct(search: _Search) -> _Search:
+        cut, reached = overrun(search.target), search.reached
         if is_dense:
-            first, reached = first_crossing(walk)
-            cut = select(is_huge(walk.target), xp.where(first, cut, 0), cut)
-        free = walk.free & (cut == 0)
+            first, reached = first_crossing(search)
+            cut = select(is_huge(search.target), xp.where(first, cut, 0), cut)
+        free = search.free & (cut == 0)
         made_up = preconditioner.solve(preconditioner.coupling(cut) * free.astype(dtype), free)
-        target = xp.where(cut != 0, clipped(walk.target), walk.target + made_up)
-        return _Walk(reached, target, free, walk.rounds_left - 1)
+        target = xp.where(cut != 0, clipped(search.target), search.target + made_up)
+        return _Search(reached, target, free, search.rounds_left - 1)
 
     rounds = xp.full(len(step), _MOST_CORRECTIONS if is_dense else 1)
-    walk = lanes.repeat(crosses, correct, _Walk(0 * step, step, free, rounds))
-    stopped = clipped(walk.target)
+    search = lanes.repeat(crosses, correct, _Search(0 * step, step, free, rounds))
+    stopped = clipped(search.target)
     if is_dense:
         stopped = select(
-            is_huge(walk.target) | (inner(slope, stopped) >= 0), first_crossing(walk)[1], stopped
+            is_huge(search.target) | (inner(slope, stopped) >= 0),
+            first_crossing(search)[1],
+            stopped,
         )
     # Stopping some coefficients can turn a step uphill. Its downhill entries alone never are.
     return select(inner(slope, stopped) >= 0, xp.where(slope * stopped > 0, 0, stopped), stopped)

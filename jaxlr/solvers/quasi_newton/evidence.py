@@ -9,13 +9,20 @@ from jaxlr.solvers.quasi_newton.preconditioners import Factored
 # Curvature is a sum of terms that are never negative, so a sample can overstate it only this
 # many times. The default tolerance is five times finer than the gap that we promise.
 SAMPLE_STRIDE = 8
-_WORTH_SAMPLING = 2**17  # cells of X
+_WORTH_SAMPLING = 2**17  # cells of X: on fewer, the calls of a check cost more than its sums
+_LEAST_SAMPLE = 500  # rows: a smaller sample would seldom pass
+_SAFE_COST = (
+    30  # times the promised gain: ordinary steps stay under this, and outliers go far beyond
+)
+_SETTLED = (
+    2e-3  # a logit's relative move. On the way to infinity, each Newton step moves one by about 1
+)
 
 
 def strides(problem: Problem) -> tuple[int, ...]:
     """A check is tried on a sample of the rows, and only the lanes that fail it need them all."""
-    count, width = problem.rows.count, problem.free.shape[-1]
-    is_large = count * width >= _WORTH_SAMPLING and count >= 500 * SAMPLE_STRIDE
+    count, width = problem.rows.count, problem.size
+    is_large = count * width >= _WORTH_SAMPLING and count >= _LEAST_SAMPLE * SAMPLE_STRIDE
     return (SAMPLE_STRIDE, 1) if is_large else (1,)
 
 
@@ -27,13 +34,13 @@ def ridge_bound(problem: Problem, slope: Points) -> PerLane:
     return bound / 2
 
 
-def is_tame(problem: Problem, step: Points, loss: PerLane, gain: PerLane) -> PerLane:
+def is_safe_step(problem: Problem, step: Points, loss: PerLane, gain: PerLane) -> PerLane:
     """Whether a step is safe to take unseen, since no outlier can turn it into a large move.
 
     A row's curvature is under half of the mean loss, on average, so this compares the step's
     cost if the outliers' rows had that curvature too with the `gain` that it promises.
     """
-    return inner(step * step, problem.spread) * loss / 4 <= 30 * gain
+    return inner(step * step, problem.spread) * loss / 4 <= _SAFE_COST * gain
 
 
 def audit(
@@ -51,18 +58,18 @@ def audit(
     have far less curvature than that says, and so much further to go.
     """
     xp = namespace(point)
-    outcome = xp.zeros_like(asked), xp.full_like(point, xp.inf)
+    passed, diagonal = xp.zeros_like(asked), xp.full_like(point, xp.inf)
     for stride in strides(problem):
-        pending = asked & ~outcome[0]
+        pending = asked & ~passed
 
         def check(stride: int = stride, pending: PerLane = pending) -> tuple[PerLane, Points]:
             some = problem.sampled(stride)
             (summed,) = some.rows.total(sums.hessian_diagonal, some.sets, point, where=pending)
             diagonal = summed / some.total[:, None] + problem.ridge
-            return (slope**2 <= 2 * slack[:, None] * diagonal + noise).all(axis=-1), diagonal
+            return xp.all(slope**2 <= 2 * slack[:, None] * diagonal + noise, axis=-1), diagonal
 
-        outcome = lanes.when(pending, check, outcome)
-    return outcome
+        passed, diagonal = lanes.when(pending, check, (passed, diagonal))
+    return passed, diagonal
 
 
 def optimum_exists(
@@ -89,7 +96,7 @@ def optimum_exists(
             own = gram.diagonal(axis1=-2, axis2=-1) / problem.total[:, None]
             is_real = ((2 * own > inverse.diagonal) | ~free).all(axis=-1)
             score = inner(gradient, inverse.solve(summed, free))
-            return inverse.resolved & is_real & (score < 0.5)
+            return inverse.resolved & is_real & (score < 0.5)  # not 1, to allow for rounding
 
         proven = lanes.when(pending, check, proven)
     return proven
@@ -105,11 +112,12 @@ def probe_separation(
     """
     xp = namespace(point)
     point, newton_step = problem.receding(point), problem.receding(newton_step)
-    wrongest, help_, harm, movement = problem.rows.total(
+    wrongest, benefit, harm, movement = problem.rows.total(
         sums.margin_extremes, problem.sets, point, newton_step, where=asked
     )
     # An outlier alone can gain a lot from a step that is too small for other rows to feel.
-    ordinary = abs(newton_step).max(axis=-1)
-    harmless = harm <= float(xp.finfo(problem.rows.dtype).eps) ** 0.5 * xp.minimum(help_, ordinary)
-    # On the way to infinity, each Newton step moves some logit by about 1.
-    return (wrongest < 0) | (harmless & (help_ > 0)), movement < 2e-3
+    ordinary = xp.abs(newton_step).max(axis=-1)
+    harmless = harm <= float(xp.finfo(problem.rows.dtype).eps) ** 0.5 * xp.minimum(
+        benefit, ordinary
+    )
+    return (wrongest < 0) | (harmless & (benefit > 0)), movement < _SETTLED

@@ -1,7 +1,7 @@
 """Rough Hessians of the objective, in the three forms that a step can use.
 
 Each has a `diagonal`, can `solve` for the entries that are free, and knows whether it
-`is_resolved`: whether its flattest direction stands clear of the rounding in a pass.
+`is_resolved`: whether its flattest direction passed clear of the rounding in a pass.
 """
 
 from typing import NamedTuple
@@ -26,6 +26,9 @@ from jaxlr.solvers.problem import Problem
 _FACTORS = 6  # real tables have a few strong ones, and each costs a lane in two passes
 # A Hessian's entries are good to a few eps. A curvature this many times larger is known well.
 _RESOLVED = 64
+_MOST_JITTER = 100  # on a unit diagonal. A matrix that still has no Cholesky factor holds a NaN
+_LEAST_OWN_SHARE = 1 / 20  # of a column's variance, lest the factors' error leave it none
+_MISSED = 8  # a sampled curvature so many times under the usual has missed the rows that count
 
 
 def _eps(problem: Problem) -> float:
@@ -34,7 +37,7 @@ def _eps(problem: Problem) -> float:
 
 def _rounding(problem: Problem) -> float:
     """How far rounding can move an eigenvalue of a Hessian whose diagonal is 1."""
-    return _eps(problem) * problem.free.shape[-1] ** 0.5
+    return _eps(problem) * problem.size**0.5
 
 
 def _times(vectors: Array, matrices: Matrices) -> Array:
@@ -62,6 +65,13 @@ def _identity(like: Matrices) -> Array:
     return namespace(like).eye(like.shape[-1], dtype=like.dtype)
 
 
+class _Attempt(NamedTuple):
+    """At a Cholesky factor. Rounding can make a Hessian indefinite, which jitter mends."""
+
+    root: Matrices
+    next_jitter: PerLane
+
+
 class Factored(NamedTuple):
     """The inverse Hessian as root.T @ diag(weights) @ root. One root may serve all lanes."""
 
@@ -78,25 +88,24 @@ class Factored(NamedTuple):
         unit = xp.where(free, diagonal**-0.5, 0)
         scaled = _unit_diagonal(hessians, unit)
 
-        def failed(attempt: tuple[Matrices, PerLane]) -> PerLane:
-            return ~(attempt[0][:, -1, -1] > 0) & (attempt[1] < 100)
+        def failed(attempt: _Attempt) -> PerLane:
+            return ~(attempt.root[:, -1, -1] > 0) & (attempt.next_jitter < _MOST_JITTER)
 
-        def retry(attempt: tuple[Matrices, PerLane]) -> tuple[Matrices, PerLane]:
-            jitter = attempt[1]
-            return lanes.inverse_root(
-                scaled + jitter[:, None, None] * _identity(scaled)
-            ), 16 * jitter
+        def retry(attempt: _Attempt) -> _Attempt:
+            jittered = scaled + attempt.next_jitter[:, None, None] * _identity(scaled)
+            return _Attempt(lanes.inverse_root(jittered), 16 * attempt.next_jitter)
 
-        untried = xp.zeros_like(scaled), xp.full_like(problem.total, _rounding(problem))
-        root, _ = lanes.repeat(failed, retry, untried)
+        untried = _Attempt(xp.zeros_like(scaled), xp.full_like(problem.total, _rounding(problem)))
+        root = lanes.repeat(failed, retry, untried).root
         # The inverse's diagonal holds the variance inflation factors.
         resolved = inner(root.mT, root.mT).max(axis=-1) * _RESOLVED * _eps(problem) < 0.25
         return cls(diagonal, root * unit[:, None], xp.ones_like(unit), resolved)
 
     def solve(self, vectors: Points, free: Points) -> Points:
         """`vectors` must be zero where they are not `free`."""
-        solved = _times(_times(vectors, self.root.mT) * self.weights, self.root)
-        return solved * free.astype(solved.dtype)
+        dtype = self.root.dtype
+        weighted = _times(vectors.astype(dtype), self.root.mT) * self.weights
+        return _times(weighted.astype(dtype), self.root) * free.astype(vectors.dtype)
 
     def is_resolved(self, problem: Problem, free: Points, lanes: Lanes) -> PerLane:
         return self.resolved
@@ -130,7 +139,10 @@ class Spectrum(NamedTuple):
         sizes = root**2 @ matrix.diagonal() + np.append(values * 0 + values.max(), 0) * (
             np.finfo(float).eps / _eps(problem)
         )
-        return cls(hessian, root[None], np.append(values, matrix[-1, -1]), sizes)
+        # The Hessian is no finer than a pass, and products in float32 take half the time.
+        return cls(
+            hessian, root[None].astype(problem.rows.dtype), np.append(values, matrix[-1, -1]), sizes
+        )
 
     def factored(self, problem: Problem, share: PerLane) -> Factored:
         """For lanes whose rows have `share` times this Hessian's curvature."""
@@ -158,6 +170,7 @@ class Dense(NamedTuple):
     def damped(self, slope: Points, loss: PerLane) -> "Dense":
         """Far from the optimum, a step along a flat valley would cross too many zeros to mend."""
         distance = inner(slope, slope / self.diagonal) / loss
+        # At most a hundredth of the diagonal, and none at the end, where it would slow the steps.
         damping = namespace(loss).where(distance > 1e-6, 0.01 * distance.clip(0, 1), 0)
         return self._replace(diagonal=self.diagonal * (1 + damping[:, None]))
 
@@ -189,7 +202,7 @@ class LowRank(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, factors: Array, log_loss: PerLane) -> "LowRank":
         xp, spread = namespace(log_loss), problem.spread
-        own = xp.maximum(spread - inner(factors.mT, factors.mT), spread / 20)
+        own = xp.maximum(spread - inner(factors.mT, factors.mT), _LEAST_OWN_SHARE * spread)
         unscaled = cls(own, own, _diagonal(problem, 0 * own), factors, log_loss, problem.mean)
         return unscaled.at(log_loss)
 
@@ -225,7 +238,9 @@ class LowRank(NamedTuple):
 Preconditioner = Factored | Dense | LowRank
 
 
-def sampled_hessians(problem: Problem, points: Points, stride: Array, where: Array) -> Matrices:
+def sampled_hessians(
+    problem: Problem, points: Points, stride: Array | int, where: PerLane | None
+) -> Matrices:
     """Of the mean log loss, from one row in every `stride`."""
     xp, rows = namespace(points), problem.rows.sample(stride)
     hessians, weight = rows.total(sums.hessian, problem.sets, points, where=where)
@@ -234,7 +249,7 @@ def sampled_hessians(problem: Problem, points: Points, stride: Array, where: Arr
     # as if their rows had the mean curvature.
     usual = problem.moments.mean_square * hessians[:, -1, -1:]
     missed = xp.where(
-        stride > 1, xp.maximum(usual - 8 * hessians.diagonal(axis1=-2, axis2=-1), 0), 0
+        stride > 1, xp.maximum(usual - _MISSED * hessians.diagonal(axis1=-2, axis2=-1), 0), 0
     )
     return hessians + missed[..., None] * _identity(hessians)
 

@@ -2,14 +2,14 @@
 
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from jaxlr.kernels.arrays import Points
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
-from jaxlr.solvers.quasi_newton.batches import minimise_batch
+from jaxlr.solvers.quasi_newton.schedule import minimise_batch
 from jaxlr.solvers.quasi_newton.screening import is_worth_screening, minimise_screened
 from jaxlr.solvers.quasi_newton.state import Goal
 from jaxlr.solvers.settings import check_count, check_number, register_pytree
@@ -47,25 +47,22 @@ class QuasiNewton:
         if "jax" in sys.modules:  # the caller may pass it through `jit`
             register_pytree(QuasiNewton)
 
-    def tolerance(self, dtype: Any) -> Any:
+    def tolerance(self, dtype: np.dtype) -> float:
+        """By default about the precision of the loss itself."""
         return (2e-7 if dtype == np.float32 else 1e-16) if self.tol is None else self.tol
 
     def run(self, batch: Batch) -> Fits:
         goal = Goal(float(self.tolerance(batch.precision or batch.rows.dtype)), self.max_steps)
         minimise = minimise_screened if is_worth_screening(batch) else minimise_batch
-        reached, rescued = minimise(batch, goal)
-        history = History(
-            reached.losses.astype(batch.rows.dtype), None, np.ones_like(reached.steps)
-        )
-        return batch.fits(
-            Ending(reached.point, reached.loss, reached.steps, reached.status, history), rescued
-        )
+        end = minimise(batch, goal)
+        history = History(end.losses.astype(batch.rows.dtype), None, np.ones_like(end.steps))
+        return batch.fits(Ending(end.point, end.loss, end.steps, end.status, history), end.rescued)
 
     def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
         return self
 
     def trace(
-        self, problem: Problem, start: Points | None, watched: Any, lanes: "TracedLanes"
+        self, problem: Problem, start: Points | None, watched: object, lanes: "TracedLanes"
     ) -> Ending:
         """One lane inside a JAX program."""
         from jaxlr.solvers.quasi_newton.traced import minimise

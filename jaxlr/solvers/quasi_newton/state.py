@@ -1,6 +1,6 @@
 """What `QuasiNewton` aims for, and what it carries from one step to the next."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxlr.kernels.arrays import PerLane, Points, namespace
 from jaxlr.solvers.problem import Evaluated, Problem
@@ -10,23 +10,23 @@ from jaxlr.solvers.solution import Status
 
 
 class Goal(NamedTuple):
-    tol: Any  # of the gap, which is the objective's distance from its minimum, as a share of it
+    tol: float  # of the gap, which is the objective's distance from its minimum, as a share of it
     max_steps: int
     is_rough: bool = False  # a warm start, which needs no evidence
     needs_proof: bool = False  # that the gap is small: an estimate will not do
 
 
 class State(NamedTuple):
-    here: Evaluated
-    direction: Points
+    here: Evaluated  # the best point so far
+    direction: Points  # the step from there to the next trial point
     curvature: Curvature
-    pairs: tuple[Secant, ...]
+    pairs: tuple[Secant, ...]  # for L-BFGS, newest first
     extra_inverse: Points  # added to the inverse Hessian, where an audit found it too small
-    gap: PerLane
-    last_gap: PerLane
+    gap: PerLane  # as estimated here
+    last_gap: PerLane  # as estimated one move ago
     least_gap: PerLane
-    idle: PerLane
-    backtracks: PerLane
+    idle: PerLane  # moves since the loss or the gap last fell
+    backtracks: PerLane  # trial points refused in a row
     status: PerLane
 
     def trial_point(self, problem: Problem) -> Points:
@@ -46,12 +46,24 @@ def init(
     unknown = xp.full_like(problem.total, xp.inf)
     here = Evaluated(problem.as_start(start), unknown, zeros)
     return State(
-        here, zeros, curvature, pairs, zeros, unknown, unknown, unknown, counts, counts, counts
+        here=here,
+        direction=zeros,
+        curvature=curvature,
+        pairs=pairs,
+        extra_inverse=zeros,
+        gap=unknown,
+        last_gap=unknown,
+        least_gap=unknown,
+        idle=counts,
+        backtracks=counts,
+        status=counts + Status.RUNNING.value,
     )
 
 
 class Proposal(NamedTuple):
+    """The next step, as planned at the current point."""
+
     slope: Points  # zero at the optimum
-    free: Points
+    free: Points  # whether each entry may move
     direction: Points
     gain: PerLane  # what the quadratic model says is left to gain

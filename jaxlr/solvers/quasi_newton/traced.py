@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
-from jaxlr.kernels.arrays import map_arrays
+from jaxlr.kernels.arrays import Array, map_arrays
 from jaxlr.solvers.lanes import select
 from jaxlr.solvers.problem import Evaluated, Problem
-from jaxlr.solvers.quasi_newton.curvature import Own, lone_curvature
+from jaxlr.solvers.quasi_newton.curvature import OwnHessian, lone_curvature
 from jaxlr.solvers.quasi_newton.direction import MEMORY, Secant
 from jaxlr.solvers.quasi_newton.state import Goal, State, init
 from jaxlr.solvers.quasi_newton.step import step
@@ -19,7 +19,7 @@ from jaxlr.solvers.traced_lanes import TracedLanes
 class _Loop(NamedTuple):
     state: State
     trial: Evaluated
-    clock: Array
+    iteration: Array | int
     steps: Array
     losses: Array
 
@@ -29,12 +29,12 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
     problem, start = map_arrays(lambda values: values[None], (problem, start))
 
     def one_step(loop: _Loop) -> _Loop:
-        old, clock = loop.state, loop.clock
-        new = step(problem, old, loop.trial, clock, goal, lanes)
+        old, iteration = loop.state, loop.iteration
+        new = step(problem, old, loop.trial, iteration, goal, lanes)
         # A lane that has stopped waits for the others.
         here, status = select(old.running, (new.here, new.status), (old.here, old.status))
         new = new._replace(here=here, status=status)
-        if isinstance(new.curvature, Own):  # if one lane forms a Hessian, all pay for one
+        if isinstance(new.curvature, OwnHessian):  # if one lane forms a Hessian, all pay for one
             due = lanes.any(new.curvature.due & new.running) & new.running
             new = new._replace(curvature=new.curvature._replace(due=due))
         trial = lanes.when(
@@ -42,9 +42,11 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
         )
         loss = jnp.where(old.running, here.loss, jnp.nan)
         losses = lax.dynamic_update_slice_in_dim(
-            loop.losses, loss, clock, 0, allow_negative_indices=False
+            loop.losses, loss, iteration, 0, allow_negative_indices=False
         )
-        return _Loop(new, trial, clock + 1, jnp.where(old.running, clock, loop.steps), losses)
+        return _Loop(
+            new, trial, iteration + 1, jnp.where(old.running, iteration, loop.steps), losses
+        )
 
     if start is None:
         plain = problem.zero_is_plain
