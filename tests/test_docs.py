@@ -1,52 +1,127 @@
+"""The manual and the docstrings: their examples run, and print what they show.
+
+In a page, each `python` block runs, in one namespace for the page. A `text` block straight after
+an example is its output, in which `...` stands for anything. An `sh` block runs only if it has
+such output, which may be an extract. Output that varies, such as a timing, goes in a plain block.
+"""
+
 import doctest
+import io
 import re
+import shlex
+import shutil
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import jaxlr
+from jaxlr.cli import main
 from jaxlr.cli.config import keys_of
 from jaxlr.jobs.settings import Experiment, TrainSettings
-from jaxlr.solvers.solution import Status
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.name: path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 EXAMPLES = {
-    name: blocks
+    name: [
+        (language, code, shown)
+        for language, code, shown in BLOCK.findall(text)
+        if language == "python" or (language == "sh" and shown)
+    ]
     for name, text in PAGES.items()
-    if (blocks := re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
 }
+MODULES_WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "jaxlr").rglob("*.py"))
+    if ">>>" in path.read_text(encoding="utf-8")
+]
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def tutorial_files(tmp_path_factory):
+    """The tables that the churn tutorial makes, and that the other pages' commands read."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    language, code, _ = EXAMPLES["tutorial-churn.md"][0]
+    with chdir(folder):
+        output_of(language, code, {})
+    return folder
+
+
+def output_of(language, code, namespace):
+    output = io.TextIOWrapper(io.BytesIO(), encoding="utf-8")
+    with redirect_stdout(output), redirect_stderr(output):
+        if language == "python":
+            exec(code, namespace)
+        else:
+            for line in code.splitlines():
+                program, *arguments = shlex.split(line, comments=True)
+                assert (program, main(arguments)) == ("jaxlr", 0), line
+    output.seek(0)
+    return output.read()
+
+
+def without_round_off(text):
+    """Errors under 1e-6, as a gradient check prints, differ from one processor to the next."""
+    return re.sub(r"\d\.\de-(0[7-9]|1\d)|0\.0e\+00", "0", text)
+
+
+@pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
+def test_a_pages_examples_print_what_it_shows(page, tutorial_files, tmp_path, monkeypatch):
+    shutil.copytree(tutorial_files, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for number, block in enumerate(EXAMPLES[page], 1):
-        exec(compile(block, f"{page}, example {number}", "exec"), namespace)
+    for language, code, shown in EXAMPLES[page]:
+        printed = output_of(language, code, namespace)
+        if shown:
+            expected = shown if language == "python" else f"...{shown.strip()}..."
+            assert doctest.OutputChecker().check_output(
+                without_round_off(expected),
+                without_round_off(printed),
+                doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
+            ), f"\n{code}\nThe page shows:\n{shown}\nIt printed:\n{printed}"
 
 
-@pytest.mark.parametrize(
-    "name", [n for n in jaxlr.__all__ if not re.search("_version|Error|Warning", n)]
-)
-def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("module", MODULES_WITH_EXAMPLES)
+def test_docstring_examples_print_what_they_show(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    example = doctest.DocTestParser().get_doctest(getattr(jaxlr, name).__doc__, {}, name, None, 0)
-    outcome = doctest.DocTestRunner().run(example)
-    assert outcome.attempted and not outcome.failed
+    runner = doctest.DocTestRunner(verbose=False)
+    # Without the module's own names, so that each example works when it is copied.
+    for docstring in doctest.DocTestFinder().find(import_module(module), globs={}):
+        runner.run(docstring)
+    assert runner.tries and not runner.failures
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    for name, text in PAGES.items():
-        folder = ROOT if name == "README.md" else ROOT / "docs"
-        for link in re.findall(r"\]\(([\w./-]+)[#)]", text):
-            assert (folder / link).exists(), (name, link)
-        assert name == "README.md" or f"(docs/{name})" in PAGES["README.md"]
+def test_each_public_name_has_an_example():
+    for name in jaxlr.__all__:
+        if not re.search("_version|Error|Warning", name):
+            assert ">>>" in getattr(jaxlr, name).__doc__, name
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", PAGES[page]):
+        target = folder / (file or page)
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    for name in PAGES.keys() - {"README.md"}:
+        assert f"(docs/{name})" in PAGES["README.md"]
 
 
 def test_the_reference_names_every_setting_and_status():
-    for name in [*keys_of(TrainSettings), *keys_of(Experiment), *Status.__members__]:
+    for name in [*keys_of(TrainSettings), *keys_of(Experiment), *jaxlr.Status.__members__]:
         assert f"`{name}`" in PAGES["reference.md"]
