@@ -1,8 +1,8 @@
 """The manual and the docstrings: their examples run, and print what they show.
 
 In a page, each `python` block runs, in one namespace for the page. A `text` block straight after
-an example is its output, in which `...` stands for anything. An `sh` block runs only if it has
-such output, which may be an extract. Output that varies, such as a timing, goes in a plain block.
+an example is its output, in which a line of `...` stands for any lines. An `sh` block runs only if
+it has such output, which may be an extract. Output that varies goes in a block with no language.
 """
 
 import doctest
@@ -10,10 +10,12 @@ import io
 import re
 import shlex
 import shutil
+import warnings
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxlr
@@ -42,6 +44,16 @@ MODULES_WITH_EXAMPLES = [
 ]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_compiles():
+    """The examples are small, so optimising their programs would take longer than running them."""
+    name = "jax_disable_most_optimizations"
+    before = jax.config.values[name]
+    jax.config.update(name, True)
+    yield
+    jax.config.update(name, before)
+
+
 @pytest.fixture(scope="module")
 def tutorial_files(tmp_path_factory):
     """The tables that the churn tutorial makes, and that the other pages' commands read."""
@@ -54,10 +66,11 @@ def tutorial_files(tmp_path_factory):
 
 def output_of(language, code, namespace):
     output = io.TextIOWrapper(io.BytesIO(), encoding="utf-8")
-    with redirect_stdout(output), redirect_stderr(output):
+    with redirect_stdout(output), redirect_stderr(output), warnings.catch_warnings():
         if language == "python":
             exec(code, namespace)
         else:
+            warnings.simplefilter("default", jaxlr.JaxlrWarning)  # a command prints these
             for line in code.splitlines():
                 program, *arguments = shlex.split(line, comments=True)
                 assert (program, main(arguments)) == ("jaxlr", 0), line
@@ -65,9 +78,14 @@ def output_of(language, code, namespace):
     return output.read()
 
 
-def without_round_off(text):
-    """Errors under 1e-6, as a gradient check prints, differ from one processor to the next."""
-    return re.sub(r"\d\.\de-(0[7-9]|1\d)|0\.0e\+00", "0", text)
+def comparable(text):
+    """Without line breaks, and without the errors under 1e-6 that differ between processors."""
+    return re.sub(r"\d\.\de-(0[7-9]|1\d)|0\.0e\+00", "0", " ".join(text.split()))
+
+
+def matches(shown, printed, is_extract):
+    pattern = ".*".join(re.escape(comparable(part)) for part in shown.split("\n...\n"))
+    return (re.search if is_extract else re.fullmatch)(pattern, comparable(printed))
 
 
 @pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
@@ -78,13 +96,8 @@ def test_a_pages_examples_print_what_it_shows(page, tutorial_files, tmp_path, mo
     namespace = {}
     for language, code, shown in EXAMPLES[page]:
         printed = output_of(language, code, namespace)
-        if shown:
-            expected = shown if language == "python" else f"...{shown.strip()}..."
-            assert doctest.OutputChecker().check_output(
-                without_round_off(expected),
-                without_round_off(printed),
-                doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
-            ), f"\n{code}\nThe page shows:\n{shown}\nIt printed:\n{printed}"
+        if shown and not matches(shown, printed, is_extract=language == "sh"):
+            pytest.fail(f"{code}\nThe page shows:\n{shown}\nIt printed:\n{printed}", pytrace=False)
 
 
 @pytest.mark.parametrize("module", MODULES_WITH_EXAMPLES)
