@@ -16,7 +16,7 @@ from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.read import read_chunks, read_table
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.schema_inference import infer_schema
 from jaxlr.tables.splits import plan_validation, stratified_folds
 from jaxlr.tables.synthetic import churn_table
 from jaxlr.tables.text import aligned
@@ -53,7 +53,7 @@ def table_steps(path: Path, target: str) -> Steps:
     features = table.drop(columns=target)
     y = Labels.infer_and_encode(table[target])[1]
     flags = y.astype(np.int64)
-    schema = Schema.infer(features)
+    schema = infer_schema(features)
     parsed = schema.parse(features)
     encoding = Encoding.fit(parsed, y)
     in_fold = (stratified_folds(y, 5, 0) > 0).astype(float)
@@ -64,7 +64,7 @@ def table_steps(path: Path, target: str) -> Steps:
         "describe": lambda: describe(table, target),
         "labels, text": lambda: Labels.infer_and_encode(table[target]),
         "labels, 0/1 array": lambda: Labels.infer_and_encode(flags),
-        "infer kinds": lambda: Schema.infer(features),
+        "infer kinds": lambda: infer_schema(features),
         "parse columns": lambda: schema.parse(features),
         "stratified_folds": lambda: stratified_folds(y, 5, 0),
         "kfold design": lambda: plan_validation(y, "kfold"),

@@ -32,7 +32,7 @@ from jaxlr.kernels.units import Params
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.rules import NO_RULES
 from jaxlr.solvers.solution import Fits, Status
-from jaxlr.tables.labels import Labels, distinct
+from jaxlr.tables.labels import Labels, factorize
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 
@@ -170,7 +170,7 @@ class _FittedByJaxlr(linear_model.LogisticRegression):
 
 def _two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and which rows have the second. Sorting y would outlast a small fit."""
-    values, codes = distinct(y)
+    values, codes = factorize(y)
     if len(values) != 2 or y.dtype.kind not in "biuU":
         check_classification_targets(np.array(values, y.dtype) if len(values) == 2 else y)
     if len(values) > 2:

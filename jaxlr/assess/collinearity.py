@@ -6,22 +6,24 @@ import numpy as np
 
 from jaxlr.assess.gram import unit_diagonal, weighted_gram
 from jaxlr.assess.metrics import probabilities
-from jaxlr.hosts.group import sample_rows
+from jaxlr.kernels.matrices import rows_at
 from jaxlr.tables.sampling import Z_95
+from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
 
 _MOST_FEATURES = 500  # beyond this the check would take longer than the fit
-_FEWEST_ROWS, _ROWS_PER_FEATURE = 5000, 20  # of the sample that it is made on
+_FEWEST_ROWS, _ROWS_PER_FEATURE = 5000, 20  # a sample this large shows a tenfold inflation
 _INFLATED = 10  # the usual limit for a variance inflation factor
+_LARGEST_LOGIT = 10  # so that a separated row keeps a little weight
 _JITTER = 1e-8  # makes an exact dependence a huge inflation, not an error
 
 
 def unreliable_effects(
-    X: np.ndarray,
-    weights: np.ndarray,
-    coef: np.ndarray,
+    X: DenseMatrix,
+    weights: PerRow,
+    coef: PerColumn,
     intercept: float,
     sources: Sequence[str],
-    baselines: np.ndarray,
+    baselines: PerColumn,
     curves: Sequence[slice] = (),
 ) -> list[int]:
     """The features whose variance other columns inflate tenfold, so far that the sign is in doubt.
@@ -34,8 +36,8 @@ def unreliable_effects(
     if width > _MOST_FEATURES or rows < 2 * width:
         return []
     taken = np.arange(0, rows, max(rows // max(_FEWEST_ROWS, _ROWS_PER_FEATURE * width), 1))
-    sample = sample_rows(X, taken)
-    logits = np.clip(sample @ coef + intercept, -10, 10)
+    sample = rows_at(X, taken)
+    logits = np.clip(sample @ coef + intercept, -_LARGEST_LOGIT, _LARGEST_LOGIT)
     coef = coef.copy()
     for span in curves:
         whole = sample[:, span] @ coef[span]

@@ -2,86 +2,37 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlr.assess import remedies
+from jaxlr.assess.feature_scan import FeatureScan
 from jaxlr.assess.findings import Finding, distinct
 from jaxlr.assess.gram import (
     MAX_COLUMNS,
     linked_groups,
     null_groups,
-    row_blocks,
     split_spectrum,
     weighted_gram,
 )
 from jaxlr.assess.intervals import independent_auc_interval
 from jaxlr.assess.ranking import rank
-from jaxlr.hosts.group import own_rows, sample_rows
+from jaxlr.kernels.matrices import rows_at
 from jaxlr.tables.text import listing
+from jaxlr.type_aliases import DenseMatrix, PerRow
 
+# Honest columns seldom reach these alone. Levels tie many rows, which lowers their AUC.
 LEAKING_AUC_OF_VALUES, LEAKING_AUC_OF_LEVELS = 0.98, 0.95
 LEAKING_AUC_LOWER_BOUND = 0.85  # of the 95% interval, so that a few rows prove nothing
-LEAKAGE_ROWS_PER_CLASS = 4000
-CORRELATED = 0.95
+LEAKAGE_ROWS_PER_CLASS = 4000  # give an AUC to within about 0.01
+TELLING_ROWS = 20  # a pure group with fewer is separation in a corner, and not leakage
+CORRELATED = 0.95  # inflates the variance of both effects tenfold
 RARE_LEVEL_ROWS = 10  # rarer levels coincide by chance
 CHANCE = 1e-3  # of a false alarm from one rule, over all the features
-IMBALANCED_BELOW = 0.1
-MISSING_FROM = 0.25
-
-
-@dataclass(frozen=True)
-class _Table:
-    """The design matrix, with what one pass over it shows. Rows of weight zero do not count."""
-
-    X: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-    names: Sequence[str]
-    sources: Sequence[str]
-    class_rows: tuple[np.ndarray, np.ndarray]  # row numbers of the negatives, and of the positives
-    lows: np.ndarray  # (class, feature)
-    highs: np.ndarray
-    is_flag: np.ndarray  # holds only 0 and 1: a level, or a missing indicator
-    ones: np.ndarray  # (class, flag): rows where it is 1
-
-    @property
-    def rows(self) -> int:
-        return sum(map(len, self.class_rows))
-
-    def features_by_source(self) -> dict[str, np.ndarray]:
-        features: dict[str, list[int]] = {}
-        for j, source in enumerate(self.sources):
-            features.setdefault(source, []).append(j)
-        return {source: np.array(members) for source, members in features.items()}
-
-
-def _scan(
-    X: np.ndarray, y: np.ndarray, weights: np.ndarray, names: Sequence[str], sources: Sequence[str]
-) -> _Table:
-    (own, hosts), n = own_rows(X), X.shape[1]
-    lows, highs = np.full((2, n), np.inf), np.full((2, n), -np.inf)
-    is_flag, ones = np.ones(n, bool), np.zeros((2, n))
-    in_class = np.array([~y, y]) & (weights > 0)
-    for rows in row_blocks(own):
-        block, members = own[rows], in_class[:, hosts.own][:, rows]
-        counted, counts = members.any(axis=0), members.sum(axis=1, keepdims=True)
-        is_flag &= counted @ ((block != 0) & (block != 1)).astype(np.float32) == 0
-        ones += (sums := members @ block)
-        # A flag's sums tell its extremes, which costs far less than seeking them.
-        low, high = 1.0 * (sums == counts), 1.0 * (sums > 0)
-        numbers = block.T[~is_flag]
-        for label in np.flatnonzero(counts):
-            values = numbers.compress(members[label], axis=1)
-            low[label, ~is_flag], high[label, ~is_flag] = values.min(axis=1), values.max(axis=1)
-        np.minimum(lows, low, out=lows, where=counts > 0)
-        np.maximum(highs, high, out=highs, where=counts > 0)
-    lows, highs = np.min(hosts.gather(lows), axis=0), np.max(hosts.gather(highs), axis=0)
-    is_flag, ones = np.all(hosts.gather(is_flag), axis=0), hosts.sum(ones)
-    class_rows = np.flatnonzero(in_class[0]), np.flatnonzero(in_class[1])
-    return _Table(X, y, weights, names, sources, class_rows, lows, highs, is_flag, ones)
+IMBALANCED_BELOW = 0.1  # where always guessing the commoner class looks 90% accurate
+MISSING_FROM = 0.25  # of a column's cells; filling fewer seldom matters
+_MOST_NAMED = 4  # cases in one message, which should stay a few lines long
 
 
 class _PureGroup(NamedTuple):
@@ -98,10 +49,10 @@ def _log_choose(total: int, chosen: int) -> float:
     return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
 
 
-def _condition(table: _Table, feature: int, above: bool, edge: float) -> str:
+def _condition(scan: FeatureScan, feature: int, above: bool, edge: float) -> str:
     """The rows on one side of a feature, in the words of the column that it came from."""
-    name, column = table.names[feature], table.sources[feature]
-    if not table.is_flag[feature]:
+    name, column = scan.names[feature], scan.sources[feature]
+    if not scan.is_flag[feature]:
         return f"{name} {'>' if above else '<'} {edge:.6g}"
     verb = "is" if above else "is not"
     if name.startswith(f"{column}="):
@@ -111,58 +62,48 @@ def _condition(table: _Table, feature: int, above: bool, edge: float) -> str:
     return f"{name} is {int(above)}"
 
 
-def _pure_groups(table: _Table) -> list[_PureGroup]:
+def _pure_groups(scan: FeatureScan) -> list[_PureGroup]:
     """For each feature whose classes overlap in one value at most, its least likely pure side."""
-    lows, highs, groups = table.lows, table.highs, []
-    own, hosts = own_rows(table.X)
+    lows, highs, groups = scan.lows, scan.highs, []
     is_parted = (highs[0] <= lows[1]) | (highs[1] <= lows[0])
     for j in np.flatnonzero(is_parted & (lows.min(axis=0) < highs.max(axis=0))).tolist():
         sides = []
-        for label, rows in enumerate(table.class_rows):
+        for label, rows in enumerate(scan.class_rows):
             above = lows[label, j] >= highs[1 - label, j]
             edge = (highs if above else lows)[1 - label, j]
-            if table.is_flag[j]:
-                ones = int(table.ones[label, j])
-                count = ones * int(edge == 0) if above else (len(rows) - ones) * int(edge == 1)
-            else:
-                values = own[hosts.take(rows)[0], j]
-                count = int(hosts.sum((values > edge if above else values < edge).sum()))
-            log_chance = _log_choose(len(rows), count) - _log_choose(table.rows, count)
+            count = scan.count_beyond(j, label, edge, above)
+            log_chance = _log_choose(len(rows), count) - _log_choose(scan.rows, count)
             group = _PureGroup(
                 j,
-                f"all {count:,} rows where {_condition(table, j, above, edge)} are "
+                f"all {count:,} rows where {_condition(scan, j, above, edge)} are "
                 + ("positive" if label else "negative"),
-                by_chance=log_chance > math.log(CHANCE / (2 * len(table.names))),
+                by_chance=log_chance > math.log(CHANCE / (2 * len(scan.names))),
                 is_complete=count == len(rows),
-                is_telling=count >= max(20, len(rows) / 2) and len(rows) < table.rows / 2,
+                is_telling=count >= max(TELLING_ROWS, len(rows) / 2) and len(rows) < scan.rows / 2,
             )
             sides.append((log_chance, group))
         groups.append(min(sides)[1])
     return groups
 
 
-def _held_out_level_rates(levels: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each row's level's rate in the other half of the rows, lest small levels memorise labels."""
+def _held_out_level_rates(levels: PerRow, y: PerRow, weights: PerRow) -> PerRow:
+    """The rate of each row's level in the other half of the rows, so that none memorises labels."""
     halves, weights = np.arange(len(y)) % 2, weights / weights.mean()
     cells, size = 2 * levels + halves, 2 * levels.max() + 2
     positives = np.bincount(cells, weights * y, size) + np.average(y, weights=weights)
     return (positives / (np.bincount(cells, weights, size) + 1))[cells ^ 1]
 
 
-def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
+def _leakage(scan: FeatureScan, pure_groups: list[_PureGroup]) -> list[Finding]:
     # An AUC does not depend on the balance of the classes, so each is sampled on its own.
     rng = np.random.default_rng(0)
     rows = np.concatenate(
-        [
-            rng.choice(r, min(len(r), LEAKAGE_ROWS_PER_CLASS), replace=False)
-            for r in table.class_rows
-        ]
+        [rng.choice(r, min(len(r), LEAKAGE_ROWS_PER_CLASS), replace=False) for r in scan.class_rows]
     )
-    y, weights = table.y[rows], table.weights[rows]
-    rising, places = np.unique(rows, return_inverse=True)
-    sample = sample_rows(table.X, rising)
+    y, weights = scan.y[rows], scan.weights[rows]
+    sample = rows_at(scan.X, rows)
 
-    def evidence(scores: np.ndarray, cut: float, subject: str) -> list[str]:
+    def evidence(scores: PerRow, cut: float, subject: str) -> list[str]:
         ranking = rank(y, scores, weights)
         auc = max(ranking.roc_auc(), 1 - ranking.roc_auc())
         ends = independent_auc_interval(ranking, y, weights) if auc >= cut else None
@@ -172,17 +113,17 @@ def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
 
     telling = {group.feature: group.description for group in pure_groups if group.is_telling}
     findings = []
-    for source, features in table.features_by_source().items():
-        flags, numbers = features[table.is_flag[features]], features[~table.is_flag[features]]
+    for source, features in scan.features_by_source().items():
+        flags, numbers = features[scan.is_flag[features]], features[~scan.is_flag[features]]
         found = []
         if len(flags):
-            levels = (sample[:, flags] @ np.arange(1.0, len(flags) + 1)).astype(int)[places]
+            levels = (sample[:, flags] @ np.arange(1.0, len(flags) + 1)).astype(int)
             subject = "where it is missing" if len(numbers) else "its levels"
             found += evidence(
                 _held_out_level_rates(levels, y, weights), LEAKING_AUC_OF_LEVELS, subject
             )
         for j in numbers:
-            found += evidence(sample[places, j], LEAKING_AUC_OF_VALUES, "its values")
+            found += evidence(sample[:, j], LEAKING_AUC_OF_VALUES, "its values")
         if found := found + [telling[j] for j in features if j in telling]:
             message = (
                 f"{source} gives the label away: {found[0]}. If it is recorded only once the "
@@ -193,10 +134,10 @@ def _leakage(table: _Table, pure_groups: list[_PureGroup]) -> list[Finding]:
 
 
 def _first_few(cases: list[str]) -> str:
-    return "; also ".join(cases[:4]) + ("; and so on" if cases[4:] else "")
+    return "; also ".join(cases[:_MOST_NAMED]) + ("; and so on" if cases[_MOST_NAMED:] else "")
 
 
-def _separation(table: _Table, groups: list[_PureGroup], is_complete: bool) -> list[Finding]:
+def _separation(scan: FeatureScan, groups: list[_PureGroup], is_complete: bool) -> list[Finding]:
     groups = [g for g in groups if not g.by_chance or (is_complete and g.is_complete)]
     if not groups and not is_complete:
         return []
@@ -207,25 +148,25 @@ def _separation(table: _Table, groups: list[_PureGroup], is_complete: bool) -> l
         f"{how or 'a combination of columns parts them without error'}. Check that no column "
         f"gives the label away. {remedies.FINITE_FIT}"
     )
-    return [Finding("separation", distinct(table.sources[g.feature] for g in groups), message)]
+    return [Finding("separation", distinct(scan.sources[g.feature] for g in groups), message)]
 
 
-def _collinear(table: _Table, skipped: set[str]) -> list[Finding]:
-    if len(table.names) > MAX_COLUMNS:
+def _collinear(scan: FeatureScan, skipped: set[str]) -> list[Finding]:
+    if len(scan.names) > MAX_COLUMNS:
         return []
-    correlations, deviations = weighted_gram(table.X, table.weights).correlations()
-    sources = np.array(table.sources, dtype=object)
-    ones = table.ones.sum(axis=0)
-    is_rare = table.is_flag & (np.minimum(ones, table.rows - ones) < RARE_LEVEL_ROWS)
+    correlations, deviations = weighted_gram(scan.X, scan.weights).correlations()
+    sources = np.array(scan.sources, dtype=object)
+    ones = scan.sums.sum(axis=0)
+    is_rare = scan.is_flag & (np.minimum(ones, scan.rows - ones) < RARE_LEVEL_ROWS)
     usable = (deviations > 0) & ~is_rare & np.array([name not in skipped for name in sources], bool)
     between_sources = (sources[:, None] != sources) & np.outer(usable, usable)
 
     # The levels of one column sum to one by design, so the commonest stands aside.
-    for features in table.features_by_source().values():
-        if table.is_flag[features].all() and ones[features].sum() == table.rows:
+    for features in scan.features_by_source().values():
+        if scan.is_flag[features].all() and ones[features].sum() == scan.rows:
             usable[features[ones[features].argmax()]] = False
     kept, exact = np.flatnonzero(usable), []
-    if len(kept) < table.rows - 1:  # wider than that, any columns are dependent
+    if len(kept) < scan.rows - 1:  # wider than that, any columns are dependent
         spectrum = split_spectrum(correlations[np.ix_(kept, kept)])
         exact = [distinct(sources[kept[group]]) for group in null_groups(*spectrum)]
     exact = [group for group in exact if len(group) > 1]
@@ -235,7 +176,7 @@ def _collinear(table: _Table, skipped: set[str]) -> list[Finding]:
 
     # Among few rows, some pair correlates by chance: bound the tail of Fisher's z.
     z = math.sqrt(2 * math.log(max(between_sources.sum(), 1) / CHANCE))
-    cut = max(CORRELATED, math.tanh(z / math.sqrt(max(table.rows - 3, 1))))
+    cut = max(CORRELATED, math.tanh(z / math.sqrt(max(scan.rows - 3, 1))))
     linked = linked_groups(between_sources & (np.abs(correlations) >= cut))
     close = [distinct(sources[group]) for group in linked]
 
@@ -256,9 +197,9 @@ def _collinear(table: _Table, skipped: set[str]) -> list[Finding]:
 
 
 def data_findings(
-    X: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray | None,
+    X: DenseMatrix,
+    y: PerRow,
+    weights: PerRow | None,
     feature_names: Sequence[str],
     sources: Sequence[str],
     missing_rates: Mapping[str, float] | None = None,
@@ -272,13 +213,13 @@ def data_findings(
     """
     y = np.asarray(y, bool)
     weights = np.ones(len(y)) if weights is None else np.asarray(weights, np.float64)
-    table = _scan(X, y, weights, feature_names, sources)
-    pure_groups = _pure_groups(table)
-    findings = _leakage(table, pure_groups)
+    scan = FeatureScan.of(X, y, weights, feature_names, sources)
+    pure_groups = _pure_groups(scan)
+    findings = _leakage(scan, pure_groups)
     leaking = {finding.columns[0] for finding in findings}
-    pure_groups = [group for group in pure_groups if table.sources[group.feature] not in leaking]
-    findings += _separation(table, pure_groups, completely_separated and not leaking)
-    findings += _collinear(table, leaking)
+    pure_groups = [group for group in pure_groups if scan.sources[group.feature] not in leaking]
+    findings += _separation(scan, pure_groups, completely_separated and not leaking)
+    findings += _collinear(scan, leaking)
 
     positive_rate = float(np.average(y, weights=weights))
     if (rarer := min(positive_rate, 1 - positive_rate)) < IMBALANCED_BELOW:

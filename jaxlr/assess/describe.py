@@ -1,20 +1,23 @@
 """A first look at a table: its labels, its columns and what each says about the labels."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxlr.assess.ranking import rank
-from jaxlr.tables.encoders import Training, cross_fitted_effects
-from jaxlr.tables.faults import Faults
+from jaxlr.tables.encoder_fitting import cross_fitted_effects
+from jaxlr.tables.faults import WHOLE_TABLE, Faults
 from jaxlr.tables.frames import as_frame, find_column
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.levels import MISSING_LEVEL, Levels
 from jaxlr.tables.options import ColumnOptions
-from jaxlr.tables.schema import Column, Schema
+from jaxlr.tables.schema import Column
+from jaxlr.tables.schema_inference import infer_schema
+from jaxlr.tables.summaries import Table
 from jaxlr.tables.text import printable
+from jaxlr.tables.training import TrainingRows
+from jaxlr.type_aliases import PerRow
 
 
 @dataclass(frozen=True)
@@ -76,15 +79,24 @@ class Description:
 
 
 def describe(
-    table: Any,
+    table: object,
     target: str | int | None = None,
-    positive: Any = None,
+    positive: object = None,
     options: ColumnOptions | None = None,
     faults: Faults | None = None,
 ) -> Description:
-    """Summarise a pandas, Polars or Arrow table whose labels are in the column `target`.
+    """Summarise a table before training on it.
 
-    What would stop training is listed under `refusals`, after any `faults` found in reading.
+    Args:
+        table: A pandas, Polars or Arrow table.
+        target: The label column, by name or by position from 1. With it, each column gets an AUC.
+        positive: The positive class, if the labels do not make it plain.
+        options: The column options that training would be given.
+        faults: Errors that were noted while the file was read, to be listed with the others.
+
+    Returns:
+        A description that prints as a table. Its `columns` give each column's kind, missing rate
+        and AUC, and its `refusals` list what would stop training.
 
     >>> import jaxlr
     >>> from jaxlr.tables.synthetic import churn_table
@@ -98,11 +110,12 @@ def describe(
         features = frame.drop(columns=(target := find_column(frame, target)))
         with faults.noting(target):
             labels, y, labelled = Labels.infer_and_encode(frame[target], positive)
-    schema, parsed = Schema.infer(features, options, faults=faults), {}
-    with faults.noting(""):
-        parsed = schema.parse(features).columns if schema.used or not faults.found else {}
+    columns, parsed = Table(features), {}
+    schema = infer_schema(columns, options, faults)
+    with faults.noting(WHOLE_TABLE):
+        parsed = schema.parse(columns).columns if schema.used or not faults.found else {}
     summaries = [
-        _summarise(column, features[column.name], parsed.get(column.name), y, labelled)
+        _summarise(column, columns.series[column.name], parsed.get(column.name), y, labelled)
         for column in schema.columns
     ]
     return Description(
@@ -130,22 +143,19 @@ def _count_duplicates(frame: pd.DataFrame) -> int:
 def _summarise(
     column: Column,
     cells: pd.Series,
-    values: np.ndarray | Levels | None,
-    y: np.ndarray,
-    labelled: np.ndarray,
+    values: PerRow | Levels | None,
+    y: PerRow,
+    labelled: PerRow,
 ) -> ColumnSummary:
     summary = ColumnSummary(column.name, column.kind, column.left_out, float(cells.isna().mean()))
     if isinstance(values, Levels):
         counts = np.bincount(values.codes, minlength=len(values.keys))
         codes = [code for code in np.argsort(-counts) if values.keys[code] != MISSING_LEVEL]
-        # Cross-fitted, so that many levels earn no signal by memorising their rows.
-        training = Training(y[labelled], *np.ones((2, labelled.sum())))
-        effects = cross_fitted_effects(values.codes[labelled], len(values.keys), training, seed=0)
         return replace(
             summary,
             missing_rate=float(1 - counts[codes].sum() / len(y)),
             levels={values.names[code]: int(counts[code]) for code in codes},
-            auc=max(0.5, _auc(effects, y[labelled])) if labelled.any() else None,
+            auc=_auc_of_levels(values[labelled], y[labelled]) if labelled.any() else None,
         )
     if values is None or not (filled := ~np.isnan(values)).any():
         return summary
@@ -159,5 +169,11 @@ def _summarise(
     )
 
 
-def _auc(scores: np.ndarray, y: np.ndarray) -> float:
+def _auc_of_levels(column: Levels, y: PerRow) -> float:
+    """Cross-fitted, so that many levels earn no signal by memorising their rows."""
+    effects = cross_fitted_effects(column.codes, len(column.keys), TrainingRows.of(y), seed=0)
+    return max(0.5, _auc(effects, y))
+
+
+def _auc(scores: PerRow, y: PerRow) -> float:
     return 0.5 if y.all() or not y.any() else rank(y, scores).roc_auc()

@@ -6,12 +6,16 @@ import socket
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxlr.cli.printing import complain
 from jaxlr.errors import InputError
 
-_JOIN_SECONDS, _SILENT_SECONDS = 300, 30
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+_JOIN_SECONDS = 300  # a scheduler may start a job's tasks minutes apart
+_SILENT_SECONDS = 30  # heartbeats have their own thread, so a busy process still sends them
 
 
 def _check_address(address: str, listens: bool) -> None:
@@ -82,7 +86,8 @@ def join(flags: Namespace) -> None:
         raise InputError(f"Cannot join the other processes: {error}") from None
 
 
-def mesh(flags: Namespace) -> Any:
+def mesh(flags: Namespace) -> "Mesh | None":
+    """All devices of all processes, if the flags ask for more than the default one."""
     if not (flags.all_devices or flags.coordinator):
         return None
     import jax

@@ -17,6 +17,7 @@ from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.sampling import INDEPENDENT, Sampling
 from jaxlr.tables.splits import group_codes
 from jaxlr.tables.terms import numbered_names
+from jaxlr.tables.training import all_labels
 
 if TYPE_CHECKING:
     from jaxlr.tables.encoding import Encoding
@@ -126,7 +127,7 @@ class Dataset:
             hosts.agree(column_options=columns, dtype=_precision(X, dtype))
             if hosts.bounds[-1] > _MOST_ROWS:
                 raise InputError(f"The limit is {_MOST_ROWS:,} rows in all. Use a sample.")
-        labels, is_positive, labelled = Labels.infer_and_encode(y, positive, hosts)
+        labels, is_positive, labelled = Labels.infer_and_encode(all_labels(y, hosts), positive)
         own = len(y) if hosts.many else len(labelled)
         if len(X) != own or not X.shape[1]:
             raise InputError(
@@ -146,11 +147,12 @@ class Dataset:
         notes = []
         if is_table(X):
             from jaxlr.tables.codes import find_codes
-            from jaxlr.tables.schema import Schema
+            from jaxlr.tables.schema_inference import infer_schema
+            from jaxlr.tables.summaries import Table
 
-            schema = Schema.infer(X, columns, hosts)
-            schema = schema.with_constant(X) if keeps_constant else schema
-            X = schema.parse(X, hosts)
+            table = Table(X, hosts)
+            schema = infer_schema(table, columns, keeps_constant=keeps_constant)
+            X = schema.parse(table)
             notes = [n for n in schema.notes() if n.startswith("Left out") and "as asked" not in n]
             notes += map(str, find_codes(X) if announce else ())
         elif columns is not None:

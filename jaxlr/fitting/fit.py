@@ -306,8 +306,7 @@ def _population(
 
     data, weights, sampling = trainer.data, trainer.data.weights, trainer.data.sampling
     chances = probabilities(data.with_offset(X @ params.coef + params.intercept))
-    cases, groups = sampling.cases(weights), sampling.clusters(weights)
-    return Population.of(encoding, data.features, params.coef, weights, cases, chances, groups)
+    return Population.of(encoding, data.features, params.coef, data.y, weights, sampling, chances)
 
 
 def _warn_if_unfinished(model: Model, solver: Solver) -> None:

@@ -11,13 +11,13 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.hosts.group import own_rows
 from jaxlr.kernels.arrays import scramble
 from jaxlr.kernels.matrices import Sparse, on_host_if_free
-from jaxlr.tables.copies import Columns, find_copies
+from jaxlr.tables.copies import Columns, find_copies, row_hashes
 from jaxlr.tables.splits import group_codes
 from jaxlr.tables.text import printable
 
 UNDO = "To treat rows as independent, give --no-auto-group (auto_group=False in Python)."
 _ENOUGH_GROUPS = 20  # to fill the test rows and five folds with a few each
-_BANDS = 8
+_BANDS = 8  # sums that stand for a sparse row: enough to be shuffled as columns are
 _LARGEST_SHARE = 0.2  # of the rows: a larger group would be a whole fold
 
 
@@ -29,7 +29,7 @@ def grouped(data: Dataset, groups: Any) -> Dataset:
 def by_repeating_id(data: Dataset, frame: Any) -> tuple[Dataset, str | None]:
     """Grouped by the id that repeats most, since whole customers keep their orders whole too."""
     from jaxlr.tables.frames import as_frame
-    from jaxlr.tables.parts import whole_column
+    from jaxlr.tables.summaries import whole_column
 
     best, chosen = (False, 0), None
     for name in data.features.schema.id_columns:
@@ -80,7 +80,12 @@ def _joined(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
 def with_copies_together(data: Dataset, has_named_groups: bool) -> tuple[Dataset, str | None]:
     """And a sentence on the copies, unless the groups that the user named explain them."""
     hosts = data.features.hosts if data.is_table else own_rows(data.features)[1]
-    if (originals := find_copies(*_columns(data), data.y, hosts)) is None:
+    columns, width = _columns(data)
+    plain, shuffled = (
+        map(hosts.concatenate, row_hashes(columns, width, len(data), each))
+        for each in (False, True)
+    )
+    if (originals := find_copies(plain, shuffled, data.y)) is None:
         return data, None
     groups, copies = data.sampling.groups, np.count_nonzero(originals != np.arange(len(data)))
     if groups is not None and (groups == groups[originals]).all():

@@ -17,7 +17,7 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.pilot import Evidence, Pilot
 from jaxlr.tables.curves import Curve, fit_curve, ramps
 from jaxlr.tables.encoders import Filled
-from jaxlr.tables.encoding import Encoding, training_rows
+from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.options import AUTO
 from jaxlr.tables.pairs import Pair, Side, fit_side
 from jaxlr.tables.text import listing
@@ -54,9 +54,9 @@ class _Fold:
 
     def __init__(self, data: Dataset, encoding: Encoding, uses: Any, per_class: int) -> None:
         parsed, weights = data.features, data.weights * uses
-        here, self.training = training_rows(data.y, weights, data.sampling, parsed.hosts)
+        self.training = parsed.training_rows(data.y, weights, data.sampling)
         inputs = encoding.training_inputs(parsed, data.y, weights, data.sampling)
-        self.inputs = {name: values[here] for name, values in inputs.items()}
+        self.inputs = {name: values[self.training.places] for name, values in inputs.items()}
         rows, rng = np.flatnonzero(weights > 0), np.random.default_rng(encoding.seed)
         # Sampling by class moves only the intercept, and keeps all rows of a rare class.
         classes = [rng.permutation(np.flatnonzero(data.y[rows] == c))[:per_class] for c in (0, 1)]

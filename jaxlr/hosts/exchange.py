@@ -3,18 +3,22 @@
 import io
 import json
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.hosts.group import ALONE, Hosts
 
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
 _FIRST_BYTES = 4096  # most messages fit, and so take one collective
+_ARRAY = {"an array": "follows"}  # what stands for one in the JSON
 
 
-def hosts_of(mesh: Any) -> Hosts:
-    if not getattr(mesh, "is_multi_process", False):
+def hosts_of(mesh: "Mesh | None") -> Hosts:
+    if mesh is None or not getattr(mesh, "is_multi_process", False):
         return ALONE
     import jax
 
@@ -28,22 +32,23 @@ def hosts_of(mesh: Any) -> Hosts:
     return Hosts(_exchange, jax.process_index())
 
 
-def _encoded(value: Any) -> bytes:
+def _encoded(value: object) -> bytes:
     """A line of JSON, then its arrays. A pickle would let whoever joins the job run code."""
     arrays = io.BytesIO()
 
-    def set_aside(item: np.ndarray | np.generic) -> Any:
+    def set_aside(item: np.ndarray | np.generic) -> object:
         if isinstance(item, np.generic):
             return item.item()
         np.save(arrays, item, allow_pickle=False)
-        return {}
+        return _ARRAY
 
     return json.dumps(value, default=set_aside).encode() + b"\n" + arrays.getvalue()
 
 
 def _decoded(message: np.ndarray) -> Any:
     stream = io.BytesIO(message.tobytes())
-    return json.loads(stream.readline(), object_hook=lambda found: found or np.load(stream))
+    line = stream.readline()
+    return json.loads(line, object_hook=lambda found: np.load(stream) if found == _ARRAY else found)
 
 
 def _all_gathered(message: np.ndarray, size: int) -> np.ndarray:
@@ -58,7 +63,8 @@ def _all_gathered(message: np.ndarray, size: int) -> np.ndarray:
         raise ConnectionError(f"Lost contact with another process ({error})") from error
 
 
-def _exchange(value: Any) -> list[Any]:
+def _exchange(value: object) -> list[Any]:
+    """Every process's value. A message starts with its own length, in eight bytes."""
     body = _encoded(value)
     message = np.frombuffer((8 + len(body)).to_bytes(8, "little") + body, np.uint8)
     messages = _all_gathered(message, _FIRST_BYTES)

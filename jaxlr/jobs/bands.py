@@ -2,20 +2,28 @@
 
 import math
 from datetime import date, timedelta
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from jaxlr.assess.findings import distinct
 from jaxlr.fitting.data import Dataset
 from jaxlr.model.summary import Summary
-from jaxlr.tables.frames import spread_rows
 from jaxlr.tables.kinds import DATE
+from jaxlr.tables.parsed import Parsed
+from jaxlr.tables.training import TrainingRows
 
 _COLUMNS = 24  # as many as the report draws; each costs a few passes over the rows
 _SAMPLE_ROWS = 2000  # places the edges to within about 1% of the rows
-_QUANTILES = (0.2, 0.4, 0.6, 0.8)
-_FEWEST_CASES = 3  # the rate among fewer would give their labels away
+_QUANTILES = (0.2, 0.4, 0.6, 0.8)  # five bars can be read at a glance
+_WHOLE, _FRACTION = "whole", "fraction"  # with DATE, the kinds of values that a label shows
+
+
+class Band(TypedDict):
+    level: str
+    rows: float
+    rate: float  # of the positive class
+    log_odds: float | None  # at the band's mean, against those at the column's
 
 
 def _edges(sample: np.ndarray, least_step: float) -> np.ndarray:
@@ -31,14 +39,15 @@ def _edges(sample: np.ndarray, least_step: float) -> np.ndarray:
 
 
 def _label(low: float | None, high: float | None, mean: float, kind: str) -> str:
-    """Of the band from `low` up to, but without, `high`. `kind` is date, whole or fraction."""
+    """The name of the band from `low` up to, but without, `high`."""
 
-    def shown(value: Any) -> str:
+    def shown(value: float | None) -> str:
+        assert value is not None  # there is at least one edge
         return str(date(1970, 1, 1) + timedelta(value)) if kind == DATE else f"{value:,.12g}"
 
-    last = high if high is None or kind == "fraction" else high - 1
+    last = high if high is None or kind == _FRACTION else high - 1
     only = low if last is None else last  # the band holds nothing else if this is its mean
-    if kind == "whole" and only is not None and math.isclose(mean, only, rel_tol=1e-12):
+    if kind == _WHOLE and only is not None and math.isclose(mean, only, rel_tol=1e-12):
         return shown(only)
     if low is None:
         return f"{'before' if kind == DATE else 'under'} {shown(high)}"
@@ -47,44 +56,38 @@ def _label(low: float | None, high: float | None, mean: float, kind: str) -> str
     return f"{shown(low)} to {shown(last)}"
 
 
-def _bands(name: str, train: Dataset, is_date: bool, slope: float | None) -> list[dict[str, Any]]:
-    values, hosts = train.features.columns[name], train.features.hosts
-    sample = hosts.concatenate(values[spread_rows(len(values), _SAMPLE_ROWS, hosts)])
-    sample = sample[~np.isnan(sample)]
+def _bands(name: str, train: Dataset, training: TrainingRows, slope: float | None) -> list[Band]:
+    parsed: Parsed = train.features
+    sample = parsed.summarise(parsed.numbers[name]).sample(_SAMPLE_ROWS)
     if not len(sample) or not np.ptp(sample):
         return []
-    kind = DATE if is_date else "fraction" if (sample % 1).any() else "whole"
-    edges = _edges(sample, kind != "fraction")
-    band = np.zeros(len(values), np.uint8)  # zero for a blank, which fails every comparison
+    is_date = any(column.name == name and column.kind == DATE for column in parsed.schema.used)
+    kind = DATE if is_date else _FRACTION if (sample % 1).any() else _WHOLE
+    edges = _edges(sample, least_step=0 if kind == _FRACTION else 1)
+    values = parsed.numbers[name][training.places]
+    codes = np.zeros(len(values), np.uint8)  # zero for a blank, which fails every comparison
     for edge in (-np.inf, *edges):
-        band += values >= edge
-    y, weights, band = train.y[hosts.own], train.weights[hosts.own], band.astype(np.intp)
-    tallied = train.sampling.cases(weights), weights, weights * y, weights * values
-    cases, totals, positives, sums = hosts.sum(
-        np.array([np.bincount(band, each, len(edges) + 2)[1:] for each in tallied])
-    )
-    fewest = max(train.features.schema.options.min_level_rows, _FEWEST_CASES)
-    ends, bands = [None, *edges.tolist(), None], []
-    for i in np.flatnonzero(cases >= fewest):
-        mean = sums[i] / totals[i]
-        bands.append(
-            {
-                "level": _label(ends[i], ends[i + 1], mean, kind),
-                "rows": cases[i],
-                "rate": positives[i] / totals[i],
-                "log_odds": None if slope is None else slope * (mean - sums.sum() / totals.sum()),
-            }
-        )
+        codes += values >= edge
+    count = len(edges) + 2
+    totals, sums = training.tally(codes, count)[1:], training.totals(values, codes, count)[1:]
+    overall_mean, ends = sums.sum() / totals.weights.sum(), [None, *edges.tolist(), None]
+    bands = []
+    for i, rate in enumerate(totals.rates(parsed.schema.options.min_level_rows)):
+        if rate is not None:
+            mean = sums[i] / totals.weights[i]
+            level = _label(ends[i], ends[i + 1], mean, kind)
+            log_odds = None if slope is None else slope * (mean - overall_mean)
+            bands.append(Band(level=level, rows=totals.cases[i], rate=rate, log_odds=log_odds))
     return bands
 
 
-def number_bands(train: Dataset, summary: Summary) -> dict[str, list[dict[str, Any]]]:
-    """By column, for the strongest. `log_odds` compares a band's mean with the column's."""
-    kinds = {column.name: column.kind for column in train.features.schema.used}
+def number_bands(train: Dataset, summary: Summary) -> dict[str, list[Band]]:
+    """The bands of the number columns that have the most influence."""
+    training = train.features.training_rows(train.y, train.weights, train.sampling)
     rows = [row for row in summary.rows if row["influence"]]
     slopes = {row["column"]: row["coef"] for row in rows if row["level"] is None}
     return {
-        name: _bands(name, train, kinds[name] == DATE, slopes.get(name))
+        name: _bands(name, train, training, slopes.get(name))
         for name in distinct(row["column"] for row in rows)[:_COLUMNS]
-        if isinstance(train.features.columns.get(name), np.ndarray)
+        if name in train.features.numbers
     }

@@ -1,7 +1,5 @@
 """From a job's settings to its dataset."""
 
-from typing import Any
-
 import pandas as pd
 
 from jaxlr.errors import InputError
@@ -17,7 +15,7 @@ def dataset(
     frame: pd.DataFrame,
     settings: TableSettings,
     *others: str | None,
-    dtype: Any = None,
+    dtype: str | None = None,
     hosts: Hosts = ALONE,
 ) -> Dataset:
     (target, columns), label = roles(frame, settings, *others), settings.label

@@ -1,25 +1,23 @@
 """From a job's settings to its table, and the roles of its columns. Nothing here needs JAX."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from jaxlr.errors import InputError
-from jaxlr.hosts.group import Hosts
 from jaxlr.jobs.settings import TableSettings
-from jaxlr.tables import read as files
 from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.options import AUTO, COLUMN_LISTS, COLUMN_MAPS, ColumnOptions
-from jaxlr.tables.pairs import find_pairs
+from jaxlr.tables.read.whole import read_file
+from jaxlr.tables.roles import find_pairs
 from jaxlr.tables.text import listing
 
 
-def _columns(settings: TableSettings, as_text: Sequence[str | None]) -> ColumnOptions:
-    """The labels, and the `as_text` columns, may mix numbers with words."""
+def lenient_columns(settings: TableSettings, *as_text: str | None) -> ColumnOptions:
+    """Options under which the labels, and the `as_text` columns, may mix numbers with words."""
     lenient = tuple(name for name in (settings.label.target, *as_text) if name is not None)
     return replace(settings.columns, drop=settings.columns.drop + lenient)
 
@@ -27,21 +25,7 @@ def _columns(settings: TableSettings, as_text: Sequence[str | None]) -> ColumnOp
 def read(
     path: Path, settings: TableSettings, *as_text: str | None, faults: Faults = RAISING
 ) -> pd.DataFrame:
-    return files.read_table(path, _columns(settings, as_text), faults, **asdict(settings.read))
-
-
-def read_parts(
-    paths: Sequence[Path], settings: TableSettings, hosts: Hosts, *as_text: str | None
-) -> pd.DataFrame:
-    """This process's run of the parts, as one table."""
-    hosts.agree(parts=[path.name for path in paths])
-    count = hosts.sum(1)
-    if len(paths) < count:
-        raise InputError(f"{count} processes need at least {count} parts; got {len(paths)}.")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("A part is named twice, so its rows would both train and test.")
-    own = paths[hosts.index * len(paths) // count : (hosts.index + 1) * len(paths) // count]
-    return files.read_parts(own, _columns(settings, as_text), hosts, **asdict(settings.read))
+    return read_file(path, lenient_columns(settings, *as_text), settings.read, faults)
 
 
 def ask_for_target(frame: pd.DataFrame) -> str:

@@ -13,8 +13,8 @@ from jaxlr.jobs.costs import scores
 from jaxlr.model.contributions import reasons
 from jaxlr.model.drift import Drift
 from jaxlr.model.model import Model, Scored
-from jaxlr.tables.encoding import Notes
 from jaxlr.tables.frames import as_cells, find_column, match_names
+from jaxlr.tables.notes import Notes
 from jaxlr.tables.numbers import Numbers
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import GIVEN_DECIMAL, Origin

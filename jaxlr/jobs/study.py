@@ -34,8 +34,8 @@ from jaxlr.solvers.settings import check_count
 from jaxlr.solvers.solution import Status
 from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.frames import find_column
-from jaxlr.tables.parts import whole_column
 from jaxlr.tables.splits import Plan, plan_validation
+from jaxlr.tables.summaries import whole_column
 from jaxlr.version import __version__
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlr.errors import InputError
+from jaxlr.tables.parsed import Parsed
 from jaxlr.tables.population import histogram
-from jaxlr.tables.schema import Parsed
 from jaxlr.tables.text import printable
 
 if TYPE_CHECKING:

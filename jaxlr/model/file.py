@@ -66,6 +66,10 @@ def _read_vectors(record: dict[str, Any]) -> dict[str, Any]:
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     encoding, labels, population = fields["encoding"], fields["labels"], fields["population"]
+    if encoding is not None:
+        from jaxlr.tables.saving import encoding_to_json  # It needs pandas.
+
+        encoding = encoding_to_json(encoding)
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -75,7 +79,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         **{name: fields[name] for name in _PLAIN},
         **_written_vectors(fields),
         "inference": fields["inference"].to_dict(),
-        "encoding": None if encoding is None else encoding.to_dict(),
+        "encoding": encoding,
         "population": None if population is None else vars(population),
     }
     record["checksum"] = _checksum(record)
@@ -93,9 +97,9 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     fields["labels"] = Labels(tuple(record["classes"]), record["positive"])
     fields["inference"] = Inference(**record["inference"])
     if record["encoding"] is not None:
-        from jaxlr.tables.encoding import Encoding
+        from jaxlr.tables.saving import encoding_from_json
 
-        fields["encoding"] = Encoding.from_dict(record["encoding"])
+        fields["encoding"] = encoding_from_json(record["encoding"])
     if record["population"] is not None:
         from jaxlr.tables.population import Population
 

@@ -28,7 +28,7 @@ def _migrate_table(record: dict[str, Any]) -> None:
     Format 2 lists the columns that held percentages, and their coefficients are rescaled. Where
     it is not known whether a column did, that column goes on reading them as points.
     """
-    from jaxlr.tables.levels import places  # It needs pandas, which arrays do without.
+    from jaxlr.tables.levels import LevelReader  # It needs pandas, which arrays do without.
 
     encoding = record["encoding"]
     encoding["missing"], encoding["pairs"] = [], []
@@ -60,7 +60,7 @@ def _migrate_table(record: dict[str, Any]) -> None:
             feature += 1 + encoder["indicator"]
             continue
         # A level that is a number is known by its value, and "5-" was not yet one.
-        found = places(encoder["levels"]).values()
+        found = LevelReader().places(encoder["levels"]).values()
         encoder["levels"] = [
             _share(value) if is_percent and rank == 0 else key for rank, value, key in found
         ]

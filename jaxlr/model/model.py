@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from jaxlr.model.drift import Drift
-    from jaxlr.tables.encoding import Encoding, Notes
+    from jaxlr.tables.encoding import Encoding
+    from jaxlr.tables.notes import Notes
+    from jaxlr.tables.parsed import Parsed
     from jaxlr.tables.population import Population
-    from jaxlr.tables.schema import Parsed
 
 
 def _device_scores() -> Any:
@@ -132,7 +133,7 @@ class Model:
         parsed, notes = self.encoding.read(X)
         with np.errstate(over="ignore", invalid="ignore"):
             effects = self.encoding.effects(self.encoding.inputs(parsed), self.coef)
-            logits = parsed.hosts.concatenate(effects.sum(axis=0)) + self.intercept
+            logits = parsed.whole_column(effects.sum(axis=0)) + self.intercept
         return Scored(_finite(logits), effects, parsed, notes)
 
     def logits_and_notes(self, X: Any) -> "tuple[np.ndarray, Notes | None]":

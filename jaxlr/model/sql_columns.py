@@ -10,7 +10,7 @@ from jaxlr.errors import InputError
 from jaxlr.tables.encoders import OneHot, Target
 from jaxlr.tables.frames import cell_text
 from jaxlr.tables.kinds import DATE
-from jaxlr.tables.levels import MISSING_LEVEL, Levels, places
+from jaxlr.tables.levels import MISSING_LEVEL, LevelReader, Levels
 from jaxlr.tables.schema import Column
 from jaxlr.tables.text import MISSING_WORDS
 
@@ -111,7 +111,7 @@ def of_levels(
     levels = [
         level for level in zip(encoder.levels, encoder.names, results, strict=False) if level[0]
     ]
-    found = {} if column.exact else places(encoder.levels)
+    found = {} if column.exact else LevelReader().places(encoder.levels)
     numbers = {key: value for key, (rank, value, _) in found.items() if rank == 0}
     if levels and all(
         key in numbers and re.fullmatch(r"[-+.\de]+", name) for key, name, _ in levels

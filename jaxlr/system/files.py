@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from jaxlr.errors import InputError
 
@@ -15,7 +14,7 @@ _SCRATCH, _LOCK = ".jaxlr-", ".jaxlr.lock"
 _LOCK_SECONDS = 2  # A holder only renames a few files, so one that takes longer is stuck.
 
 
-def write_json(path: Path, record: Any) -> None:
+def write_json(path: Path, record: object) -> None:
     text = json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False)
     path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
@@ -64,7 +63,7 @@ def _scratch_in(folder: Path) -> Iterator[Path]:
 
 
 def _move_all_or_none(files: list[Path], folder: Path, spare: Path) -> None:
-    """Copies of the earlier files wait in `spare`, to go back after a failure or a Ctrl-C."""
+    """Copies of the earlier files wait in `spare`, to be restored after a failure or Ctrl-C."""
     earlier = {file.name for file in files if (folder / file.name).exists()}
     for file in files:
         if file.name in earlier:

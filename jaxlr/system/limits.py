@@ -3,11 +3,11 @@
 from jaxlr.errors import InputError
 from jaxlr.system.machine import memory_bytes
 
-MAX_COLUMNS = 100_000
-MAX_SPARSE_COLUMNS = 2**24
-MAX_LEVELS = 1_000_000
-MAX_LINE_CHARACTERS = 2**24
-MAX_BYTES = memory_bytes() // 2
+MAX_COLUMNS = 100_000  # a wider table is more likely transposed, or split at the wrong separator
+MAX_SPARSE_COLUMNS = 2**24  # the widest that hashed features are commonly made
+MAX_LEVELS = 1_000_000  # each costs Python objects, and a place in the model's file
+MAX_LINE_CHARACTERS = 2**24  # over 150 for each column of the widest table
+MAX_BYTES = memory_bytes() // 2  # leaves room for one copy
 
 
 def check_columns(count: int, limit: int | None = None) -> None:

@@ -4,8 +4,8 @@ import sys
 import time
 from typing import Self
 
-_QUIET_SECONDS = 1.0
-_WIDTH = 30
+_QUIET_SECONDS = 1.0  # a bar for shorter work would only flicker
+_WIDTH = 30  # with its label, it fits 80 columns
 
 
 class Progress:

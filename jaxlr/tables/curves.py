@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from jaxlr.tables.encoders import FEW_ROWS, Filled, Training
-from jaxlr.tables.frames import spread_rows
+from jaxlr.tables.encoders import FEW_ROWS, Features, Filled
 from jaxlr.tables.terms import Term
+from jaxlr.tables.training import TrainingRows
+from jaxlr.type_aliases import PerRow
 
 # Deciles, and a knot in each tail, where a skewed column does most of its changing.
 _QUANTILES = (0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)
-_TAIL_SHARE, _TAIL_CASES = 0.001, 3  # lie at or beyond an outer knot, so no outlier sets one
-_SAMPLE_ROWS = 20_000  # place a quantile to within half a percent of the rows
+_TAIL_SHARE, _TAIL_CASES = 0.001, 3  # beyond each outer knot, so that no outlier sets one
+KNOT_SAMPLE_ROWS = 20_000  # places a quantile to within half a percent of the rows
 _DISTINCT = 1e-9  # values that are relatively closer differ by round-off
 
 
-def ramps(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:
-    """As (ramps, rows). Each is 0 up to one knot, and rises to 1 at the next."""
+def ramps(values: PerRow, knots: Sequence[float]) -> Features:
+    """Each ramp is 0 up to one knot, and rises to 1 at the next."""
     low, high = np.array(knots[:-1])[:, None], np.array(knots[1:])[:, None]
     heights = np.clip(values, low, high)
     heights -= low
@@ -33,7 +33,7 @@ def check_knots(knots: Sequence[float]) -> None:
 
 @dataclass(frozen=True)
 class Curve(Filled):
-    """Flat beyond its outer knots. A gap is filled and flagged as for any number."""
+    """Flat beyond its outer knots. A blank is filled and flagged as for any number."""
 
     knots: list[float] = field(kw_only=True)
     rates: list[float | None] = field(kw_only=True)  # of the positive class, near each knot
@@ -54,7 +54,7 @@ class Curve(Filled):
         line, *blank = super().terms(column)
         return [line] * (len(self.suffixes) - len(blank)) + blank
 
-    def expand(self, values: np.ndarray) -> np.ndarray:
+    def expand(self, values: PerRow) -> Features:
         plain = super().expand(values)
         line = np.clip(plain[: int(self.has_line)], self.knots[0], self.knots[-1])
         return np.concatenate([line, ramps(plain[0], self.knots), plain[1:]])
@@ -66,22 +66,12 @@ class Curve(Filled):
         """With this penalty on each ramp."""
         start, count = int(self.has_line), len(self.knots) - 1
         units, least = list(self.units), list(self.least_l2)
-        units[start : start + count], least[start : start + count] = (
-            [unit] * count,
-            [least_l2] * count,
-        )
+        units[start : start + count] = [unit] * count
+        least[start : start + count] = [least_l2] * count
         return replace(self, units=units, least_l2=least)
 
 
-def filled_sample(values: np.ndarray, training: Training) -> tuple[np.ndarray, Training]:
-    """Some of the rows that are not blank, the same on every process."""
-    hosts, rows = training.hosts, np.flatnonzero(~np.isnan(values))
-    rows = rows[spread_rows(len(rows), _SAMPLE_ROWS, hosts)]
-    values, y, weights, cases = (hosts.concatenate(each[rows]) for each in (values, *training[:3]))
-    return values, Training(y, weights, cases)
-
-
-def find_knots(values: np.ndarray, cases: np.ndarray, quantiles: Sequence[float]) -> list[float]:
+def find_knots(values: PerRow, cases: PerRow, quantiles: Sequence[float]) -> list[float]:
     """Rising values of the column: one near each end, and the quantiles between."""
     if not len(values):
         return []
@@ -100,21 +90,18 @@ def find_knots(values: np.ndarray, cases: np.ndarray, quantiles: Sequence[float]
 
 
 def fit_curve(
-    number: Filled, values: np.ndarray, training: Training, has_line: bool
+    number: Filled, values: PerRow, training: TrainingRows, has_line: bool
 ) -> Curve | None:
     """None for a column of two values, through which every curve is straight."""
-    values, sample = filled_sample(values, training)
+    values, sample = training.filled_sample(values, KNOT_SAMPLE_ROWS)
     if len(knots := find_knots(values, sample.cases, _QUANTILES)) < 3:
         return None
     nearest = np.searchsorted(np.add(knots[:-1], np.diff(knots) / 2), values)
-    cases, weights, positives = (
-        np.bincount(nearest, each, len(knots))
-        for each in (sample.cases, sample.weights, sample.weights * sample.y)
-    )
-    rates = np.where(cases >= FEW_ROWS, positives / weights, np.array(None)).tolist()
     line, count = slice(int(has_line)), len(knots) - 1
-    penalties: dict[str, Any] = {
-        "units": number.units[line] + [1.0] * count + number.units[1:],
-        "least_l2": number.least_l2[line] + [0.0] * count + number.least_l2[1:],
-    }
-    return Curve(**vars(number) | penalties, knots=knots, rates=rates, has_line=has_line)
+    number = replace(
+        number,
+        units=number.units[line] + [1.0] * count + number.units[1:],
+        least_l2=number.least_l2[line] + [0.0] * count + number.least_l2[1:],
+    )
+    rates = sample.tally(nearest, len(knots)).rates(FEW_ROWS)
+    return Curve(**vars(number), knots=knots, rates=rates, has_line=has_line)

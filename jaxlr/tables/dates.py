@@ -10,6 +10,7 @@ from jaxlr.errors import InputError
 from jaxlr.tables.frames import as_cells, spread_sample
 from jaxlr.tables.numbers import Numbers
 from jaxlr.tables.text import MISSING_WORDS, canonical
+from jaxlr.type_aliases import PerRow
 
 ISO = "ISO8601"
 _IN_DIGITS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%m %Y")
@@ -24,11 +25,13 @@ _DATE = re.compile(
 # A spreadsheet's date without its format: five digits count the days from 1927 to 2173.
 _SERIAL = r"\d{5}([.,]\d+)?"
 _SERIAL_OF_1970, _SERIAL_OF_2100 = 25569, 73051
+_TRIAL_DATES = 50  # rule out most formats, before those left are tried on the whole column
+_MOSTLY = 0.8  # a column of dates may also hold words, such as "never"
 
 
 def are_dates(sample: Iterable[str]) -> bool:
     texts = set(map(canonical, set(sample))) - MISSING_WORDS
-    return sum(bool(_DATE.fullmatch(text)) for text in texts) > 0.8 * len(texts)
+    return sum(bool(_DATE.fullmatch(text)) for text in texts) > _MOSTLY * len(texts)
 
 
 def are_days(low: float, high: float) -> bool:
@@ -43,9 +46,12 @@ def date_format(column: pd.Series) -> str:
         return ISO
     texts = as_cells(column).unique().drop_null().to_pylist()
     texts = pd.Series([text for text in texts if canonical(text) not in MISSING_WORDS], dtype="str")
-    if not np.isnan(to_days(texts[:50], ISO)).any() and not np.isnan(to_days(texts, ISO)).any():
+    if (
+        not np.isnan(to_days(texts[:_TRIAL_DATES], ISO)).any()
+        and not np.isnan(to_days(texts, ISO)).any()
+    ):
         return ISO
-    misses = {form: np.isnan(to_days(texts[:50], form)).sum() for form in DATE_FORMATS}
+    misses = {form: np.isnan(to_days(texts[:_TRIAL_DATES], form)).sum() for form in DATE_FORMATS}
     readings = {
         form: to_days(texts, form) for form in misses if misses[form] == min(misses.values())
     }
@@ -64,7 +70,7 @@ def date_format(column: pd.Series) -> str:
     return best
 
 
-def to_days(column: pd.Series, form: str) -> np.ndarray:
+def to_days(column: pd.Series, form: str) -> PerRow:
     """NaN where a cell is blank or is no date in `form`, in ISO 8601 or as a serial number."""
     if column.dtype.kind == "M":
         return _days(column, ISO)
@@ -81,7 +87,7 @@ def to_days(column: pd.Series, form: str) -> np.ndarray:
     return days[encoded.indices.to_numpy()]
 
 
-def sortable_times(column: pd.Series) -> np.ndarray:
+def sortable_times(column: pd.Series) -> PerRow:
     """A date or number column as floats in time order, with NaN for a blank."""
     if column.dtype.kind in "iuf":
         return column.to_numpy(np.float64, na_value=np.nan)
@@ -93,7 +99,7 @@ def sortable_times(column: pd.Series) -> np.ndarray:
     return numbers.values(".")
 
 
-def _days(values: pd.Series, form: str) -> np.ndarray:
+def _days(values: pd.Series, form: str) -> PerRow:
     moments = pd.to_datetime(values, format=form, errors="coerce", utc=True)
     elapsed = moments.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
     return elapsed / np.timedelta64(1, "D")

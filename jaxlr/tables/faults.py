@@ -1,10 +1,12 @@
-"""What stops training is only noted while a table is described."""
+"""Errors in a table's columns, which training raises and `describe` collects."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from jaxlr.errors import InputError
+
+WHOLE_TABLE = ""  # in place of a column's name
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Faults:
 
     @contextmanager
     def noting(self, column: str) -> Iterator[None]:
-        """`column` is empty for a fault of the whole table."""
+        """An `InputError` in the block is raised, or else noted as this column's fault."""
         try:
             yield
         except InputError as error:

@@ -2,10 +2,10 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,26 +13,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlr.errors import InputError
-from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.system.limits import check_columns
 from jaxlr.tables.text import canonical, listing
+from jaxlr.type_aliases import PerRow
 
+NUMERIC_KINDS = "biufm"  # NumPy's letters for flags, whole numbers, floats and durations
 _PADDING = " \t\r\n\0"
 
 
-def as_frame(table: Any) -> pd.DataFrame:
+def as_frame(table: object) -> pd.DataFrame:
     """A pandas, Polars or Arrow table as a pandas frame with unique text names."""
-    if not isinstance(table, pd.DataFrame):
-        if not hasattr(table, "to_pandas"):
-            kind = type(table).__name__
-            raise InputError(f"Expected a pandas, Polars or Arrow table, not a {kind}.")
-        table = table.to_pandas()
-    check_columns(table.shape[1])
-    names = pd.Index([str(name) for name in table.columns])
-    if names.has_duplicates:
-        repeated = listing(list(names[names.duplicated()]))
-        raise InputError(f"The column name {repeated} is repeated. Rename or remove the repeat.")
-    return table if names.equals(table.columns) else table.set_axis(names, axis=1)
+    if isinstance(table, pd.DataFrame):
+        frame = table
+    elif hasattr(table, "to_pandas"):
+        frame = table.to_pandas()
+    else:
+        raise InputError(f"Expected a pandas, Polars or Arrow table, not a {type(table).__name__}.")
+    check_columns(frame.shape[1])
+    given = frame.columns.tolist()
+    names = list(map(str, given))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"The column name {listing(repeated)} is repeated. Rename or remove the repeat."
+        )
+    return frame if names == given else frame.set_axis(names, axis=1)
 
 
 def name_key(name: str) -> str:
@@ -69,13 +73,28 @@ def find_column(frame: pd.DataFrame, name_or_position: str | int) -> str:
     )
 
 
-def cell_text(value: Any) -> str:
-    """A value as text. A true number is written so that it can be read in only one way."""
+def row_name(index: int) -> str:
+    return f"row {index + 1:,}"
+
+
+def cell_text(value: object) -> str:
+    """A value as text. The float 1.234 becomes 1.2340, so that its point is surely decimal."""
     value = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(value, float | Decimal):
         return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = str(value).removesuffix(".0")
     return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text
+
+
+def as_floats(column: pd.Series) -> PerRow:
+    """A numeric or wholly blank column as float64, with NaN for a blank."""
+    if column.dtype.kind not in NUMERIC_KINDS:
+        return np.full(len(column), np.nan)
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    if isinstance(column.dtype, np.dtype):
+        return column.to_numpy(np.float64)
+    return column.to_numpy(np.float64, na_value=np.nan)
 
 
 def as_cells(column: pd.Series) -> pa.Array:
@@ -91,7 +110,7 @@ def as_cells(column: pd.Series) -> pa.Array:
 
 
 def in_one_piece(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Copied only if it is in several."""
+    """The cells as one array. They are copied only if they are in several."""
     if isinstance(cells, pa.Array):
         return cells
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
@@ -102,7 +121,8 @@ def trimmed(cells: pa.Array) -> pa.Array:
     _, offsets, data = cells.buffers()
     lowest = 0
     if data and len(cells):
-        # Trimming copies the column, so look first at each cell's end bytes. Past ASCII is < 0.
+        # Trimming copies the column, so look first at each cell's first and last bytes.
+        # As signed numbers, the bytes that are not ASCII are negative.
         bounds = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
         text = np.frombuffer(data, np.int8)
         lowest = min(text.take(at, mode="clip").min() for at in (bounds[:-1], bounds[1:] - 1))
@@ -116,18 +136,22 @@ def trimmed(cells: pa.Array) -> pa.Array:
     return pc.if_else(blank, None, cells) if blank.true_count else cells
 
 
-def spread_sample(cells: pa.Array, size: int = 500, hosts: Hosts = ALONE) -> list[str]:
-    """Filled cells from all along a column."""
-    rows = spread_rows(len(cells) - cells.null_count, size, hosts)
-    rows = np.flatnonzero(cells.is_valid())[rows] if cells.null_count else rows
-    if isinstance(cells, pa.Array):
-        own = cells.take(rows).to_pylist()
-    else:  # Taking from pieces would join them first.
-        own = [cells[row].as_py() for row in rows.tolist()]
-    return [text for part in hosts.gather(own) for text in part]
+def concatenated(pieces: list[pd.Series]) -> pd.Series:
+    """Numbers beside text become text, so that 12.0 in one piece and "12" in another are alike."""
+    if len({piece.dtype.kind in "biuf" for piece in pieces if piece.notna().any()}) > 1:
+        pieces = [as_cells(piece).to_pandas() for piece in pieces]
+    return pd.concat(pieces, ignore_index=True)
 
 
-def spread_rows(rows: int, size: int, hosts: Hosts) -> np.ndarray:
-    """Those of this process's `rows` that are among about `size` evenly spread over all."""
-    count = hosts.sum(rows)
-    return hosts.holding(rows).take(np.arange(0, count, max(1, count // size)))[0]
+def spread_sample(cells: pa.Array | pa.ChunkedArray, size: int = 500) -> list[str]:
+    """About `size` filled cells from all along a column."""
+    filled = len(cells) - cells.null_count
+    return filled_cells_at(cells, np.arange(0, filled, max(1, filled // size)))
+
+
+def filled_cells_at(cells: pa.Array | pa.ChunkedArray, places: np.ndarray) -> list[str]:
+    """`places` count only the cells that are not blank."""
+    rows = np.flatnonzero(cells.is_valid())[places] if cells.null_count else places
+    if isinstance(cells, pa.ChunkedArray) and cells.num_chunks > 1:  # `take` would join them first
+        return [cells[row].as_py() for row in rows.tolist()]
+    return cells.take(rows).to_pylist()

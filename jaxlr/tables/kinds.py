@@ -2,14 +2,10 @@
 
 import re
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-
-from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables.dates import are_dates, are_days
-from jaxlr.tables.frames import name_key, spread_sample
+from jaxlr.tables.frames import name_key
 from jaxlr.tables.numbers import unread_quantity
+from jaxlr.tables.summaries import NumberSummary, TextSummary
 
 NUMBER, CATEGORY, DATE, ID, TEXT, CONSTANT, NESTED, FAULTY = (
     "number", "category", "date", "id", "free text", "constant", "nested", "faulty"
@@ -54,13 +50,18 @@ _QUANTITY_NAME = re.compile(
     r"| (at|on) .*date$"
 )
 _A_DATE = DATE, "dates do not recur; name it under --features to use it as a number"
-ONE_VALUE = "it has one value"
+_NAMED_ID = ID, "its name says so"
+_EMPTY, ONE_VALUE = "it is empty", "it has one value"
 SENTENCES = "few of its sentences repeat"
-_FEW_LEVELS = 50
-_FEWEST_CASES = 20  # fewer addresses are a team's, not the customers'
+_FEW_LEVELS = 50  # a column with no more values than this is a category, even under an id's name
+_FEWEST_CONTACTS = 20  # fewer addresses are a team's, not the customers'
 _ROWS_OF_A_CASE = 15  # a person or a firm seldom has more rows, and a real category seldom fewer
 # In a shorter table, distinct whole numbers in a narrow range are as likely a measurement.
 _ROWS_TO_TELL = 30
+_CELLS_TO_TELL = 10  # fewer cells may all differ by chance
+_NEARLY_ALL = 0.9  # of an id's cells differ, allowing for a few repeated rows
+_SMALLEST_KEY = 1000  # smaller whole numbers in a first column are as likely an age or a score
+_SENTENCE_WORDS = 4  # on average; the names of places and products are shorter
 
 
 def is_named_as_id(name: str) -> bool:
@@ -73,96 +74,65 @@ def _is_named_as_date(name: str) -> bool:
     return bool(_DATE_NAME.search(text)) and not _QUANTITY_NAME.search(text)
 
 
-def _count_distinct(values: np.ndarray, hosts: Hosts) -> int:
-    values = np.unique(values)
-    return len(np.unique(hosts.concatenate(values)) if hosts.many else values)
-
-
-def _count_levels(cells: pa.Array, hosts: Hosts) -> int:
-    texts = cells.unique().drop_null()
-    if not hosts.many:
-        return len(texts)
-    # Hashes are exchanged, since free text would be most of the table.
-    return _count_distinct(pd.util.hash_array(texts.to_numpy(False)), hosts)
-
-
-def _rows_per_level(cells: pa.Array, hosts: Hosts) -> float:
-    """How many rows share the level of an average row."""
-    texts, rows = cells.drop_null().value_counts().flatten()
-    hashes = hosts.concatenate(pd.util.hash_array(texts.to_numpy(False)))
-    sizes = np.bincount(
-        np.unique(hashes, return_inverse=True)[1], hosts.concatenate(rows.to_numpy())
-    )
-    return float(sizes @ sizes / sizes.sum())
-
-
-def kind_of_numbers(
-    name: str, values: np.ndarray, leads_headerless: bool, hosts: Hosts = ALONE
-) -> tuple[str, str]:
+def kind_of_numbers(name: str, column: NumberSummary, leads_headerless: bool) -> tuple[str, str]:
     """The kind and, if that leaves the column out, the reason."""
-    own = values[~np.isnan(values)]
-    rows, filled, fractions = hosts.sum([len(values), len(own), (own != np.rint(own)).any()])
+    rows, filled = column.rows, column.count_filled()
     if not filled:
-        return CONSTANT, "it is empty"
-    lows, highs = zip(
-        *hosts.gather([own.min(initial=np.inf), own.max(initial=-np.inf)]), strict=True
-    )
-    low, high, complete = min(lows), max(highs), filled == rows
-    if low == high and complete:
+        return CONSTANT, _EMPTY
+    if column.low == column.high and filled == rows:
         return CONSTANT, ONE_VALUE
-    if are_days(low, high) and _is_named_as_date(name):
+    if are_days(column.low, column.high) and _is_named_as_date(name):
         return _A_DATE
-    if fractions:
+    if column.has_fractions():
         return NUMBER, ""
     if is_named_as_id(name):
-        return _kind_of_named_id(name, _count_distinct(own, hosts), filled)
-    if complete and rows >= _ROWS_TO_TELL:
+        return _kind_of_named_id(name, column.count_distinct(), filled)
+    if filled == rows >= _ROWS_TO_TELL:
         # Twice the row count allows for rows removed after they were numbered.
-        counts_rows = rows - 1 <= high - low < 2 * rows
-        is_key = leads_headerless and low >= 1000
-        if (counts_rows or is_key) and _count_distinct(own, hosts) == rows:
+        counts_rows = rows - 1 <= column.high - column.low < 2 * rows
+        is_key = leads_headerless and column.low >= _SMALLEST_KEY
+        if (counts_rows or is_key) and column.count_distinct() == rows:
             return ID, "it numbers the rows"
     return NUMBER, ""
 
 
-def kind_of_text(name: str, cells: pa.Array, hosts: Hosts = ALONE) -> tuple[str, str]:
+def kind_of_text(name: str, column: TextSummary) -> tuple[str, str]:
     """The kind and, if that leaves the column out, the reason."""
-    sample = spread_sample(cells, hosts=hosts)
+    sample, filled = column.sample(), column.count_filled()
     if is_named_as_id(name) and len(set(sample)) > _FEW_LEVELS:  # Spares counting them all.
-        return ID, "its name says so"
-    levels = _count_levels(cells, hosts)
-    filled, blanks = hosts.sum([len(cells) - cells.null_count, cells.null_count])
-    if levels + bool(blanks) <= 1:
-        return CONSTANT, ONE_VALUE if filled else "it is empty"
+        return _NAMED_ID
+    levels = column.count_distinct()
+    if levels + bool(column.count_blanks()) <= 1:
+        return CONSTANT, ONE_VALUE if filled else _EMPTY
     if is_named_as_id(name):
         return _kind_of_named_id(name, levels, filled)
     if are_dates(sample):
         return _A_DATE
     if levels > _FEW_LEVELS and _NAMES_A_PARTY.fullmatch(name_key(name)):
-        return ID, "its name says so"
-    if (
-        levels >= _FEWEST_CASES
-        and sum(map(bool, map(_CONTACT.fullmatch, sample))) > len(sample) / 2
-    ):
+        return _NAMED_ID
+    if levels >= _FEWEST_CONTACTS and _are_contacts(sample):
         return ID, "it holds addresses, phone numbers or UUIDs"
-    is_distinct = filled >= 10 and levels > 0.9 * filled
+    distinct_share = levels / filled if filled >= _CELLS_TO_TELL else 0
+    is_distinct = distinct_share > _NEARLY_ALL
     if (levels > _FEW_LEVELS or is_distinct) and (example := unread_quantity(sample)):
-        return (
-            TEXT,
-            f"numbers written like {example!r} cannot be read; write them plainly to use it",
-        )
-    if filled >= 10 and levels > filled / 2 and len(" ".join(sample).split()) >= 4 * len(sample):
+        reason = f"numbers written like {example!r} cannot be read; write them plainly to use it"
+        return TEXT, reason
+    if distinct_share > 0.5 and len(" ".join(sample).split()) >= _SENTENCE_WORDS * len(sample):
         return TEXT, SENTENCES
     if is_distinct:
         return ID, "nearly every value is different"
     may_name_cases = levels > _FEW_LEVELS and not _NAMES_A_TRAIT.search(name_key(name))
-    if may_name_cases and _rows_per_level(cells, hosts) <= _ROWS_OF_A_CASE:
+    if may_name_cases and column.rows_per_text() <= _ROWS_OF_A_CASE:
         return ID, "each value has a few rows, as a customer does; if not, give --categorical"
     return CATEGORY, ""
+
+
+def _are_contacts(sample: list[str]) -> bool:
+    return 2 * sum(bool(_CONTACT.fullmatch(text)) for text in sample) > len(sample)
 
 
 def _kind_of_named_id(name: str, levels: int, filled: int) -> tuple[str, str]:
     """A plan_id with five values names a category; a customer_id never does."""
     if levels > min(_FEW_LEVELS, filled / 2) or _ENTITY_ID.fullmatch(name_key(name)):
-        return ID, "its name says so"
+        return _NAMED_ID
     return CATEGORY, ""

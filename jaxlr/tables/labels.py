@@ -1,16 +1,19 @@
 """Any two values as the negative and the positive class."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.errors import InputError
-from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables.text import MISSING_WORDS, canonical, listing
+from jaxlr.type_aliases import PerRow
 
 Label = bool | int | float | str
+Identity = float | str  # what all spellings of one label share
 
 POSITIVE_WORDS = frozenset(
     ("yes", "y", "t", "positive", "pos", "churn", "churned", "default", "defaulted", "fraud")
@@ -20,15 +23,19 @@ _CLEARLY_RARER = 0.4  # of the rows: nearer to a half, the next export might swa
 _NEGATIVE, _POSITIVE, _UNLABELLED = 0, 1, 2
 
 
-def distinct(column: Any) -> tuple[list[Any], np.ndarray]:
+class Factorized(NamedTuple):
     """A column's distinct values, missing ones included, and each row's index into them."""
-    if getattr(column, "shape", ())[:1] == (0,) or (
-        isinstance(column, list | tuple) and not column
-    ):
+
+    values: Sequence[object]
+    codes: PerRow
+
+
+def factorize(column: ArrayLike) -> Factorized:
+    if _is_empty(column):
         raise InputError("There are no rows. Check the filter or the slice that chose them.")
-    if hasattr(column, "factorize") and getattr(column.dtype, "kind", "O") == "O":
-        codes, uniques = column.factorize(use_na_sentinel=False)
-        return uniques.tolist(), codes
+    if hasattr(column, "factorize") and getattr(getattr(column, "dtype", None), "kind", "O") == "O":
+        codes, uniques = column.factorize(use_na_sentinel=False)  # pandas is quick with text
+        return Factorized(uniques.tolist(), codes)
     array = np.asarray(column)
     if array.dtype.kind == "U" and isinstance(column, list | tuple):
         array = np.asarray(column, dtype=object)  # NumPy would turn a stray NaN into a word.
@@ -42,19 +49,25 @@ def distinct(column: Any) -> tuple[list[Any], np.ndarray]:
         second = array[is_first.argmin()]
         is_second = array == second
         if np.count_nonzero(is_first) + np.count_nonzero(is_second) == len(array):
-            return [array[0].item(), second.item()], is_second.view(np.uint8)
+            return Factorized([array[0].item(), second.item()], is_second.view(np.uint8))
         uniques, codes = np.unique(array, return_inverse=True)
-        return uniques.tolist(), codes
-    seen: dict[Any, int] = {}
+        return Factorized(uniques.tolist(), codes)
+    seen: dict[object, int] = {}
     codes = np.array([seen.setdefault(value, len(seen)) for value in array.tolist()])
-    return list(seen), codes
+    return Factorized(list(seen), codes)
 
 
-def identity(value: Any) -> float | int | str:
-    """What all spellings of one label share: 1, 1.0, "1", "'1'" and True are alike."""
+def _is_empty(column: object) -> bool:
+    if isinstance(column, list | tuple):
+        return not column
+    return getattr(column, "shape", ())[:1] == (0,)
+
+
+def identity(value: object) -> Identity:
+    """The values 1, 1.0, "1", "'1'" and True are all one label."""
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    text = canonical(str(_plain(value))).strip("'\"")
+    text = canonical(str(plain_label(value))).strip("'\"")
     text = text if text in MISSING_WORDS else text.rstrip(".") or text
     try:
         number = float(text.replace(",", "."))
@@ -63,16 +76,11 @@ def identity(value: Any) -> float | int | str:
     return number if math.isfinite(number) else text
 
 
-def _plain(value: Any) -> Label:
+def plain_label(value: object) -> Label:
+    """As a plain Python value, which JSON can hold."""
     value = value.item() if isinstance(value, np.generic) else value
     value = value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
     return value if isinstance(value, bool | int | float) else str(value).strip()
-
-
-def _distinct_everywhere(y: Any, hosts: Hosts) -> tuple[list[Any], np.ndarray]:
-    values, codes = ([], np.zeros(0, int)) if np.shape(y) == (0,) else distinct(y)
-    values, places = hosts.union([value if value is None else _plain(value) for value in values])
-    return values, hosts.concatenate(places[codes])
 
 
 @dataclass(frozen=True)
@@ -88,32 +96,32 @@ class Labels:
 
     @classmethod
     def infer_and_encode(
-        cls, y: Any, positive: Any = None, hosts: Hosts = ALONE
-    ) -> tuple["Labels", np.ndarray, np.ndarray]:
-        """The classes of `y` and its `encode` masks, for the rows of all processes."""
-        values, codes = _distinct_everywhere(y, hosts) if hosts.many else distinct(y)
+        cls, y: ArrayLike | Factorized, positive: object = None
+    ) -> tuple["Labels", PerRow, PerRow]:
+        """The classes of `y`, and the two masks that `encode` gives for it."""
+        values, codes = y if isinstance(y, Factorized) else factorize(y)
         labels = cls._from_distinct(values, codes, positive)
         return labels, *labels._encode_distinct(values, codes)
 
-    def encode(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Two masks over the rows: is_positive and labelled."""
-        return self._encode_distinct(*distinct(y))
+    def encode(self, y: ArrayLike) -> tuple[PerRow, PerRow]:
+        """Two masks over the rows: which are positive, and which have a label."""
+        return self._encode_distinct(*factorize(y))
 
-    def decode(self, is_positive: Any) -> np.ndarray:
+    def decode(self, is_positive: ArrayLike) -> PerRow:
         mixed = isinstance(self.negative, str) != isinstance(self.positive, str)
         pair = np.array([self.negative, self.positive], dtype=object if mixed else None)
         return pair[np.asarray(is_positive, dtype=np.intp)]
 
     @classmethod
-    def _from_distinct(cls, values: list[Any], codes: np.ndarray, positive: Any) -> "Labels":
+    def _from_distinct(cls, values: Sequence[object], codes: PerRow, positive: object) -> "Labels":
         counts = _counts(codes, len(values))
-        spelling: dict[Any, Label] = {}
-        rows: dict[Any, int] = {}
+        spelling: dict[Identity, Label] = {}
+        rows: dict[Identity, int] = {}
         # The commonest spelling names a class.
         for index in sorted(range(len(values)), key=lambda index: -counts[index]):
             key = identity(values[index])
             if key not in MISSING_WORDS or _names_a_class(values[index], values):
-                spelling.setdefault(key, _plain(values[index]))
+                spelling.setdefault(key, plain_label(values[index]))
                 rows[key] = rows.get(key, 0) + counts[index]
         if len(spelling) != 2:
             raise InputError(
@@ -143,10 +151,8 @@ class Labels:
                 )
         return cls((spelling[first], spelling[last]), spelling[chosen])
 
-    def _encode_distinct(
-        self, values: list[Any], codes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        known: dict[Any, int] = dict.fromkeys(MISSING_WORDS, _UNLABELLED)
+    def _encode_distinct(self, values: Sequence[object], codes: PerRow) -> tuple[PerRow, PerRow]:
+        known: dict[Identity, int] = dict.fromkeys(MISSING_WORDS, _UNLABELLED)
         known |= {identity(self.negative): _NEGATIVE, identity(self.positive): _POSITIVE}
         roles = [_UNLABELLED if value is None else known.get(identity(value)) for value in values]
         strangers = [value for value, role in zip(values, roles, strict=True) if role is None]
@@ -161,14 +167,14 @@ class Labels:
         return role_of_row == _POSITIVE, role_of_row != _UNLABELLED
 
 
-def _counts(codes: np.ndarray, length: int) -> list[int]:
+def _counts(codes: PerRow, length: int) -> list[int]:
     if length != 2:
         return np.bincount(codes, minlength=length).tolist()
     ones = int(np.count_nonzero(codes))  # bincount would first widen every code to 64 bits
     return [len(codes) - ones, ones]
 
 
-def _names_a_class(value: Any, values: list[Any]) -> bool:
+def _names_a_class(value: object, values: Sequence[object]) -> bool:
     """Whether "NA" or "None" is a class, as beside "EU" or "Severe" alone, and not a gap."""
     if not isinstance(value, str) or identity(value) not in ("na", "none"):
         return False

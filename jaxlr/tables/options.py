@@ -1,10 +1,9 @@
 """Settings for reading a file and choosing its columns. Flags and TOML keys mirror the fields."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any
 
 from jaxlr.errors import InputError
 
@@ -13,23 +12,34 @@ DESIGNS = ("kfold", "holdout", "time", "grouped", "repeated")
 COLUMN_LISTS = ("categorical", "drop", "features", "exact_levels", "merge_levels")
 COLUMN_MAPS = ("reference",)
 AUTO = "auto"
+# "auto", or pairs of columns, each as two names or as the text "a:b".
+Interactions = str | Sequence[Sequence[str]]
 
 
-def _interactions(given: Any) -> Any:
-    """`AUTO`, or a tuple in which each pair is two names or the text a:b."""
+def _interactions(given: object) -> Interactions:
     items = given if isinstance(given, list | tuple) else [given]
-    pairs = tuple(tuple(item) if isinstance(item, list) else item for item in items)
-    if not all(
-        len(pair) == 2 if isinstance(pair, tuple) else isinstance(pair, str) and ":" in pair
-        for pair in pairs
-    ):
-        if len(pairs) == 1 and isinstance(pairs[0], str) and pairs[0] == AUTO:
-            return AUTO
-        raise InputError(
-            f"interactions must be auto, or pairs of columns such as a:b c:d (in Python, "
-            f'[("a", "b"), ("c", "d")]); got {given!r}.'
-        )
-    return pairs
+    if len(items) == 1 and isinstance(items[0], str) and items[0] == AUTO:
+        return AUTO
+    pairs: list[Sequence[str]] = []
+    for item in items:
+        if isinstance(item, str) and ":" in item:
+            pairs.append(item)
+        elif isinstance(item, list | tuple) and len(item) == 2:
+            pairs.append(tuple(item))
+        else:
+            raise InputError(
+                f"interactions must be auto, or pairs of columns such as a:b c:d (in Python, "
+                f'[("a", "b"), ("c", "d")]); got {given!r}.'
+            )
+    return tuple(pairs)
+
+
+def _missing_codes(given: float | str | Iterable[float]) -> tuple[float, ...]:
+    with suppress(TypeError, ValueError):
+        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if all(map(math.isfinite, codes := tuple(map(float, listed)))):
+            return codes
+    raise InputError(f"missing must list finite numbers; got {given!r}.")
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,21 @@ class ReadOptions:
 class ColumnOptions:
     """Which columns become features, and how they are encoded.
 
-    Each field is also a flag, and `jaxlr train --help` describes them all.
+    Pass it as `columns=` to `fit` or `sweep`. Each field is also a flag of `jaxlr train`.
+
+    Args:
+        categorical: Columns to treat as categories, whatever they hold.
+        drop: Columns to leave out.
+        features: Use these columns and no others, even ids and dates.
+        min_level_rows: Levels with fewer rows than this, and under 1% of the rows, are pooled.
+            With 0, every level and every blank keeps a feature of its own.
+        max_one_hot_levels: A category with more levels is target encoded.
+        exact_levels: Categories in which "a" and "A", or 3.1 and 3.10, are different levels.
+        merge_levels: Categories in which "a" and "A" are surely one level.
+        reference: For each of some categories, the level that the others are compared with.
+        missing: Numbers that stand for unknown in every column, such as -9999.
+        curves: Fit a curve to each number, in place of a straight line.
+        interactions: Pairs of columns that act together, or "auto" to search for them.
 
     >>> import jaxlr, pandas as pd
     >>> table = pd.DataFrame({"plan": [1, 2, 1, 2]})
@@ -96,7 +120,7 @@ class ColumnOptions:
     curves: bool = field(
         default=False, metadata={"help": "fit a curve to each number, in place of a straight line"}
     )
-    interactions: str | Sequence[Sequence[str]] = field(
+    interactions: Interactions = field(
         default=(), metadata={"help": "pairs of columns that act together, as a:b c:d; or auto"}
     )
 
@@ -108,15 +132,7 @@ class ColumnOptions:
         object.__setattr__(self, "interactions", _interactions(self.interactions))
         if self.curves not in (True, False):
             raise InputError(f"curves must be True or False; got {self.curves!r}.")
-        try:
-            is_one = isinstance(self.missing, str | Real)
-            listed: Any = [self.missing] if is_one else self.missing
-            codes = tuple(map(float, listed))
-        except (TypeError, ValueError):
-            codes = (math.nan,)
-        if not all(map(math.isfinite, codes)):
-            raise InputError(f"missing must list finite numbers; got {self.missing!r}.")
-        object.__setattr__(self, "missing", codes)
+        object.__setattr__(self, "missing", _missing_codes(self.missing))
         if not isinstance(self.reference, Mapping):
             raise InputError(f"reference must map columns to levels; got {self.reference!r}.")
         if self.min_level_rows < 0 or self.max_one_hot_levels < 0:

@@ -1,16 +1,22 @@
 """What the training rows looked like to a model, so that new rows can be set against them."""
 
+import math
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 
 from jaxlr.tables.curves import find_knots
 from jaxlr.tables.encoders import UNSEEN, Encoder, OneHot, Target
 from jaxlr.tables.encoding import Encoding
-from jaxlr.tables.frames import spread_rows
 from jaxlr.tables.levels import Levels
-from jaxlr.tables.schema import Parsed
+from jaxlr.tables.pairs import Pair
+from jaxlr.tables.parsed import Parsed
+from jaxlr.tables.sampling import Sampling
+from jaxlr.type_aliases import PerColumn, PerRow
 
 _DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _SAMPLE_ROWS = 2000  # bins need only be about even
@@ -25,28 +31,31 @@ def bin_count(encoder: Encoder, edges: list[float]) -> int:
     return _HASH_BINS if isinstance(encoder, Target) else len(edges) + 2
 
 
-def histogram(
-    column: np.ndarray | Levels, encoder: Encoder, edges: list[float], cases: np.ndarray | None
-) -> np.ndarray:
-    """The cases in each bin. A number's last bin is for blanks."""
+def _bins(column: PerRow | Levels, encoder: Encoder, edges: list[float]) -> PerRow:
+    """Each row's bin. A number's last bin is for blanks."""
     if not isinstance(column, Levels):
         bins = np.isnan(column) * np.uint8(len(edges) + 1)
         for edge in edges:  # quicker than a binary search
             bins += column > edge
-    elif isinstance(encoder, OneHot):
-        bins = encoder.look_up(column) - UNSEEN
-    else:
-        hashes = [zlib.crc32(key.encode(errors="replace")) % _HASH_BINS for key in column.keys]
-        bins = np.array(hashes, np.uint8)[column.codes]
-    return np.bincount(bins, cases, bin_count(encoder, edges)).astype(np.float64)
+        return bins
+    if isinstance(encoder, OneHot):
+        return encoder.look_up(column) - UNSEEN
+    hashes = [zlib.crc32(key.encode(errors="replace")) % _HASH_BINS for key in column.keys]
+    return np.array(hashes, np.uint8).take(column.codes)
 
 
-def _edges(column: np.ndarray | Levels, parsed: Parsed) -> list[float]:
-    if isinstance(column, Levels):
-        return []
-    values = parsed.hosts.concatenate(column[spread_rows(len(column), _SAMPLE_ROWS, parsed.hosts)])
-    values = values[~np.isnan(values)]
-    return find_knots(values, np.ones(len(values)), _DECILES)
+def histogram(
+    column: PerRow | Levels, encoder: Encoder, edges: list[float], cases: PerRow | None
+) -> Annotated[np.ndarray, "bins"]:
+    """The cases in each bin."""
+    counts = np.bincount(_bins(column, encoder, edges), cases, bin_count(encoder, edges))
+    return counts.astype(np.float64)
+
+
+def _moments(effects: np.ndarray, average: Callable[[np.ndarray], float]) -> tuple[float, float]:
+    """The mean and the standard deviation."""
+    mean = float(average(effects))
+    return mean, math.sqrt(average((effects - mean) ** 2))
 
 
 @dataclass(frozen=True)
@@ -65,31 +74,43 @@ class Population:
         cls,
         encoding: Encoding,
         parsed: Parsed,
-        coef: np.ndarray,
-        weights: np.ndarray,
-        cases: np.ndarray,
-        probabilities: np.ndarray,
-        groups: int | None,
+        coef: PerColumn,
+        y: PerRow,
+        weights: PerRow,
+        sampling: Sampling,
+        probabilities: PerRow,
     ) -> "Population":
-        """`weights`, `cases` and `probabilities` cover the rows of all processes."""
-        hosts, effects = parsed.hosts, encoding.effects(encoding.inputs(parsed), coef)
-        shares = (weights / weights.sum(dtype=np.float64))[hosts.own]
-        means = hosts.sum(effects @ shares)
-        effects -= means[:, None]
-        deviations = np.sqrt(hosts.sum(np.square(effects, out=effects) @ shares))
-        edges = [_edges(column, parsed) for column in parsed.columns.values()]
-        own_cases = None if (cases == 1).all() else cases[hosts.own]  # plain counting is quicker
-        counts = [
-            hosts.sum(histogram(parsed.columns[name], encoder, own, own_cases)).tolist()
-            for (name, encoder), own in zip(encoding.encoders.items(), edges, strict=True)
-        ]
+        training = parsed.training_rows(y, weights, sampling)
+        columns = {name: column[training.places] for name, column in parsed.columns.items()}
+        moments, counts = [], []
+        edges: list[list[float]] = []
+        for name, part, span in encoding.spans():
+            if isinstance(part, Pair):
+                sides = {
+                    side: encoding.encoders[side].look_up(columns[side]) for side in part.columns
+                }
+                moments.append(_moments(encoding.effect(name, sides, coef[span]), training.mean))
+            elif isinstance(column := columns[name], Levels):  # one row stands for each level
+                totals, levels = training.tally(column.codes, len(column.keys)), column.each_once()
+                effects = part.effect(coef[span], part.look_up(levels))
+                moments.append(_moments(effects, partial(np.average, weights=totals.weights)))
+                edges.append([])
+                counts.append(histogram(levels, part, [], totals.cases).tolist())
+            else:
+                effects = encoding.effect(name, {name: column}, coef[span])
+                moments.append(_moments(effects, training.mean))
+                sample = parsed.summarise(column).sample(_SAMPLE_ROWS)
+                edges.append(cuts := find_knots(sample, np.ones(len(sample)), _DECILES))
+                totals = training.tally(_bins(column, part, cuts), bin_count(part, cuts))
+                counts.append(totals.cases.tolist())
+        cases, groups = sampling.cases(weights), sampling.clusters(weights)
         return cls(
-            means.tolist(),
-            deviations.tolist(),
-            edges,
-            counts,
-            float(np.average(probabilities, weights=cases)),
-            float(cases.sum() / groups) if groups else 1.0,
+            means=[mean for mean, _ in moments],
+            deviations=[deviation for _, deviation in moments],
+            edges=edges,
+            counts=counts,
+            mean_probability=float(np.average(probabilities, weights=cases)),
+            cases_per_group=float(cases.sum() / groups) if groups else 1.0,
         )
 
     def check(self, encoding: Encoding) -> None:

@@ -1,9 +1,11 @@
 """Which rows are independent of one another. Every interval and standard error depends on it."""
 
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from jaxlr.type_aliases import PerRow
 
 Z_95 = NormalDist().inv_cdf(0.975)
 FEWEST_GROUPS = 10  # the spread among fewer is itself too uncertain to give an interval
@@ -13,32 +15,32 @@ _REPEATS = 0.01  # a smaller share of rows that are not their group's first chan
 class Sampling(NamedTuple):
     """`groups` numbers each row's group. With `counts`, a weight is a number of identical rows."""
 
-    groups: np.ndarray | None = None
+    groups: PerRow | None = None
     counts: bool = False
 
-    def take(self, rows: Any) -> "Sampling":
+    def take(self, rows: np.ndarray | slice) -> "Sampling":
         return self if self.groups is None else self._replace(groups=self.groups[rows])
 
-    def cases(self, weights: np.ndarray) -> np.ndarray:
+    def cases(self, weights: PerRow) -> PerRow:
         """How many cases each row stands for."""
         return weights if self.counts else (weights > 0).astype(np.float64)
 
-    def rescaled(self, weights: np.ndarray) -> np.ndarray:
+    def rescaled(self, weights: PerRow) -> PerRow:
         """The weights in units of one average case, so that the scale of amounts is gone."""
         return weights if self.counts else weights * (np.count_nonzero(weights) / weights.sum())
 
-    def variances(self, weights: np.ndarray) -> np.ndarray:
+    def variances(self, weights: PerRow) -> PerRow:
         """What each row adds to the variance of a weighted sum, if its value has variance 1."""
         return weights if self.counts else weights**2
 
-    def clusters(self, weights: np.ndarray) -> int | None:
+    def clusters(self, weights: PerRow) -> int | None:
         """The number of groups, or None if rows are as good as independent."""
         if self.groups is None:
             return None
         count = int(np.count_nonzero(np.bincount(self.groups, weights)))
         return count if count < (1 - _REPEATS) * self.cases(weights).sum() else None
 
-    def design_effect(self, deviations: np.ndarray, weights: np.ndarray) -> float:
+    def design_effect(self, deviations: PerRow, weights: PerRow) -> float:
         """By what factor groups widen the variance of a weighted sum of these deviations.
 
         It includes the step from the normal distribution to Student's, and is never under 1.

@@ -1,16 +1,17 @@
 """Noticing that a column no longer holds what it held in training: other units, or other codes."""
 
 from dataclasses import astuple, dataclass
-from typing import Any
 
 import numpy as np
 
 from jaxlr.tables.encoders import Encoder, Filled, Target
-from jaxlr.tables.levels import MISSING_LEVEL, Levels
+from jaxlr.tables.levels import Levels
 from jaxlr.tables.text import printable
+from jaxlr.type_aliases import PerRow
 
 # Units differ by 10, 12, 60, 100 or 1,000, and populations seldom by this much.
 _FACTOR = 8
+# Of a column's cells: a change of units or codes moves all, and a change of customers only some.
 _MOST, _NEARLY_ALL = 2 / 3, 0.9
 # Fewer cells than these may be outliers, or one new customer.
 _FEWEST_FAR, _FEWEST_UNKNOWN = 3, 10
@@ -18,7 +19,7 @@ _FEWEST_FAR, _FEWEST_UNKNOWN = 3, 10
 
 @dataclass(frozen=True)
 class Tally:
-    """One column's cells. These add up over chunks, as a sorted file's first is not typical."""
+    """Counts of one column's cells, added over all chunks: a sorted file's first is not typical."""
 
     filled: int = 0
     unknown: int = 0  # unseen levels, or unreadable numbers
@@ -30,10 +31,12 @@ class Tally:
         return Tally(*np.add(astuple(self), astuple(other)).tolist())
 
     @classmethod
-    def of(cls, column: np.ndarray | Levels, encoder: Any, unreadable: int) -> "Tally":
+    def of(cls, column: PerRow | Levels, encoder: Encoder, unreadable: int) -> "Tally":
         if isinstance(column, Levels):
-            filled = (np.array(column.keys) != MISSING_LEVEL)[column.codes]
+            assert not isinstance(encoder, Filled)
+            filled = ~column.is_blank()
             return cls(int(filled.sum()), encoder.count_unseen(column[filled]))
+        assert isinstance(encoder, Filled)
         sizes = np.abs(column[~np.isnan(column)])
         nonzero = sizes[sizes > 0]
         low, typical, high = encoder.sizes or (0, 0, np.inf)

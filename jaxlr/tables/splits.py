@@ -1,32 +1,33 @@
 """Which rows train, which validate and which test."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
 
 from jaxlr.errors import InputError
-from jaxlr.tables.labels import distinct
+from jaxlr.tables.labels import factorize
 from jaxlr.tables.options import DESIGNS
 from jaxlr.tables.text import MISSING_WORDS, canonical, listing
+from jaxlr.type_aliases import PerRow
 
-Fold = tuple[np.ndarray, np.ndarray]
+Fold = tuple[np.ndarray, np.ndarray]  # the indices of its training and its validation rows
 
-HOLDOUT_SHARE = 0.15
-REPEATED_SHARE = 0.2
-_DECK_ROWS = 2048
+HOLDOUT_SHARE = 0.15  # gives the customary 70/15/15 split
+REPEATED_SHARE = 0.2  # as much as one of five folds
+_DECK_ROWS = 2048  # so long that the repeating pattern cannot line up with one in the data
 
 
 @dataclass(frozen=True)
 class Plan:
     """A mask of the test rows, and (train, validation) indices into the other rows."""
 
-    test: np.ndarray
+    test: PerRow
     folds: list[Fold]
 
 
-def stratified_folds(y: np.ndarray, count: int, seed: int) -> np.ndarray:
+def stratified_folds(y: PerRow, count: int, seed: int) -> PerRow:
     """A fold id for each row. Fold sizes differ by at most one, in all and in each class."""
     y = np.asarray(y, dtype=bool)
     _check_count(count, len(y), "rows")
@@ -40,7 +41,7 @@ def stratified_folds(y: np.ndarray, count: int, seed: int) -> np.ndarray:
     return ids
 
 
-def _deal(rows: int, count: int, first: int, rng: np.random.Generator) -> np.ndarray:
+def _deal(rows: int, count: int, first: int, rng: np.random.Generator) -> PerRow:
     """Shuffled, balanced fold ids. The odd rows go to the folds from `first` on."""
     size = count * -(-_DECK_ROWS // count)
     decks, rest = divmod(rows, size)
@@ -53,7 +54,7 @@ def _deal(rows: int, count: int, first: int, rng: np.random.Generator) -> np.nda
     return np.concatenate([cuts.ravel(), tail], dtype=np.int32)
 
 
-def fold_ids(y: np.ndarray, codes: np.ndarray | None, count: int, seed: int) -> np.ndarray:
+def fold_ids(y: PerRow, codes: PerRow | None, count: int, seed: int) -> PerRow:
     """A fold id for each row, the same throughout a group, with the positives spread evenly."""
     if codes is None:
         return stratified_folds(y, count, seed)
@@ -65,15 +66,15 @@ def fold_ids(y: np.ndarray, codes: np.ndarray | None, count: int, seed: int) -> 
 
 
 def plan_validation(
-    y: np.ndarray,
+    y: PerRow,
     design: str,
     *,
     folds: int = 5,
     test_share: float = HOLDOUT_SHARE,
     repeats: int = 10,
     seed: int = 0,
-    groups: Any = None,
-    times: Any = None,
+    groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
 ) -> Plan:
     """Set test rows aside and split the rest. Every design but "time" keeps `groups` whole."""
     y = np.asarray(y, dtype=bool)
@@ -106,7 +107,7 @@ def plan_validation(
     return plan
 
 
-def _plan_in_time(y: np.ndarray, times: Any, count: int, test_share: float) -> Plan:
+def _plan_in_time(y: PerRow, times: ArrayLike | None, count: int, test_share: float) -> Plan:
     """The latest rows test. Each fold validates on one period and trains on all before it."""
     if times is None:
         raise InputError("The time design needs a column of dates or numbers that orders the rows.")
@@ -134,13 +135,11 @@ def _plan_in_time(y: np.ndarray, times: Any, count: int, test_share: float) -> P
     return Plan(test, [fold for fold in splits if _has_both(y_rest[fold[0]])] or splits)
 
 
-def _draw(
-    y: np.ndarray, codes: np.ndarray | None, share: float, rng: np.random.Generator
-) -> np.ndarray:
+def _draw(y: PerRow, codes: PerRow | None, share: float, rng: np.random.Generator) -> PerRow:
     """A mask of about `share` of each class, in whole groups if there are any."""
     if not share:
         return np.zeros(len(y), dtype=bool)
-    unit_of_row: Any = slice(None)
+    unit_of_row: PerRow | slice = slice(None)
     is_positive = y
     if codes is not None:
         unit_of_row = _rank_groups(y, codes, rng)
@@ -152,19 +151,19 @@ def _draw(
     return drawn[unit_of_row]
 
 
-def group_codes(groups: Any, rows: int) -> np.ndarray:
+def group_codes(groups: ArrayLike, rows: int) -> PerRow:
     """A number for each row's group. A row without a group is a group of its own."""
-    values, codes = distinct(groups)
+    values, codes = factorize(groups)
     if len(codes) != rows:
         raise InputError(f"There are {rows:,} labels but {len(codes):,} group values.")
     if all(type(value) is int for value in values):
-        return np.unique(values, return_inverse=True)[1][codes]
+        return np.unique(np.array(values), return_inverse=True)[1][codes]
     seen = dict.fromkeys(MISSING_WORDS - {"na"}, -1)
     merged = np.array([seen.setdefault(canonical(str(value)), len(seen)) for value in values])
     return np.where(merged[codes] < 0, len(seen) + np.arange(rows), merged[codes])
 
 
-def _rank_groups(y: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _rank_groups(y: PerRow, codes: PerRow, rng: np.random.Generator) -> PerRow:
     """Each row's group's place when ordered by positives, then size, then chance."""
     sizes = np.bincount(codes)
     positives = np.bincount(codes[y], minlength=len(sizes))
@@ -175,11 +174,11 @@ def _rank_groups(y: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> 
     return rank[codes]
 
 
-def _split(validation: np.ndarray) -> Fold:
+def _split(validation: PerRow) -> Fold:
     return np.flatnonzero(~validation), np.flatnonzero(validation)
 
 
-def _has_both(y: np.ndarray) -> bool:
+def _has_both(y: PerRow) -> bool:
     return bool(y.any() and not y.all())
 
 
@@ -191,12 +190,12 @@ def _check_count(count: int, available: int, what: str) -> None:
         )
 
 
-def _check_training_rows(y: np.ndarray, folds: list[Fold]) -> None:
+def _check_training_rows(y: PerRow, folds: list[Fold]) -> None:
     if not all(_has_both(y[train]) for train, _ in folds):
         raise _too_few(y, "leave both classes in every training fold")
 
 
-def _too_few(y: np.ndarray, goal: str) -> InputError:
+def _too_few(y: PerRow, goal: str) -> InputError:
     positives = np.count_nonzero(y)
     return InputError(
         f"{positives:,} positive and {len(y) - positives:,} negative rows are too few, or too "

@@ -5,7 +5,20 @@ import pandas as pd
 
 
 def churn_table(rows: int = 50_000, seed: int = 0) -> pd.DataFrame:
-    """An id, eight features and a yes/no `churn` label. The best possible AUC is about 0.85."""
+    """Customers of a subscription, of whom some left. The best possible AUC is about 0.85.
+
+    Args:
+        rows: The number of customers.
+        seed: The same seed and number of rows give the same table.
+
+    Returns:
+        A data frame with an id, eight features and a yes/no `churn` label. Two of the features
+        have blanks.
+
+    >>> from jaxlr.tables.synthetic import churn_table
+    >>> churn_table(1000).shape
+    (1000, 10)
+    """
     rng = np.random.default_rng(seed)
     contract = rng.choice(3, rows, p=[0.55, 0.25, 0.2])
     tenure = np.ceil(rng.gamma(1.5 + contract, 12).clip(max=120)).astype(int)
@@ -43,7 +56,18 @@ def churn_table(rows: int = 50_000, seed: int = 0) -> pd.DataFrame:
 
 
 def exam_scores(seed: int = 0) -> pd.DataFrame:
-    """100 applicants' two scores and a 0/1 `admitted`, which no line separates."""
+    """The classic teaching table: applicants' scores in two exams, and who was admitted.
+
+    Args:
+        seed: The same seed gives the same table.
+
+    Returns:
+        A data frame of 100 rows. No line separates its classes, so an unpenalised fit is finite.
+
+    >>> from jaxlr.tables.synthetic import exam_scores
+    >>> list(exam_scores())
+    ['exam_1', 'exam_2', 'admitted']
+    """
     rng = np.random.default_rng(seed)
     scores = rng.uniform(30, 100, (100, 2))
     admitted = rng.logistic(size=100) < 0.2 * scores.sum(axis=1) - 25

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, overload
 
 from jaxlr.system.limits import MAX_COLUMNS
+
+Item = TypeVar("Item")
 
 CURVE, PAIR = "(curve)", "(pair)"  # in place of a level
 
@@ -20,24 +22,28 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OnDemand(Sequence[Any]):
+class OnDemand(Sequence[Item]):
     """An item for each feature, made when asked for: millions would take longer than their fit."""
 
     length: int
-    make: Callable[[int], Any]
+    make: Callable[[int], Item]
 
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
         places = range(self.length)[index]
         return list(map(self.make, places)) if isinstance(places, range) else self.make(places)
 
-    def listed_if_short(self) -> Sequence[Any]:
+    def listed_if_short(self) -> Sequence[Item]:
         return self if self.length > MAX_COLUMNS + 1 else self[:]
 
 
-def _numbered(place: int) -> str:
+def _numbered(place: int) -> str:  # not a lambda, so that a model can be pickled
     return f"x{place}"
 
 

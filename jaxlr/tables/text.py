@@ -11,7 +11,7 @@ MISSING_WORDS = frozenset(
 
 def canonical(text: str) -> str:
     """The form shared by spellings that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return spelling(text).casefold()
 
 
 def spelling(text: str) -> str:

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 import jaxlr
 from jaxlr import ColumnOptions, InputError
 from jaxlr.fitting.data import Dataset
-from jaxlr.tables.encoding import Encoding
+from jaxlr.tables.saving import encoding_from_json, encoding_to_json
 from tests.shaped_tables import BOTH, bent_table, labels
 
 CURVES = ColumnOptions(curves=True)
@@ -63,7 +63,7 @@ def test_a_fold_learns_nothing_from_the_rows_that_it_holds_out():
     uses = np.arange(2000) < 1500
     other = X.assign(usage=np.where(uses, X.usage, 3 * X.usage))
     first, second = (
-        Dataset.of(frame, labels, columns=BOTH).encoding(uses, False, 0).to_dict()
+        encoding_to_json(Dataset.of(frame, labels, columns=BOTH).encoding(uses, False, 0))
         for frame, labels in [(X, y), (other, np.where(uses, y, ~y))]
     )
     assert first == second and first["pairs"]
@@ -191,9 +191,9 @@ def test_a_saved_model_scores_the_same_and_a_damaged_one_is_refused(tmp_path):
         lambda saved: saved["pairs"][0]["first"]["means"].pop(),
         lambda saved: saved["pairs"][0]["first"].update(column="plan"),
     ):
-        damage(saved := json.loads(json.dumps(model.encoding.to_dict())))
+        damage(saved := json.loads(json.dumps(encoding_to_json(model.encoding))))
         with pytest.raises(InputError, match="damaged"):
-            Encoding.from_dict(saved)
+            encoding_from_json(saved)
 
 
 @pytest.mark.parametrize("l2", [0, None])

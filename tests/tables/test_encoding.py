@@ -16,7 +16,8 @@ from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.read import read_table
 from jaxlr.tables.sampling import Sampling
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.saving import encoding_from_json, encoding_to_json
+from jaxlr.tables.schema_inference import infer_schema
 from jaxlr.tables.synthetic import churn_table, exam_scores
 from jaxlr.tables.text import printable
 
@@ -34,7 +35,7 @@ MIXED = pd.DataFrame(
 
 
 def fit(table, y=None, weights=None, reference_level=False, counts=False, **options):
-    parsed = Schema.infer(table, ColumnOptions(**options)).parse(table)
+    parsed = infer_schema(table, ColumnOptions(**options)).parse(table)
     y = np.arange(len(parsed)) % 2 == 0 if y is None else y
     sampling = Sampling(counts=counts)
     encoding = Encoding.fit(parsed, y, weights, reference_level=reference_level, sampling=sampling)
@@ -82,7 +83,7 @@ def auc(scores, y):
     ],
 )
 def test_kinds(name, values, kind):
-    (column,) = Schema.infer(pd.DataFrame({name: values})).columns
+    (column,) = infer_schema(pd.DataFrame({name: values})).columns
     assert column.kind == kind
     assert bool(column.left_out) == (kind not in ("number", "category"))
 
@@ -90,16 +91,16 @@ def test_kinds(name, values, kind):
 def test_options_override_kinds_and_notes_say_why():
     frame = pd.DataFrame({"id": [1, 2, 3], "rank": [10, 2, 2], "x": [1.0, 2, 4]})
     frame["day"] = ["1970-01-02", "1970-01-03", None]
-    assert "Left out, id (its name says so): 'id'" in Schema.infer(frame).notes()
+    assert "Left out, id (its name says so): 'id'" in infer_schema(frame).notes()
     encoding, _ = fit(frame, categorical=("Rank",), drop=("x",))
     assert encoding.feature_names == ["rank=2", "rank=10"]
-    assert fit(frame, features=("id", "day"))[1].tolist() == [[1, 1, 0], [2, 2, 0], [3, 1.5, 1]]
+    assert fit(frame, features=("id", "day"))[1].tolist() == [[1, 1], [2, 2], [3, 1.5]]
 
 
 @pytest.mark.parametrize("values", [["1", "2", "3.5", "oops"], [1, 2, 3.5, np.inf]])
 def test_a_stray_word_or_infinity_stops_training(values):
     with pytest.raises(InputError, match="'x', row 4"):
-        Schema.infer(pd.DataFrame({"x": values}))
+        infer_schema(pd.DataFrame({"x": values}))
 
 
 def test_eu_na_and_none_are_three_levels_and_a_blank_is_missing(tmp_path):
@@ -179,15 +180,15 @@ def test_every_kind_of_table_gives_the_same_matrix(convert):
 
 
 def test_only_complete_numbers_are_plain():
-    parsed = Schema.infer(MIXED[["x", "flag"]]).parse(MIXED)
+    parsed = infer_schema(MIXED[["x", "flag"]]).parse(MIXED)
     assert not parsed.is_plain
     assert parsed.take(np.flatnonzero(MIXED["x"].notna())).is_plain
-    assert not Schema.infer(MIXED[["plan"]]).parse(MIXED).is_plain
+    assert not infer_schema(MIXED[["plan"]]).parse(MIXED).is_plain
 
 
 def test_a_saved_encoding_transforms_bit_for_bit_also_from_text():
     encoding, _ = fit(MIXED, Y)
-    loaded = Encoding.from_dict(json.loads(json.dumps(encoding.to_dict(), allow_nan=False)))
+    loaded = encoding_from_json(json.loads(json.dumps(encoding_to_json(encoding), allow_nan=False)))
     as_text = MIXED.map(str, na_action="ignore")
     assert np.array_equal(loaded.transform(as_text)[0], encoding.transform(MIXED)[0])
 
@@ -206,10 +207,10 @@ def test_a_saved_encoding_transforms_bit_for_bit_also_from_text():
     ],
 )
 def test_a_damaged_encoding_is_refused(damage):
-    saved = fit(MIXED, Y)[0].to_dict()
+    saved = encoding_to_json(fit(MIXED, Y)[0])
     damage(saved)
     with pytest.raises(InputError, match="damaged"):
-        Encoding.from_dict(saved)
+        encoding_from_json(saved)
 
 
 @pytest.mark.parametrize(("limit", "cause"), [("MAX_BYTES", "200 rows"), ("MAX_LEVELS", "'shop'")])

@@ -14,7 +14,7 @@ from jaxlr.system import limits
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.read import delimited, read_chunks, read_table
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.schema_inference import infer_schema
 
 ROWS = range(300)
 
@@ -51,7 +51,7 @@ def column(cells):
 
 def levels(values, **options):
     frame = pd.DataFrame({"x": values})
-    return Schema.infer(frame, ColumnOptions(**options)).parse(frame).columns["x"].names
+    return infer_schema(frame, ColumnOptions(**options)).parse(frame).columns["x"].names
 
 
 @pytest.mark.parametrize("form", ["AB {}", "A/5. {}", "{}B", "STON/O2. {}"])
@@ -60,7 +60,7 @@ def test_codes_with_and_without_letters_are_text(save, form, distinct, kind):
     codes = [("{}" if row % 3 else form).format(17000 + 37 * (row % distinct)) for row in ROWS]
     frame = read_table(save(column(codes)))
     assert frame.x.tolist() == codes
-    assert Schema.infer(frame).columns[0].kind == kind
+    assert infer_schema(frame).columns[0].kind == kind
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_negative_numbers_in_every_form(save, form):
 @pytest.mark.parametrize("form", ["{}.5 CR", "CAD {}.50", "{}kg", "{}.5k", "~{}"])
 @pytest.mark.parametrize("rows", [20, 300])
 def test_numbers_in_an_unknown_form_are_left_out_with_an_example(form, rows):
-    (note,) = Schema.infer(pd.DataFrame({"x": map(form.format, range(rows))})).notes()
+    (note,) = infer_schema(pd.DataFrame({"x": map(form.format, range(rows))})).notes()
     assert f"numbers written like {form.format(0)!r} cannot be read" in note
 
 
@@ -129,7 +129,7 @@ def test_a_table_of_messages_is_read_and_refused_for_its_sentences(save):
 @pytest.mark.parametrize("size", [1, 12, 2**21])
 def test_blank_rows_stay_in_place_wherever_blocks_end(save, monkeypatch, size):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", size)
-    schema = Schema.infer(pd.DataFrame({"x": [0.5, 1], "z": [1, 2]}))
+    schema = infer_schema(pd.DataFrame({"x": [0.5, 1], "z": [1, 2]}))
     chunks = read_chunks(save("x,z\n,\n1,1\n\n,\n , \n2,2\n,\n\n,\n"), schema)
     assert pd.concat(chunks).x.fillna("").tolist() == ["", "1", "", "", "2"]
 
@@ -139,7 +139,7 @@ def test_a_hidden_sheet_is_read_only_by_name_and_a_choice_is_stated(workbook):
     path = workbook(hidden=["old"], new=new, old=old)
     assert (len(read_table(path)), len(read_table(path, sheet="old"))) == (60, 1000)
     frame = read_table(workbook(about=[["notes"]], new=new))
-    assert "Read sheet 'new'" in Schema.infer(frame).notes()[0]
+    assert "Read sheet 'new'" in infer_schema(frame).notes()[0]
 
 
 def test_a_formula_without_a_value_is_an_error_but_an_empty_result_is_a_blank(workbook):
@@ -201,7 +201,7 @@ def test_parquet_bytes_are_text_and_nested_columns_are_left_out(tmp_path):
     plan, *nested = description.columns
     assert plan.levels == {"a": 1, "b": 1}
     assert ["lists or records" in column.left_out for column in nested] == [True, True]
-    (chunk,) = read_chunks(path, Schema.infer(frame.drop(columns="y")))
+    (chunk,) = read_chunks(path, infer_schema(frame.drop(columns="y")))
     assert description.labels.encode(chunk.y)[0].tolist() == [False, True]
 
 

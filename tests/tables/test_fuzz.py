@@ -16,7 +16,7 @@ from jaxlr.assess.describe import describe
 from jaxlr.errors import InputError
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.read import delimited, read_chunks, read_table, whole
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.schema_inference import infer_schema
 from jaxlr.tables.write import write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*totals row")
@@ -43,7 +43,7 @@ def save(tmp_path_factory):
 @pytest.fixture(scope="module")
 def encoding():
     features = TABLE.drop(columns="y")
-    return Encoding.fit(Schema.infer(features).parse(features), TABLE["y"].to_numpy() == 1)
+    return Encoding.fit(infer_schema(features).parse(features), TABLE["y"].to_numpy() == 1)
 
 
 @pytest.fixture(scope="module")

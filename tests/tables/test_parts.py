@@ -10,7 +10,8 @@ import pytest
 from jaxlr.errors import InputError
 from jaxlr.hosts.group import Hosts
 from jaxlr.tables.read import read_parts
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.schema_inference import infer_schema
+from jaxlr.tables.summaries import Table
 
 SPLITS = {
     "a comma shown by one part": (["1,5", "2,25"], ["1,234", "2,125"], [1.5, 2.25, 1.234, 2.125]),
@@ -50,36 +51,36 @@ def on_two_hosts(job):
 def test_all_parts_decide_how_a_column_is_read(save, case):
     *parts, expected = SPLITS[case]
     paths = save(*parts)
-    whole = read_parts(paths, None)
+    whole = read_parts(paths)
     assert whole["x"].tolist() == expected
 
     def job(hosts):
-        frame = read_parts([paths[hosts.index]], None, hosts)
-        return frame, Schema.infer(frame, hosts=hosts)
+        frame = read_parts(paths, hosts=hosts)
+        return frame, infer_schema(Table(frame, hosts))
 
     frames, schemas = zip(*on_two_hosts(job), strict=True)
     assert pd.concat(frames)["x"].tolist() == expected
-    assert schemas[0].columns == schemas[1].columns == Schema.infer(whole).columns
+    assert schemas[0].columns == schemas[1].columns == infer_schema(whole).columns
 
 
 def test_a_fault_is_named_by_its_part_and_line(save):
     with pytest.raises(InputError, match=r"'x', line 3 of 1\.csv: 'oops'"):
-        read_parts(save(["1", "2", "3"], ["4", "oops"]), None)
+        read_parts(save(["1", "2", "3"], ["4", "oops"]))
 
 
 def test_parts_need_the_same_columns_in_any_order_and_format(save, tmp_path):
     first, second = save(["1"], ["2"])
     second.write_text("y,x\nb,2\n")
-    assert read_parts([first, second], None).to_dict("list") == {"x": [1, 2], "y": ["a", "b"]}
+    assert read_parts([first, second]).to_dict("list") == {"x": [1, 2], "y": ["a", "b"]}
     pd.DataFrame({"x": [3], "y": ["c"]}).to_parquet(third := tmp_path / "2.parquet")
-    assert read_parts([first, third], None)["x"].tolist() == [1, 3]
+    assert read_parts([first, third])["x"].tolist() == [1, 3]
     second.write_text("x,z\n2,b\n")
     with pytest.raises(InputError, match="has the column 'y', 'z'"):
-        read_parts([first, second], None)
+        read_parts([first, second])
 
 
 def test_a_comma_in_a_part_of_another_format_does_not_make_thousands_of_a_fraction(save):
     first, second = save(["1,5"], [])
     second.write_text("x,y\n1.234,a\n")
     with pytest.raises(InputError, match="decimal comma"):
-        read_parts([first, second], None)
+        read_parts([first, second])

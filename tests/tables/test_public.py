@@ -9,7 +9,7 @@ from jaxlr.tables.frames import find_column
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.read import read_chunks, read_table
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.schema_inference import infer_schema
 
 EXAMS = [-25.16133, 0.2062317, 0.2014716]
 LOANS = "工龄 地址 负债率 信用卡负债", [-0.791067, -0.2425981, -0.08124549, 0.08826658, 0.5729982]
@@ -66,7 +66,7 @@ def encoded(frame, target, **options):
     target = find_column(frame, target)
     _, y, _ = Labels.infer_and_encode(frame[target])
     frame = frame.drop(columns=target)
-    parsed = Schema.infer(frame, ColumnOptions(min_level_rows=0, **options)).parse(frame)
+    parsed = infer_schema(frame, ColumnOptions(min_level_rows=0, **options)).parse(frame)
     encoding = Encoding.fit(parsed, y, reference_level=True)
     return encoding, encoding.training_matrix(parsed, y), y
 

@@ -16,7 +16,8 @@ from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.options import ColumnOptions, ReadOptions
 from jaxlr.tables.read import delimited, read_chunks, read_table, whole
-from jaxlr.tables.schema import Schema
+from jaxlr.tables.saving import encoding_from_json, encoding_to_json
+from jaxlr.tables.schema_inference import infer_schema
 from jaxlr.tables.write import write_csv
 
 CLEAN = "plan,age,spend,y\na,31,10.5,0\nb,45,20.25,1\na,27,7.5,0\nb,52,12,1\na,38,3.75,1\n"
@@ -48,9 +49,9 @@ def both_ways(request, monkeypatch):
 def trained(path, target="y"):
     frame = read_table(path)
     y = frame.pop(target).to_numpy() == 1
-    parsed = Schema.infer(frame).parse(frame)
+    parsed = infer_schema(frame).parse(frame)
     encoding = Encoding.fit(parsed, y)
-    return Encoding.from_dict(encoding.to_dict()), encoding.training_matrix(parsed, y)
+    return encoding_from_json(encoding_to_json(encoding)), encoding.training_matrix(parsed, y)
 
 
 def scored(path, encoding, **options):
@@ -230,8 +231,8 @@ def test_excel_dates_are_dates_with_or_without_their_format(tmp_path):
     book.active.append([date(2020, 2, 29), 43890, timedelta(minutes=1)])
     book.save(path := tmp_path / "t.xlsx")
     frame = read_table(path)
-    assert [column.name for column in Schema.infer(frame).used] == ["wait"]
-    parsed = Schema.infer(frame, ColumnOptions(features=tuple(frame))).parse(frame)
+    assert [column.name for column in infer_schema(frame).used] == ["wait"]
+    parsed = infer_schema(frame, ColumnOptions(features=tuple(frame))).parse(frame)
     days = [(day - date(1970, 1, 1)).days for day in (date(2024, 1, 31), date(2020, 2, 29))]
     assert [values.tolist() for values in parsed.columns.values()] == [days, days, [129600, 60]]
 
@@ -251,7 +252,7 @@ def test_parquet_and_excel_equal_the_csv_for_training_and_scoring(save, tmp_path
 def test_what_other_programs_attach_to_a_table_is_ignored(tmp_path):
     frame = pd.DataFrame({"x": ["1.500", "2.5"]})
     frame.attrs = {"origin": "a survey"}
-    assert Schema.infer(frame).parse(frame).columns["x"].tolist() == [1.5, 2.5]
+    assert infer_schema(frame).parse(frame).columns["x"].tolist() == [1.5, 2.5]
     table = pa.table({"x": [1, 2]}, metadata={"pandas": "{cut off"})
     pq.write_table(table, path := tmp_path / "t.parquet")
     assert read_table(path)["x"].tolist() == [1, 2]

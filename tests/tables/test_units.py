@@ -11,7 +11,9 @@ from jaxlr.errors import InputError
 from jaxlr.tables import levels
 from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.read import read_chunks, read_parts, read_table
-from jaxlr.tables.schema import Column, Schema
+from jaxlr.tables.saving import encoding_from_json, encoding_to_json
+from jaxlr.tables.schema import Column
+from jaxlr.tables.schema_inference import infer_schema
 
 POINTS, SHARES = [12, 7, 0.5, 33.125], [0.12, 0.07, 0.005, 0.33125]
 Y = np.array([0, 1, 0, 1])
@@ -43,7 +45,7 @@ def text(path, values=POINTS, sign="%"):
 
 def trained(frame):
     y = np.arange(len(frame)) % 2
-    return Encoding.from_dict(Encoding.fit(Schema.infer(frame).parse(frame), y).to_dict())
+    return encoding_from_json(encoding_to_json(Encoding.fit(infer_schema(frame).parse(frame), y)))
 
 
 def rates(encoding, path):
@@ -129,15 +131,15 @@ def test_a_sorted_file_is_judged_whole_and_not_by_its_first_chunk():
 )
 def test_a_quantity_is_never_taken_for_a_date(name):
     frame = pd.DataFrame({name: [45322, 43890, 45001, 44100]})
-    assert Schema.infer(frame).used == [Column(name, "number")]
+    assert infer_schema(frame).used == [Column(name, "number")]
 
 
 def test_a_date_is_left_out_aloud_unless_a_saved_model_uses_it():
     frame = pd.DataFrame({"signup_date": [45322, 43890, 45001, 44100], "x": [1, 2, 4, 3]})
-    schema = Schema.infer(frame)
+    schema = infer_schema(frame)
     assert any(n.startswith("Left out, date") and "signup_date" in n for n in schema.notes())
     earlier = replace(schema, columns=tuple(Column(name, "number") for name in frame))
-    saved = Encoding.from_dict(Encoding.fit(earlier.parse(frame), Y).to_dict())
+    saved = encoding_from_json(encoding_to_json(Encoding.fit(earlier.parse(frame), Y)))
     assert (saved.transform(frame)[0] == frame.to_numpy()).all()
 
 

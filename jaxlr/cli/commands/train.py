@@ -10,12 +10,13 @@ from typing import Any
 from jaxlr.cli import cluster, config, printing, runtime
 from jaxlr.cli.training_summary import training_summary
 from jaxlr.hosts.exchange import hosts_of
-from jaxlr.jobs.reading import read_parts
+from jaxlr.jobs.reading import lenient_columns
 from jaxlr.jobs.settings import DescentOptions, TrainSettings, flat
 from jaxlr.jobs.study import run_study
 from jaxlr.model.file import MODEL_NAME
 from jaxlr.report.page import render
 from jaxlr.system.files import check_destination, replacing_in, write_json
+from jaxlr.tables.read import read_parts
 
 _METRICS_NAME, _REPORT_NAME = "metrics.json", "report.html"
 
@@ -39,7 +40,8 @@ def train(parts: list[Path], settings: TrainSettings, out: Path, mesh: Any = Non
     hosts = hosts_of(mesh)
     hosts.agree(**flat(settings))
     with printing.noting_warnings() as warned:
-        frame = read_parts(parts, settings, hosts, settings.validation.group)
+        columns = lenient_columns(settings, settings.validation.group)
+        frame = read_parts(parts, columns, settings.read, hosts)
         study = run_study(frame, settings, mesh)
     hosts.check_in()
     if hosts.index:

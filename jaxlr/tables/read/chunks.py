@@ -13,12 +13,12 @@ from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.frames import match_names
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import GIVEN_DECIMAL
-from jaxlr.tables.read.blocks import Block, table_rows
+from jaxlr.tables.read.cell_blocks import CellBlock, table_rows
 from jaxlr.tables.read.sources import from_arrow, is_parquet, naming, open_blocks, open_parquet
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.text import listing
 
-_PARQUET_CHUNK_CELLS = 2**20
+_PARQUET_CHUNK_CELLS = 2**20  # a few megabytes, as in a block of text
 
 
 def read_chunks(
@@ -72,7 +72,7 @@ def _cells(
         yield origin.stamp(pa.table(block.columns[: len(names)], names).to_pandas())
 
 
-def _names_by_position(block: Block, schema: Schema) -> list[str]:
+def _names_by_position(block: CellBlock, schema: Schema) -> list[str]:
     """Without a header, the columns are those of the training file, with or without its labels."""
     width = len(block.columns)
     layouts = list(schema.origin.columns), [column.name for column in schema.columns]

@@ -16,51 +16,56 @@ from jaxlr.errors import InputError
 from jaxlr.system import limits
 from jaxlr.system.machine import cores
 from jaxlr.tables.faults import Faults
-from jaxlr.tables.numbers import plain_type
+from jaxlr.tables.number_columns import plain_type
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
-from jaxlr.tables.read import layout
-from jaxlr.tables.read.blocks import Block
+from jaxlr.tables.read import sniffing
+from jaxlr.tables.read.cell_blocks import CellBlock
 from jaxlr.tables.read.formats import open_bytes
 from jaxlr.tables.read.splitting import Types, split_by_width, split_table
 
-BLOCK_CHARACTERS = 2**21
-_HEAD_CHARACTERS = 2**21
+BLOCK_CHARACTERS = 2**21  # repays a call of Arrow, and keeps the memory for scoring small
+_HEAD_CHARACTERS = 2**21  # bounds what is searched for a header, or for a closing quote
 _MOST_THREADS = 8  # One thread decodes for all, and each holds a block in memory.
-_STRETCH_BYTES, _MOST_STRETCHES = 2**18, 2**10
-_UNICODE, _LEGACY = ["utf_8", "utf_16"], ["cp1252", "gb18030"]
+_STRETCH_BYTES, _MOST_STRETCHES = 2**18, 2**10  # text that is ASCII for 256 MiB counts as UTF-8
+_SAMPLE_WORDS = 200  # fewer are repeated, since the detector does not judge a short text
+_UNICODE = ["utf_8", "utf_16"]
+# In GBK, a pair of bytes outside a Latin word. Without one, as in "°C" or "AÇÃO", it is no option.
+_MAY_BE_CHINESE = re.compile(rb"(?<![a-z])[\x80-\xff]{2}(?![A-Za-z])")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def read_text(
     path: Path, options: ReadOptions, saved: Origin, faults: Faults, typed: bool
-) -> tuple[Origin, Iterator[Block]]:
+) -> tuple[Origin, Iterator[CellBlock]]:
     """If `typed`, plain numbers come as numbers, which is faster but may end in `NotPlain`."""
     encoding = options.encoding or _encoding(path, saved.legacy_encoding)
-    head = _head(path, encoding, layout.HEAD_ROWS + (options.header_row or 0))
+    head = _head(path, encoding, sniffing.HEAD_ROWS + (options.header_row or 0))
 
     @cache
-    def rows(separator: str) -> list[layout.Row]:
-        return layout.filled_rows(split_by_width(head, separator, 1, strict=False))
+    def rows(separator: str) -> list[sniffing.FileRow]:
+        return sniffing.filled_rows(split_by_width(head, separator, 1, strict=False))
 
     separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
     if separator is None:
         # One that never occurs leaves the lines whole, so a single such trial stands for all.
-        present = [each for each in layout.SEPARATORS if each in head]
-        absent = [each for each in (saved.separator, *layout.SEPARATORS) if each not in present]
+        present = [each for each in sniffing.SEPARATORS if each in head]
+        absent = [each for each in (saved.separator, *sniffing.SEPARATORS) if each not in present]
         trials = [*filter(None, absent)][:1] + present
-        separator = layout.find_separator({each: rows(each) for each in trials}, saved)
+        separator = sniffing.find_separator({each: rows(each) for each in trials}, saved)
     if len(separator) != 1 or separator in '"\r\n\0':
         raise InputError(f"The separator must be one character, 'tab' or 'space': {separator!r}.")
-    names, has_header, start = layout.find_header(rows(separator), options, saved, faults)
+    names, has_header, start = sniffing.find_header(rows(separator), options, saved, faults)
     blocks = _blocks(path, encoding, separator, start, len(names), typed, options.decimal)
     return Origin(names, has_header, separator, encoding), blocks
 
 
 def _encoding(path: Path, trained: str | None) -> str:
-    names = _UNICODE + ([trained] if trained else _LEGACY)
+    sample = _sample(path)
+    legacy = ["cp1252", "gb18030"] if _MAY_BE_CHINESE.search(sample) else ["cp1252"]
+    names = _UNICODE + ([trained] if trained else legacy)
     # Digits and punctuation look like noise to the detector, so no sample is refused as such.
-    ranked = charset_normalizer.from_bytes(_sample(path), cp_isolation=names, threshold=10)
+    ranked = charset_normalizer.from_bytes(sample, cp_isolation=names, threshold=10)
     if not ranked:
         raise InputError("The file is not text in a common encoding. Name one with --encoding.")
     return min((match.encoding for match in ranked), key=lambda name: name not in _UNICODE)
@@ -75,7 +80,7 @@ def _sample(path: Path) -> bytes:
             if not stretch.isascii():
                 stretch += file.readline(_STRETCH_BYTES)
                 words = re.findall(rb"[@-~]{0,20}+[\x80-\xff][0-9@-\xff]*", stretch)
-                return b" ".join(words * (1 + 200 // len(words)))
+                return b" ".join(words * (1 + _SAMPLE_WORDS // len(words)))
     return b""
 
 
@@ -130,10 +135,10 @@ def _blocks(
     width: int,
     typed: bool,
     decimal: str | None,
-) -> Iterator[Block]:
+) -> Iterator[CellBlock]:
     """From that line on."""
     threads = min(cores(), _MOST_THREADS)
-    ahead: deque[Future[Block]] = deque()
+    ahead: deque[Future[CellBlock]] = deque()
     with _open_text(path, encoding) as stream, ThreadPoolExecutor(threads) as pool:
         for _ in range(1, line):
             stream.readline()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import ParseError, fromstring
 from zipfile import ZipFile, is_zipfile
 
@@ -17,13 +16,15 @@ from jaxlr.tables.faults import Faults
 from jaxlr.tables.frames import cell_text, trimmed
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
-from jaxlr.tables.read.blocks import Block
-from jaxlr.tables.read.layout import HEAD_ROWS, filled_rows, find_header
+from jaxlr.tables.read.cell_blocks import CellBlock
+from jaxlr.tables.read.sniffing import HEAD_ROWS, filled_rows, find_header
 from jaxlr.tables.text import canonical, listing
 
-_NOTES_ROWS = 100
-_BYTES_PER_CELL = 150
-_MOST_EMPTY_CELLS = 5_000_000
+_NOTES_ROWS = 100  # a longer sheet is data, and not notes on the data
+_BYTES_PER_CELL = 150  # in calamine, as a Python object and as Arrow text, together
+# calamine allocates a sheet's whole rectangle, so a stray far cell could exhaust the memory.
+_MOST_EMPTY_CELLS, _EMPTY_PER_FILLED_CELL = 5_000_000, 20
+_PIECE_BYTES = 2**22  # of a sheet's XML, which may be too large to hold at once
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>(?!</c>)')
 _BARE_FORMULA = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>/]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
@@ -32,7 +33,7 @@ _BARE_FORMULA = re.compile(
 
 def read_sheet(
     path: Path, options: ReadOptions, saved: Origin, faults: Faults
-) -> tuple[Origin, Iterator[Block]]:
+) -> tuple[Origin, Iterator[CellBlock]]:
     try:
         with path.open("rb") as file:
             sheet, was_chosen = _sheet(path, CalamineWorkbook.from_filelike(file), options.sheet)
@@ -41,10 +42,10 @@ def read_sheet(
             f"It is damaged or not a workbook ({error}). If it is a zip archive, unpack it."
         ) from None
     check_bytes(_BYTES_PER_CELL * sheet.height * sheet.width, "The sheet")
-    values: Any = zip(*sheet.to_python(preserve_errors=True), strict=True)
+    values = zip(*sheet.to_python(preserve_errors=True), strict=True)
     texts = [trimmed(pa.array(map(cell_text, column), pa.large_string())) for column in values]
     top, _ = sheet.start or (0, 0)
-    block = Block(top + 1 + np.arange(sheet.height), texts)
+    block = CellBlock(top + 1 + np.arange(sheet.height), texts)
     head = filled_rows([block[: HEAD_ROWS + (options.header_row or 0)]])
     names, has_header, start = find_header(head, options, saved, faults)
     origin = Origin(names, has_header, sheet=sheet.name if was_chosen else None)
@@ -52,7 +53,7 @@ def read_sheet(
 
 
 def _sheet(path: Path, book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, bool]:
-    """The one asked for, or the only visible one that is more than notes; and if others are."""
+    """The sheet to read, and whether it was chosen among several that are not empty."""
     names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
     if wanted is not None:
         known = {str(position): name for position, name in enumerate(names, 1)}
@@ -87,7 +88,7 @@ def _scan(path: Path, sheet: str) -> str | None:
             letters = {last_letters, *(cell[0] for cell in cells)}
             last_letters = max(letters, key=lambda each: each.rjust(3))
         width = sum((code - 64) * 26**place for place, code in enumerate(last_letters[::-1]))
-        if last_row * width > _MOST_EMPTY_CELLS + 20 * count:
+        if last_row * width > _MOST_EMPTY_CELLS + _EMPTY_PER_FILLED_CELL * count:
             raise InputError(
                 f"Sheet {sheet!r} reaches {last_letters.decode()}{last_row} but is almost empty. "
                 "Delete the stray cells outside the table, or copy the table to a new workbook."
@@ -97,7 +98,7 @@ def _scan(path: Path, sheet: str) -> str | None:
 
 
 def _sheet_xml(path: Path, sheet: str) -> Iterator[bytes]:
-    """In pieces that end with a row. Workbooks other than .xlsx give none."""
+    """A sheet's XML, in pieces that end with a row. Workbooks other than .xlsx give none."""
     if not is_zipfile(path):
         return
     with ZipFile(path) as book:
@@ -110,6 +111,6 @@ def _sheet_xml(path: Path, sheet: str) -> Iterator[bytes]:
         target = {link.get("Id"): link.attrib["Target"] for link in links}[key]
         with book.open(target[1:] if target.startswith("/") else f"xl/{target}") as stream:
             rest = b""
-            while piece := stream.read(2**22):
-                rows, _, rest = (rest[-(2**22) :] + piece).rpartition(b"</row>")
+            while piece := stream.read(_PIECE_BYTES):
+                rows, _, rest = (rest[-_PIECE_BYTES:] + piece).rpartition(b"</row>")
                 yield rows

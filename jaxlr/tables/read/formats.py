@@ -1,15 +1,16 @@
 """Which format a file has, by its first bytes."""
 
-import gzip
 import re
+from gzip import GzipFile
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
 
 from jaxlr.errors import InputError
 
 TEXT, PARQUET, WORKBOOK = "text", "Parquet", "workbook"
 _PANDAS = "Convert it: pandas.{}(FILE).to_csv('table.csv', index=False)."
 _EXPORT = "Export the table from it as CSV or Parquet."
+# For each format that is not read: the pattern of its first bytes, and what to do instead.
 _UNREAD = {
     "a Stata file": (rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\0", _PANDAS.format("read_stata")),
     "an SPSS file": (rb"\$FL[23]@", _PANDAS.format("read_spss")),
@@ -35,10 +36,10 @@ _UNREAD = {
 }
 
 
-def open_bytes(path: Path) -> Any:
+def open_bytes(path: Path) -> GzipFile | BufferedReader:
     with path.open("rb") as file:
         is_zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if is_zipped else path.open("rb")
+    return GzipFile(path) if is_zipped else path.open("rb")
 
 
 def format_of(path: Path) -> str:

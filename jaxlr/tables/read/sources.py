@@ -1,10 +1,10 @@
 """Opening a file in its format, and saying why it cannot be opened."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -16,14 +16,17 @@ from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_frame
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
-from jaxlr.tables.read.blocks import Block
+from jaxlr.tables.read.cell_blocks import CellBlock
 from jaxlr.tables.read.delimited import read_text
 from jaxlr.tables.read.formats import PARQUET, WORKBOOK, format_of
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
 
 
 def open_blocks(
     path: Path, options: ReadOptions, saved: Origin, faults: Faults = RAISING, typed: bool = False
-) -> tuple[Origin, Iterator[Block]]:
+) -> tuple[Origin, Iterator[CellBlock]]:
     """A text or Excel file's layout and rows. `saved` is that of a model's training file."""
     if format_of(path) != WORKBOOK:
         return read_text(path, options, saved, faults, typed)
@@ -37,7 +40,7 @@ def is_parquet(path: Path) -> bool:
         return format_of(path) == PARQUET
 
 
-def open_parquet(path: Path) -> Any:
+def open_parquet(path: Path) -> "ParquetFile":
     from pyarrow.parquet import ParquetFile  # Most runs need not load it.
 
     file = ParquetFile(path, page_checksum_verification=True)
@@ -47,9 +50,11 @@ def open_parquet(path: Path) -> Any:
     return file
 
 
-def from_arrow(table: pa.Table | pa.RecordBatch, **options: Any) -> pd.DataFrame:
+def from_arrow(
+    table: pa.Table | pa.RecordBatch, types_mapper: Callable[[pa.DataType], object] | None = None
+) -> pd.DataFrame:
     table.validate(full=True)
-    return as_frame(table.replace_schema_metadata().to_pandas(**options))
+    return as_frame(table.replace_schema_metadata().to_pandas(types_mapper=types_mapper))
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Lines of text to cells. Arrow splits them, once their quotes and padding are those of CSV."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,14 @@ from jaxlr.errors import InputError
 from jaxlr.system.limits import check_columns
 from jaxlr.tables.frames import in_one_piece, trimmed
 from jaxlr.tables.numbers import GAPS, is_number
-from jaxlr.tables.read.blocks import Block
+from jaxlr.tables.read.cell_blocks import CellBlock
 
 _QUOTE, _LINE_END = b'"\n'
 _STAND_IN = "\x1f"  # Arrow's separator must be one byte.
 _NO_ROW = re.compile(r"[ \xa0\x1a\ufeff]*|```\w* *")
 _WORD = re.compile(r'(?:"[^"]*")+(?![^ \t])|[^ \t]+')
 
-
+_Handler = Callable[[pyarrow.csv.InvalidRow], str]
 Types = dict[int, pa.DataType]  # of the columns of plain numbers, by position
 
 
@@ -28,23 +28,25 @@ class NotPlain(Exception):
     """A file that began with plain numbers and regular rows does not go on so."""
 
 
-def split_table(data: bytes, separator: str, lines: range, width: int, types: Types) -> Block:
+def split_table(data: bytes, separator: str, lines: range, width: int, types: Types) -> CellBlock:
     """The rows on these lines, which must have `width` fields, or further blank ones."""
     if separator != " " and separator.isascii() and width > 1 and _quotes_pair(data, separator):
         with suppress(pa.ArrowInvalid):  # Some row has another width, or some cell another type.
-            block = Block(np.arange(lines.start, lines.stop), _parse(data, separator, width, types))
+            block = CellBlock(
+                np.arange(lines.start, lines.stop), _parse(data, separator, width, types)
+            )
             # Among plain numbers "NA" is null too, so a row may only seem blank.
             if len(block.columns[0]) == len(lines) and (not types or block.filled().all()):
                 return block
     if types:
         raise NotPlain
-    blocks, ragged = [Block.blank(np.zeros(0, np.int64), width)], []
+    blocks, ragged = [CellBlock.blank(np.zeros(0, np.int64), width)], []
     for block in split_by_width(data.decode(), separator, lines.start):
         fields = len(block.columns)
         if fields != width and (odd := block.filled(width if fields > width else 0)).any():
             ragged.append((block.lines[odd][0], fields))
         elif fields >= width:
-            blocks.append(Block(block.lines, block.columns[:width]))
+            blocks.append(CellBlock(block.lines, block.columns[:width]))
     if ragged:
         line, fields = min(ragged)
         raise InputError(
@@ -53,10 +55,12 @@ def split_table(data: bytes, separator: str, lines: range, width: int, types: Ty
             "the line, and quote values that hold the separator. If the layout was misjudged, "
             "give --separator or --header-row."
         )
-    return Block.merged(blocks)
+    return CellBlock.merged(blocks)
 
 
-def split_by_width(text: str, separator: str, first_line: int, strict: bool = True) -> list[Block]:
+def split_by_width(
+    text: str, separator: str, first_line: int, strict: bool = True
+) -> list[CellBlock]:
     """A block for each number of fields. Unless `strict`, an open quote is text in any file."""
     mark = separator if separator.isascii() else _STAND_IN
     if separator == " ":
@@ -67,26 +71,30 @@ def split_by_width(text: str, separator: str, first_line: int, strict: bool = Tr
     is_row = np.array([not _NO_ROW.fullmatch(record) for record in records])
     records, lines, widths = records[is_row], lines[is_row], np.ones(is_row.sum(), int)
 
-    def parse(rows: Any, width: int, **options: Any) -> list[pa.Array]:
+    def parse(
+        rows: np.ndarray | slice, width: int, on_ragged: _Handler | None = None
+    ) -> list[pa.Array]:
         data = "\n".join([*records[rows], ""]).replace("\r", "\n").encode()
-        return _parse(data, mark, width, {}, **options)
+        return _parse(data, mark, width, {}, on_ragged)
 
-    def note_width(row: Any) -> str:
+    def note_width(row: pyarrow.csv.InvalidRow) -> str:
         widths[row.number - 1] = row.actual_columns
         return "skip"
 
     if len(records):
-        parse(slice(None), 1, invalid_row_handler=note_width)
+        parse(slice(None), 1, note_width)  # as one column, so that Arrow reports each wider row
         check_columns(widths.max())
-    return [Block(lines[widths == n], parse(widths == n, n)) for n in set(widths.tolist())]
+    return [CellBlock(lines[widths == n], parse(widths == n, n)) for n in set(widths.tolist())]
 
 
-def _parse(data: bytes, separator: str, width: int, types: Types, **options: Any) -> list[pa.Array]:
+def _parse(
+    data: bytes, separator: str, width: int, types: Types, on_ragged: _Handler | None = None
+) -> list[pa.Array]:
     names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=separator, **options),
+        pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=on_ragged),
         pyarrow.csv.ConvertOptions(
             column_types={name: types.get(i, pa.large_string()) for i, name in enumerate(names)},
             check_utf8=False,

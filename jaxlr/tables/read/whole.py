@@ -1,10 +1,9 @@
-"""A table read whole, from one file or from parts, with each column typed."""
+"""A table read whole, with each column typed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +12,20 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxlr.errors import InputError
-from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.system.limits import check_bytes
-from jaxlr.tables.faults import RAISING, Faults
+from jaxlr.tables.faults import RAISING, WHOLE_TABLE, Faults
 from jaxlr.tables.frames import match_names
-from jaxlr.tables.numbers import read_number_columns
+from jaxlr.tables.number_columns import Clue, NumberReader
 from jaxlr.tables.options import ColumnOptions, ReadOptions
 from jaxlr.tables.origin import Origin
-from jaxlr.tables.parts import check_same_columns, join_parts
-from jaxlr.tables.read.blocks import table_rows
+from jaxlr.tables.read.cell_blocks import table_rows
 from jaxlr.tables.read.sources import from_arrow, is_parquet, naming, open_blocks, open_parquet
 from jaxlr.tables.read.splitting import NotPlain
-from jaxlr.tables.schema import Roles
+from jaxlr.tables.roles import Roles
+from jaxlr.type_aliases import PerRow
 
-BYTES_TO_TYPE_EARLY = 2**20
+BYTES_TO_TYPE_EARLY = 2**20  # in a smaller file, looking ahead costs more than it saves
 _ROWS_UNDER_A_HEADER = 3  # that may be further rows of it
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """A file's columns in pieces, as text or as plain numbers, and the line of each row."""
-
-    name: str
-    origin: Origin
-    lines: np.ndarray
-    columns: dict[str, list[pa.Array]]
 
 
 def read_table(
@@ -46,51 +34,57 @@ def read_table(
     faults: Faults = RAISING,
     **options: Any,
 ) -> pd.DataFrame:
-    """Read a text, gzip, Parquet or Excel table. `options` are the fields of `ReadOptions`.
+    """Read a text, gzip, Parquet or Excel table, detecting its format and layout.
 
-    Number columns come back as numbers, and all others as trimmed text. A stray word among
-    numbers is an error, unless `columns` makes that column categorical or leaves it out, or
-    `faults` is there to note it.
+    Args:
+        path: The file. Its content says which format it has, whatever its name.
+        columns: A stray word among numbers is an error, unless these options make that column
+            categorical or leave it out.
+        faults: Where to note such errors instead of raising them, as `jaxlr describe` does.
+        **options: What to use in place of the detected `separator`, `decimal` mark, `encoding`,
+            `header_row` (from 1, or 0 for none) or `sheet`.
+
+    Returns:
+        A data frame with number columns as numbers, and all others as trimmed text.
 
     >>> import jaxlr, pathlib
     >>> _ = pathlib.Path("fees.csv").write_text("fee;left\\n1.234,5;ja\\n20;nein\\n")
     >>> jaxlr.read_table("fees.csv").fee.tolist()
     [1234.5, 20.0]
     """
-    path, settings = Path(path), ReadOptions(**options)
+    return read_file(Path(path), columns or ColumnOptions(), ReadOptions(**options), faults)
+
+
+def read_file(
+    path: Path, columns: ColumnOptions, options: ReadOptions, faults: Faults = RAISING
+) -> pd.DataFrame:
     if is_parquet(path):
         with naming(path), open_parquet(path) as file:
             check_bytes(8 * file.metadata.num_rows * file.metadata.num_columns, "The table")
             return from_arrow(file.read())
-    columns = columns or ColumnOptions()
     try:
         typed = path.stat().st_size >= BYTES_TO_TYPE_EARLY and not columns.exact_levels
-        cells = _read_cells(path, settings, faults, typed)
+        cells = read_cells(path, options, faults, typed)
     except NotPlain:
-        cells = _read_cells(path, settings, faults)
+        cells = read_cells(path, options, faults)
     with naming(path):
-        return _typed([cells], columns, settings, ALONE, faults)
+        table = UntypedTable([cells], columns, options, faults)
+        return table.typed(table.clues)
 
 
-def read_parts(
-    paths: Sequence[Path], columns: ColumnOptions | None, hosts: Hosts = ALONE, **options: Any
-) -> pd.DataFrame:
-    """This process's parts of a table, end to end.
+@dataclass(frozen=True)
+class FileCells:
+    """A file's columns in pieces, as text or as plain numbers, and the line of each row."""
 
-    Parts of one format decide together how a column is read, as the rows of one file do. Others
-    were written by different programs, so the marks in one say nothing about the next.
-    """
-    settings, parts = ReadOptions(**options), []
-    if hosts.sum(len(paths)) > 1 and not hosts.sum(any(map(is_parquet, paths))):
-        parts = [_read_cells(path, settings, RAISING) for path in paths]
-    if len(set(chain(*hosts.gather([part.origin.separator for part in parts])))) != 1:
-        return join_parts([(p.name, read_table(p, columns, **options)) for p in paths], hosts)
-    check_same_columns([(part.name, [*part.columns]) for part in parts], hosts)
-    frame = _typed(parts, columns or ColumnOptions(), settings, hosts, RAISING)
-    return join_parts([(paths[0].name, frame)], hosts)
+    name: str
+    origin: Origin
+    lines: PerRow
+    columns: dict[str, list[pa.Array]]
 
 
-def _read_cells(path: Path, options: ReadOptions, faults: Faults, typed: bool = False) -> _Cells:
+def read_cells(
+    path: Path, options: ReadOptions, faults: Faults = RAISING, typed: bool = False
+) -> FileCells:
     with naming(path):
         check_bytes(path.stat().st_size, "The file")
         origin, rows = open_blocks(path, options, Origin(), faults, typed)
@@ -105,48 +99,63 @@ def _read_cells(path: Path, options: ReadOptions, faults: Faults, typed: bool = 
         is_nameless = name.startswith("Unnamed: ") or not origin.has_header
         if is_nameless and all(cells.null_count == len(cells) for cells in columns[name]):
             del columns[name]
-    return _Cells(path.name, origin, np.concatenate([block.lines for block in blocks]), columns)
+    return FileCells(path.name, origin, np.concatenate([block.lines for block in blocks]), columns)
 
 
-def _typed(
-    parts: list[_Cells], columns: ColumnOptions, options: ReadOptions, hosts: Hosts, faults: Faults
-) -> pd.DataFrame:
-    def place(row: int) -> str:
-        for part in parts:
+class UntypedTable:
+    """Files' cells end to end. Its `clues`, with those of any other parts, settle their types."""
+
+    def __init__(
+        self,
+        parts: list[FileCells],
+        columns: ColumnOptions,
+        options: ReadOptions,
+        faults: Faults = RAISING,
+        names_files: bool = False,
+    ) -> None:
+        self._parts, self._faults, self._names_files = parts, faults, names_files
+        names = list(parts[0].columns)
+        with faults.noting(WHOLE_TABLE):
+            _check_header(parts[0], columns)
+        columns = ColumnOptions() if WHOLE_TABLE in faults else columns
+        self._roles = Roles.of(pd.DataFrame(columns=names), columns)
+        self._columns = {
+            name: pa.chunked_array([cells for part in parts for cells in part.columns[name]])
+            for name in names
+        }
+        texts = {
+            name: cells
+            for name, cells in self._columns.items()
+            if cells.type == pa.large_string() and name not in self._roles.exact
+        }
+        self._reader = NumberReader(texts, options.decimal)
+        floats = [name for name, cells in self._columns.items() if cells.type == pa.float64()]
+        self.clues = self._reader.clues + [Clue(name, False, ["."]) for name in floats]
+
+    def _place(self, row: int) -> str:
+        for part in self._parts:
             if row < len(part.lines):
                 break
             row -= len(part.lines)
-        return f"line {part.lines[row]:,}" + f" of {part.name}" * (len(parts) > 1 or hosts.many)
+        return f"line {part.lines[row]:,}" + (f" of {part.name}" if self._names_files else "")
 
-    first = parts[0]
-    with faults.noting(""):
-        _check_header(first, columns)
-    columns = ColumnOptions() if "" in faults else columns
-    roles = Roles.of(pd.DataFrame(columns=list(first.columns)), columns)
-    pieces = {name: [c for part in parts for c in part.columns[name]] for name in first.columns}
-    table = {name: pa.chunked_array(cells) for name, cells in pieces.items()}
-    texts = {name: cells for name, cells in table.items() if cells.type == pa.large_string()}
-    numbers = read_number_columns(
-        {name: cells for name, cells in texts.items() if name not in roles.exact},
-        lenient=roles.lenient,
-        place=place,
-        decimal=options.decimal,
-        separator=first.origin.separator,
-        proven={"."} if any(cells.type == pa.float64() for cells in table.values()) else (),
-        hosts=hosts,
-        faults=faults,
-    )
-    for name, cells in table.items():
-        if name in numbers:
-            table[name] = _narrowed(numbers[name].values, cells)
-        else:
-            table[name] = cells.to_pandas() if name in texts else _narrowed(cells.to_numpy(), cells)
-    commas = [name for name, column in numbers.items() if column.decimal == ","]
-    origin = replace(first.origin, columns=list(table), decimal_commas=commas)
-    return origin.stamp(pd.DataFrame(table, copy=False))
+    def typed(self, clues: Iterable[Clue]) -> pd.DataFrame:
+        origin, lenient = self._parts[0].origin, self._roles.lenient
+        numbers = self._reader.read(clues, lenient, self._place, origin.separator, self._faults)
+        table = {}
+        for name, cells in self._columns.items():
+            if name in numbers:
+                table[name] = _narrowed(numbers[name].values, cells)
+            elif cells.type == pa.large_string():
+                table[name] = cells.to_pandas()
+            else:
+                table[name] = _narrowed(cells.to_numpy(), cells)
+        commas = [name for name, column in numbers.items() if column.decimal == ","]
+        origin = replace(origin, columns=list(table), decimal_commas=commas)
+        return origin.stamp(pd.DataFrame(table, copy=False))
 
 
-def _check_header(cells: _Cells, columns: ColumnOptions) -> None:
+def _check_header(cells: FileCells, columns: ColumnOptions) -> None:
     """Point out a column that the user names, and that stands in a row below the header."""
     named = {*columns.categorical, *columns.drop, *columns.features}
     absent = {name for name in map(str, named) if not name.isdecimal()}
@@ -160,13 +169,10 @@ def _check_header(cells: _Cells, columns: ColumnOptions) -> None:
             )
 
 
-def _narrowed(values: np.ndarray, cells: pa.ChunkedArray) -> np.ndarray:
+def _narrowed(values: PerRow, cells: pa.ChunkedArray) -> PerRow:
     """Whole numbers as integers. Those too long for a float stay exact, or two keys could merge."""
-    if (
-        values.dtype.kind == "f"
-        and not (values[:1000] % 1).any()
-        and (values == np.rint(values)).all()
-    ):
+    head = values[:1000]  # which spares most columns of fractions a full pass
+    if values.dtype.kind == "f" and not (head % 1).any() and (values == np.rint(values)).all():
         if np.abs(values).max() < 2**53:
             return values.astype(np.int64)
         with suppress(pa.ArrowInvalid):

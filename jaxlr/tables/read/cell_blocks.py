@@ -13,20 +13,20 @@ from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.tables.text import canonical
 
 _TOTALS = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|итого|合计|总计|合計) ?:?")
-_ROWS_FOR_A_TOTAL = 3
+_ROWS_FOR_A_TOTAL = 3  # in a shorter table, "total" may well be an ordinary value
 
 
 @dataclass(frozen=True)
-class Block:
+class CellBlock:
     lines: np.ndarray
     columns: list[pa.Array]  # trimmed, with null for a blank
 
     @classmethod
-    def blank(cls, lines: np.ndarray, width: int) -> "Block":
+    def blank(cls, lines: np.ndarray, width: int) -> "CellBlock":
         return cls(lines, [pa.nulls(len(lines), pa.large_string())] * width)
 
     @classmethod
-    def merged(cls, blocks: Sequence["Block"]) -> "Block":
+    def merged(cls, blocks: Sequence["CellBlock"]) -> "CellBlock":
         """Blocks of one width, with their rows in the order of the lines."""
         if len(blocks) == 1:
             return blocks[0]
@@ -37,9 +37,9 @@ class Block:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Block":
+    def __getitem__(self, rows: np.ndarray | slice) -> "CellBlock":
         indices = np.arange(len(self))[rows]
-        return Block(self.lines[rows], [column.take(indices) for column in self.columns])
+        return CellBlock(self.lines[rows], [column.take(indices) for column in self.columns])
 
     def filled(self, first_column: int = 0) -> np.ndarray:
         """Which rows hold anything, from that column on."""
@@ -48,11 +48,11 @@ class Block:
         return np.any([column.is_valid() for column in self.columns[first_column:]], axis=0)
 
 
-def table_rows(blocks: Iterable[Block], keep_blank: bool) -> Iterator[Block]:
-    """Without a last row of totals, and without blank rows unless they are kept and not last."""
+def table_rows(blocks: Iterable[CellBlock], keep_blank: bool) -> Iterator[CellBlock]:
+    """Drop a last row of totals, and blank rows. `keep_blank` keeps those among other rows."""
     waiting = np.zeros(0, np.int64)  # Blank rows, until a later row shows that they are inside.
 
-    def filled_blocks() -> Iterator[Block]:
+    def filled_blocks() -> Iterator[CellBlock]:
         nonlocal waiting
         for block in blocks:
             filled = block.filled()
@@ -62,16 +62,16 @@ def table_rows(blocks: Iterable[Block], keep_blank: bool) -> Iterator[Block]:
 
     for block in filter(len, _without_totals(filled_blocks())):
         inside, waiting = np.split(waiting, [waiting.searchsorted(block.lines[-1])])
-        blank = [Block.blank(inside, len(block.columns))] if len(inside) else []
-        yield Block.merged([block, *blank])
+        blank = [CellBlock.blank(inside, len(block.columns))] if len(inside) else []
+        yield CellBlock.merged([block, *blank])
 
 
-def _without_totals(blocks: Iterator[Block]) -> Iterator[Block]:
+def _without_totals(blocks: Iterator[CellBlock]) -> Iterator[CellBlock]:
     if (last := next(blocks, None)) is None:
         raise InputError("The file has a header but no rows.")
     for block in blocks:
         if len(block) < _ROWS_FOR_A_TOTAL and _ends_in_total(block):
-            block = Block.merged([last, block])  # A total is judged beside the rows above it.
+            block = CellBlock.merged([last, block])  # A total is judged beside the rows above it.
         else:
             yield last
         last = block
@@ -82,7 +82,7 @@ def _without_totals(blocks: Iterator[Block]) -> Iterator[Block]:
     yield last
 
 
-def _ends_in_total(block: Block) -> bool:
+def _ends_in_total(block: CellBlock) -> bool:
     first = next(column for column in block.columns if column[-1].is_valid)
     is_total = _TOTALS.fullmatch(canonical(str(first[-1].as_py())))
     return bool(is_total) and pc.equal(first, first[-1]).true_count == 1

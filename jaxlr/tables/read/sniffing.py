@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from jaxlr.errors import InputError
 from jaxlr.system.limits import check_columns
@@ -11,26 +12,41 @@ from jaxlr.tables.frames import name_key
 from jaxlr.tables.numbers import is_number
 from jaxlr.tables.options import ReadOptions
 from jaxlr.tables.origin import Origin
-from jaxlr.tables.read.blocks import Block
+from jaxlr.tables.read.cell_blocks import CellBlock
 from jaxlr.tables.text import MISSING_WORDS, canonical
 
-Row = tuple[int, list[str]]  # The line on which a row ends, and its cells.
-
 SEPARATORS = ("\t", ";", "|", ",", " ")
-HEAD_ROWS = 200
-_JUDGED_COLUMNS = 200
+HEAD_ROWS = 200  # far more than any title takes, so that the table's own rows outnumber it
+_HEADER_ROWS = 50  # a header that a model knows is sought among so many
+_JUDGED_ROWS, _JUDGED_COLUMNS = 20, 200  # enough cells to tell numbers from words
+_ONE_COLUMN_MERIT = 0.25  # a separator must give a quarter of the rows one width to beat this
+_NUMBER_MERIT = 0.5  # so that even rows count for more than cells that are numbers
+_SPACE_HANDICAP = 0.1  # spaces also stand inside values, so they must win clearly
+_CELLS_OF_A_FLAG = 10  # so many cells with only two values show that a third is no value
 
 
-def filled_rows(blocks: Iterable[Block]) -> list[Row]:
+class FileRow(NamedTuple):
+    line: int  # on which it ends
+    cells: list[str]
+
+
+class Header(NamedTuple):
+    names: list[str]
+    is_in_file: bool  # or else the names are the columns' positions
+    first_line: int  # of the data
+
+
+def filled_rows(blocks: Iterable[CellBlock]) -> list[FileRow]:
     rows = []
     for block in blocks:
         cells = zip(*(column.to_pylist() for column in block.columns), strict=True)
         for line, row in zip(block.lines.tolist(), cells, strict=True):
-            rows += [(line, [cell or "" for cell in row])] if any(row) else []
+            if any(row):
+                rows.append(FileRow(line, [cell or "" for cell in row]))
     return sorted(rows)
 
 
-def find_separator(splits: Mapping[str, list[Row]], saved: Origin) -> str:
+def find_separator(splits: Mapping[str, list[FileRow]], saved: Origin) -> str:
     """The separator that shows the most `saved` names, and then the evenest, most numeric rows."""
 
     def merit(separator: str) -> tuple[int, float]:
@@ -39,45 +55,43 @@ def find_separator(splits: Mapping[str, list[Row]], saved: Origin) -> str:
         known, (_, header) = _best_known_row(rows, saved)
         width = len(header) if known else _usual_width(rows)
         if width == 1 and not known and len(saved.columns) != 1:
-            return 0, 0.25
-        cells = [cell for _, row in rows[-20:] for cell in row[:_JUDGED_COLUMNS]]
+            return 0, _ONE_COLUMN_MERIT
+        cells = [cell for _, row in rows[-_JUDGED_ROWS:] for cell in row[:_JUDGED_COLUMNS]]
         evenness = sum(len(row) == width for _, row in rows) / len(rows)
-        # Spaces also stand inside values and after other separators, so they must win clearly.
-        handicap = 0.1 * (separator == " ")
-        return known, evenness + 0.5 * sum(map(is_number, cells)) / len(cells) - handicap
+        numbers = sum(map(is_number, cells)) / len(cells)
+        return known, evenness + _NUMBER_MERIT * numbers - _SPACE_HANDICAP * (separator == " ")
 
     return max(sorted(splits, key=lambda separator: separator != saved.separator), key=merit)
 
 
-def find_header(
-    rows: list[Row], options: ReadOptions, saved: Origin, faults: Faults
-) -> tuple[list[str], bool, int]:
-    """The column names, whether the file gave them, and the line on which the data start.
-
-    `saved` has the columns that a model knows, and says whether its file had a header.
-    """
-    header_row = options.header_row
+def find_header(rows: list[FileRow], options: ReadOptions, saved: Origin, faults: Faults) -> Header:
+    """`saved` has the columns that a model knows, and says whether its file had a header."""
     if not rows:
         raise InputError("The file is empty: it has no header and no rows.")
-    check_columns(max(len(cells) for _, cells in rows))
-    known, row = _best_known_row(rows, saved)
-    if header_row:
-        row = next((row for row in rows if row[0] >= header_row), (0, []))
-        if row[0] != header_row:
-            raise InputError(f"Line {header_row} holds no column names. Check --header-row.")
-    elif header_row == 0 or not known:
-        index, is_header = (0, False) if header_row == 0 else _first_row(rows, saved.has_header)
-        row = rows[index]
+    check_columns(max(len(row.cells) for row in rows))
+    given, (known, header) = options.header_row, _best_known_row(rows, saved)
+    if given:
+        if not (found := [row for row in rows if row.line == given]):
+            raise InputError(f"Line {given} holds no column names. Check --header-row.")
+        header = found[0]
+    elif given == 0 or not known:
+        index, is_header = (0, False) if given == 0 else _first_row(rows, saved.has_header)
         if not is_header:
-            positions = range(1, _usual_width(rows[index:]) + 1)
-            return list(map(str, positions)), False, rows[index - 1][0] + 1 if index else 1
-    below = next((other for other in rows if other[0] > row[0]), (0, []))
-    is_rule = len(below[1]) > 1 and not "".join(below[1]).strip("-=: ")
-    return _names(row, _usual_width(rows), faults), True, below[0] + 1 if is_rule else row[0] + 1
+            positions = [str(place + 1) for place in range(_usual_width(rows[index:]))]
+            return Header(positions, False, rows[index - 1].line + 1 if index else 1)
+        header = rows[index]
+    below = next((row for row in rows if row.line > header.line), None)
+    last = below if below and _is_underline(below) else header
+    return Header(_names(header, _usual_width(rows), faults), True, last.line + 1)
 
 
-def _names(header: Row, width: int, faults: Faults) -> list[str]:
-    line, cells = header[0], list(header[1])
+def _is_underline(row: FileRow) -> bool:
+    """Whether it is a row of dashes, as under the header of a Markdown table."""
+    return len(row.cells) > 1 and not "".join(row.cells).strip("-=: ")
+
+
+def _names(header: FileRow, width: int, faults: Faults) -> list[str]:
+    line, cells = header.line, list(header.cells)
     while len(cells) > width and not cells[-1]:
         cells.pop()
     names: dict[str, None] = {}
@@ -94,24 +108,24 @@ def _names(header: Row, width: int, faults: Faults) -> list[str]:
     return list(names)
 
 
-def _usual_width(rows: list[Row]) -> int:
+def _usual_width(rows: list[FileRow]) -> int:
     """The commonest number of fields. A tie goes to the wider rows, as titles are narrow."""
     counts = Counter(len(cells) for _, cells in rows)
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _best_known_row(rows: list[Row], saved: Origin) -> tuple[int, Row]:
+def _best_known_row(rows: list[FileRow], saved: Origin) -> tuple[int, FileRow]:
+    """The row that holds the most of the saved column names, and how many it holds."""
     if not (saved.has_header and saved.columns):
         return 0, rows[0]
-    keys = set(map(name_key, saved.columns))
-    known = {
-        cell for cell in {c for _, cells in rows[:50] for c in cells} if name_key(cell) in keys
-    }
-    hits = [len({name_key(cell) for cell in known.intersection(cells)}) for _, cells in rows[:50]]
+    keys, rows = set(map(name_key, saved.columns)), rows[:_HEADER_ROWS]
+    texts = {cell for row in rows for cell in row.cells}
+    known = {text for text in texts if name_key(text) in keys}
+    hits = [len(set(map(name_key, known.intersection(row.cells)))) for row in rows]
     return max(hits), rows[hits.index(max(hits))]
 
 
-def _first_row(rows: list[Row], expected: bool) -> tuple[int, bool]:
+def _first_row(rows: list[FileRow], expected: bool) -> tuple[int, bool]:
     """Where the table starts, below any titles, and whether that row is a header."""
     width = _usual_width(rows)
     table = [cells for _, cells in rows]
@@ -150,7 +164,7 @@ def _fits_in(cell: str, column: Sequence[str]) -> bool | None:
             values[value] += count
     if cell in values:
         return True
-    if values.total() >= 10 and len(values) <= 2:
+    if values.total() >= _CELLS_OF_A_FLAG and len(values) <= 2:
         return False
     if is_number(cell):
         return True
