@@ -16,6 +16,16 @@ LAYERS = [
     *("assess", "gradcheck", "model", "fitting", "jobs", "report", "estimators"),
     *("__init__", "cli", "__main__"),
 ]
+# Only these know that a job's rows may be divided among processes.
+AWARE_OF_HOSTS = {
+    # They make the summaries that the rest of their part reads.
+    *("tables/summaries", "tables/parsed", "tables/training", "tables/read/parts"),
+    *("assess/feature_scan", "assess/gram", "kernels/matrices"),
+    # They gather a call's arguments, check that all processes agree on them, and place the rows.
+    *("fitting/prepare", "fitting/fit", "fitting/sweep", "fitting/data", "fitting/folds"),
+    *("fitting/grouping", "fitting/design", "fitting/pilot"),
+    *("jobs/inputs", "jobs/study", "cli/commands/train"),
+}
 
 
 def imports(source):
@@ -38,6 +48,12 @@ def test_imports_point_down():
                 assert LAYERS.index(rest[0] if rest else "__init__") <= own, (path, name)
             if path.parts[0] == "tables":
                 assert not re.match(r"jax\b|jaxlr\.(kernels|solvers)", name), (path, name)
+
+
+def test_few_modules_know_of_hosts():
+    for path, source in SOURCES.items():
+        if path.parts[0] != "hosts" and path.with_suffix("").as_posix() not in AWARE_OF_HOSTS:
+            assert "jaxlr.hosts" not in source, path
 
 
 def test_only_the_gradient_checker_uses_autodiff():

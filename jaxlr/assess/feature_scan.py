@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from jaxlr.assess.gram import row_blocks
-from jaxlr.hosts.group import Scattered, own_rows
+from jaxlr.hosts.group import own_rows
 from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
 
 ByClass = Annotated[np.ndarray, "2 columns"]  # the negatives, and then the positives
@@ -17,7 +17,7 @@ ByClass = Annotated[np.ndarray, "2 columns"]  # the negatives, and then the posi
 class FeatureScan:
     """It covers the rows of every process, except those of weight zero."""
 
-    X: DenseMatrix | Scattered
+    X: DenseMatrix
     y: PerRow
     weights: PerRow
     names: Sequence[str]
@@ -31,7 +31,7 @@ class FeatureScan:
     @classmethod
     def of(
         cls,
-        X: DenseMatrix | Scattered,
+        X: DenseMatrix,
         y: PerRow,
         weights: PerRow,
         names: Sequence[str],

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ _NEGATIVE, _POSITIVE, _UNLABELLED = 0, 1, 2
 class Factorized(NamedTuple):
     """A column's distinct values, missing ones included, and each row's index into them."""
 
-    values: Sequence[object]
+    values: list[Any]  # whatever the user's column holds
     codes: PerRow
 
 

@@ -272,3 +272,22 @@ def test_exam_scores_are_not_separable(seed):
     result = sm.Logit(frame.pop("admitted"), sm.add_constant(frame)).fit(disp=False)
     assert result.mle_retvals["converged"]
     assert 0.1 < -result.llf / 100 < 0.4
+
+
+@pytest.mark.parametrize(
+    ("blanks", "options", "has_indicator"),
+    [
+        (1, {}, False),
+        (2, {}, False),
+        (3, {}, True),
+        (1, {"min_level_rows": 0}, True),
+        (1, {"weights": np.full(ROWS, 5), "counts": True}, True),
+    ],
+)
+def test_a_blank_in_one_or_two_cases_gets_no_indicator(blanks, options, has_indicator):
+    x = np.sin(np.arange(ROWS))
+    table = pd.DataFrame({"x": np.where(np.arange(ROWS) < blanks, np.nan, x)})
+    encoding, X = fit(table, Y, **options)
+    assert encoding.feature_names == ["x", "x (missing)"][: 1 + has_indicator]
+    assert X[0, 0] == pytest.approx(x[blanks:].mean())
+    assert encoding.transform(table)[1].blank["x"] == (0 if has_indicator else blanks)

@@ -215,8 +215,8 @@ def test_an_accent_far_into_a_file_is_decoded(save):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", "São Åse niño l’an µg größe ações Köln €"),
-        ("gbk", "是 男 北京 A级 客户ID 张喆"),
+        ("cp1252", "São Åse niño l’an µg größe ações Köln € °C AÇÃO ação maçã Päätös"),
+        ("gbk", "是 男 北京 A级 客户ID 张喆 否 朱镕基"),
     ],
 )
 def test_one_word_tells_western_text_from_chinese(save, encoding, words):
