@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, NoReturn, TypeVar, overload
+from typing import Any, NoReturn, TypeVar, cast, overload
 
 import numpy as np
 
@@ -135,9 +135,12 @@ class Hosts:
         """About `size` values, spread evenly over those of all processes."""
         return self.concatenate(values[self.spread(len(values), size)])
 
-    def matrix(self, own: Value) -> "Value | Scattered":
-        """The matrix of all rows, given those that are here."""
-        return Scattered(np.asarray(own), self) if self.many else own
+    def matrix(self, own: Value) -> Value:
+        """The matrix of all rows, given those that are here.
+
+        Across processes it is a `Scattered`, which goes wherever the array would.
+        """
+        return cast(Value, Scattered(np.asarray(own), self)) if self.many else own
 
 
 ALONE = Hosts()

@@ -14,11 +14,11 @@ from jaxlr.tables.encoders import Encoder, Features, OneHot, Target
 from jaxlr.tables.levels import Levels
 from jaxlr.tables.notes import Notes
 from jaxlr.tables.pairs import Pair
-from jaxlr.tables.parsed import Parsed, WholeMatrix
+from jaxlr.tables.parsed import Parsed
 from jaxlr.tables.sampling import INDEPENDENT, Sampling
 from jaxlr.tables.schema import Schema
 from jaxlr.tables.terms import Term
-from jaxlr.type_aliases import PerColumn, PerRow
+from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
 
 Inputs = dict[str, PerRow]  # by column, what its encoder looks up
 
@@ -160,7 +160,7 @@ class Encoding:
         y: PerRow,
         weights: PerRow | None = None,
         sampling: Sampling = INDEPENDENT,
-    ) -> WholeMatrix:
+    ) -> DenseMatrix:
         return self._matrix(self.training_inputs(parsed, y, weights, sampling), parsed)
 
     def read(self, frame: object) -> tuple[Parsed, Notes]:
@@ -170,7 +170,7 @@ class Encoding:
         parsed = self.schema.parse(frame)
         return parsed, Notes.of(parsed, self.encoders, with_tallies=True)
 
-    def transform(self, frame: object) -> tuple[WholeMatrix, Notes]:
+    def transform(self, frame: object) -> tuple[DenseMatrix, Notes]:
         """The float64 matrix of new rows. Each row depends on nothing but its own cells."""
         parsed, notes = self.read(frame)
         return self._matrix(self.inputs(parsed), parsed), notes
@@ -202,7 +202,7 @@ class Encoding:
             effects[index] = self.effect(name, inputs, coef[span])
         return effects
 
-    def _matrix(self, inputs: Inputs, parsed: Parsed) -> WholeMatrix:
+    def _matrix(self, inputs: Inputs, parsed: Parsed) -> DenseMatrix:
         rows, width = len(parsed), len(self.sources)
         check_bytes(8 * rows * width, f"A matrix of {rows:,} rows and {width:,} features")
         X = np.empty((rows, width))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxlr.hosts.group import ALONE, Hosts, Scattered
+from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.tables.levels import Levels
 from jaxlr.tables.sampling import INDEPENDENT, Sampling
 from jaxlr.tables.summaries import NumberSummary
@@ -14,8 +14,6 @@ from jaxlr.type_aliases import DenseMatrix, PerRow
 
 if TYPE_CHECKING:
     from jaxlr.tables.schema import Schema
-
-WholeMatrix = DenseMatrix | Scattered
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Parsed:
     ) -> TrainingRows:
         return TrainingRows.of(y, weights, sampling, self.hosts)
 
-    def whole_matrix(self, own: DenseMatrix) -> WholeMatrix:
+    def whole_matrix(self, own: DenseMatrix) -> DenseMatrix:
         """The matrix of all rows, given the features of these."""
         return self.hosts.matrix(own)
 

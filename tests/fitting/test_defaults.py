@@ -41,6 +41,7 @@ def codes(record):
     return [finding["code"] for finding in record["findings"]]
 
 
+@pytest.mark.filterwarnings("ignore:.*1 cell blank")
 @pytest.mark.parametrize(
     "options", [{}, {"l2": 0.001}, {"l2": 0, "l1": 0.01}, {"standardize": False}]
 )
@@ -86,7 +87,8 @@ def test_one_heavy_row_is_still_one_row():
     odd = frame.x[frame.y == 1].idxmin()
     frame.loc[odd, "z"] = np.nan
     weights = 1000 * np.where(frame.index == odd, 50, rng.uniform(1, 2, 3000))
-    assert 0 < jaxlr.fit(*parts(frame), sample_weight=weights).coef[-1] <= 1
+    model = jaxlr.fit(*parts(frame), sample_weight=weights, columns=ColumnOptions(min_level_rows=0))
+    assert 0 < model.coef[-1] <= 1
 
 
 def copied_noise():

@@ -17,7 +17,7 @@ from jaxlr.model.file import FORMAT_VERSION, _checksum
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "model-format-1.json"
 TABLE = pd.DataFrame(
     {
-        "月费": [20.5, 31, np.nan, 48, 52.25, 60, 75, 80, 33, 91],
+        "月费": [20.5, 31, np.nan, 48, 52.25, np.nan, 75, np.nan, 33, 91],
         "plan": ["a", "b", "a", None, "b", "a", "b", "b", "a", "a"],
     }
 )
