@@ -19,7 +19,7 @@ from jaxlr.kernels.units import Units
 from jaxlr.type_aliases import Array
 
 Sums = tuple[Array, ...]
-Index = Array | int
+Index = Array | int | np.integer
 
 _STATIC = {"static": True}
 _NARROW = 32  # columns: shorter rows than this do not fill a CPU's vectors
@@ -56,12 +56,12 @@ class TracedRows:
     Those start at row `first` of the whole, and any padding after them has weight zero.
     """
 
-    X: Array
+    X: jax.Array
     y: Array  # (rows,), or (sets, rows)
     weight: Array
     uses: Array | None  # (sets, rows): how often each row set holds each row
     units: Units
-    first: Index = 0
+    first: Array = field(default_factory=lambda: np.zeros((), np.int32))
     stride: Index | None = None  # read only one row in every so many
     offset: Array | None = None
     mean_offset: Array | None = None
@@ -95,7 +95,7 @@ class TracedRows:
         sums = self._pass(kernel, sets[:, None], lanes, per_lane)
         return sums if self.uses is not None else tuple(part[None] for part in sums)
 
-    def sample(self, stride: Index) -> "TracedRows":
+    def sample(self, stride: Array | int) -> "TracedRows":
         is_whole = isinstance(stride, int) and stride == 1
         return self if is_whole else replace(self, stride=jnp.asarray(stride, jnp.int32))
 
@@ -157,7 +157,7 @@ class TracedRows:
     def _numbered_block(self, number: Array, size: int, sets: Index) -> PlainBlock:
         places = jnp.arange(size, dtype=jnp.int32)
         if self.stride is not None:
-            return self.take(spread_index(number * size + places, self.stride), sets)
+            return self.take(spread_index(number * size + places, jnp.asarray(self.stride)), sets)
         # A last block that would overhang slides back, and masks the rows already seen.
         seen = jnp.maximum((number + 1) * size - len(self.X), 0)
         pick = partial(window, start=number * size - seen, size=size)

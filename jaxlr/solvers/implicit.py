@@ -15,7 +15,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.linalg import cho_solve
 
 from jaxlr.errors import InputError
@@ -27,6 +26,7 @@ from jaxlr.kernels.objective import Labelled
 from jaxlr.kernels.units import Params, Units
 from jaxlr.solvers.rules import ColumnRules
 from jaxlr.solvers.solution import Solution
+from jaxlr.type_aliases import Array
 
 # In units of eps. A smaller pivot of the unit-diagonal Hessian is mostly rounding.
 _LEAST_PIVOT = 100
@@ -94,12 +94,15 @@ def _changes(fit: Solution, at: Inputs, by: Inputs, fit_intercept: bool) -> tupl
         more_ridge, more_lasso = _penalties(at._replace(rules=by.rules))
         by_ridge, by_lasso = by_ridge + more_ridge, by_lasso + more_lasso
     loss_change, gradient_change = _data_changes(block, point, coef, by.data)
-    loss_change += by_ridge @ coef**2 / 2 + by_lasso @ abs(coef) - fit.loss * by.data.weight.sum()
+    loss_change += (
+        by_ridge @ coef**2 / 2 + by_lasso @ jnp.abs(coef) - fit.loss * by.data.weight.sum()
+    )
     gradient_change += append(by_ridge * coef + by_lasso * jnp.sign(coef), 0)
 
     hessian = sums.hessian(block, point)[0] + jnp.diag(append(ridge, 0))
-    free, pushed = (coef != 0) | (lasso == 0), jnp.zeros_like(point)
-    if at.rules.lower is not None:
+    free = (coef != 0) | (lasso == 0)
+    pushed: Array = jnp.zeros_like(point)  # by the bounds that they rest on
+    if by.rules.lower is not None and by.rules.upper is not None:
         is_low, is_high = coef == at.rules.lower, coef == at.rules.upper
         pushed = append(jnp.where(is_low, by.rules.lower, jnp.where(is_high, by.rules.upper, 0)), 0)
         free &= ~is_low & ~is_high

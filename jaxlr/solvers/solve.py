@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.sharding import PartitionSpec
 from numpy.typing import ArrayLike
 
@@ -32,6 +31,7 @@ from jaxlr.solvers.rules import ColumnRules
 from jaxlr.solvers.settings import register_pytree, unsigned
 from jaxlr.solvers.solution import Solution, Status, is_converged
 from jaxlr.solvers.traced_lanes import TracedLanes, lane_aware
+from jaxlr.type_aliases import Array
 
 if TYPE_CHECKING:
     from jaxlr.solvers.descent import Descent
@@ -84,7 +84,8 @@ def _units(data: Labelled, variant: _Variant, lanes: TracedLanes, roughly: bool)
     weights = None
     if variant.is_weighted:
         common, overall = lanes.among_sharers(data.weight)
-        weights, data = jnp.where(common.any(), common, overall), data._replace(weight=overall)
+        weights = jnp.where(common.any(), common, overall)
+        data = data._replace(weight=jnp.asarray(overall))
     sample = gather(data.X, sample_index(len(data.X), weights))
     centre = medians(sample) if variant.fit_intercept else jnp.zeros_like(sample[0])
     sample = sample - centre
@@ -102,7 +103,7 @@ def _units(data: Labelled, variant: _Variant, lanes: TracedLanes, roughly: bool)
 def _is_out_of_range(inputs: Inputs, solver: TracedSolver) -> Array:
     data, l2, l1, rules = inputs
     invalid = is_invalid(data.y, data.weight, l2, l1, unsigned(solver), rules.factor)
-    if rules.lower is not None:
+    if rules.lower is not None and rules.upper is not None:
         invalid |= ~(rules.lower <= rules.upper).all()
     return invalid | jnp.isinf(l2 if l1 is None else l2 + l1)
 
@@ -199,6 +200,11 @@ def _is_small(inputs: Inputs, extras: _Extras) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
+def _zero_params(data: Labelled) -> Params:
+    row = jnp.zeros_like(as_labelled(*data).X[0])
+    return Params(row, row[0])
+
+
 def _as_array(given: Any) -> Any:
     """A list would be taken for a pytree. Anything else is checked once it is traced."""
     return jnp.asarray(given) if isinstance(given, list | tuple) else given
@@ -279,9 +285,7 @@ def solve(
     # A history ends in NaN by design, and a failure is a status.
     with jax.debug_nans(False), jax.debug_infs(False), our_arithmetic():
         if _is_descent(solver) and not solver.has_constant_rate:
-            cells = jax.eval_shape(as_labelled, *data).X
-            shapes = (jax.ShapeDtypeStruct(shape, cells.dtype) for shape in (cells.shape[1:], ()))
-            solver = solver.for_tracing(Params(*shapes))
+            solver = solver.for_tracing(jax.eval_shape(_zero_params, data))
         extras, on_cpu = _Extras(solver, init, _as_validation(validation)), runs_on_cpu(data)
         is_small = on_cpu and _is_small(inputs, extras)
         variant = _Variant(bool(fit_intercept), sample_weight is not None, on_cpu, is_small)

@@ -10,11 +10,12 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxlr.kernels.arrays import Tree
 from jaxlr.solvers.lanes import Lanes, select
+from jaxlr.type_aliases import Array
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class TracedLanes(Lanes):
     step_overhead: ClassVar[float] = 3e3  # far less than NumPy's, since no Python runs
 
     def any(self, flag: Array) -> Array:
-        return -self.least(-flag.astype(jnp.int32)) > 0 if self.axes else flag.any()
+        return -self.least(-flag.astype(jnp.int32)) > 0 if self.axes else jnp.any(flag)
 
     def least(self, values: Array) -> Array:
         return lax.pmin(values.min(), self.axes) if self.axes else values.min()
@@ -57,7 +58,7 @@ class TracedLanes(Lanes):
         identity = jnp.broadcast_to(
             jnp.eye(matrices.shape[-1], dtype=matrices.dtype), matrices.shape
         )
-        factor = lax.linalg.cholesky(matrices, symmetrize_input=False)
+        factor = lax.linalg.cholesky(jnp.asarray(matrices), symmetrize_input=False)
         return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
 
 

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal, Self
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
 
 from jaxlr.errors import InputError
 from jaxlr.kernels.rows import ALL_ROWS
@@ -25,6 +24,7 @@ from jaxlr.solvers.protocol import Batch, Candidates
 from jaxlr.solvers.settings import check_count, check_number, register_pytree, with_values
 from jaxlr.solvers.solution import Ending, Fits
 from jaxlr.solvers.traced_lanes import TracedLanes
+from jaxlr.type_aliases import Array
 
 _MOST_UPDATES = 2**30  # so that the clock, and sums of it, fit 32 bits
 # A history is allocated whole at the start: in float32, up to 4 MB a lane and 256 MB a sweep.
@@ -186,6 +186,7 @@ class Descent:
         """With `patience`, no rows are left to watch, so it stops where the folds did."""
         solver = self.with_candidate({k: v.item() for k, v in candidate.settings.items()})
         if self.patience is not None:
+            assert fits.history.validation_loss is not None
             steps = np.nanargmin(fits.history.validation_loss, axis=-1) * fits.history.every
             solver = replace(solver, patience=None, steps=max(int(np.median(steps)), 1))
         return solver

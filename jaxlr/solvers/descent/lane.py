@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from jax import lax
 
 from jaxlr.errors import InputError
 from jaxlr.kernels.compiling import quick_products
@@ -20,6 +20,7 @@ from jaxlr.solvers.descent.timetable import Timetable
 from jaxlr.solvers.lanes import select
 from jaxlr.solvers.solution import Ending, History, Status, first_status
 from jaxlr.solvers.traced_lanes import TracedLanes
+from jaxlr.type_aliases import Array
 
 if TYPE_CHECKING:
     from jaxlr.solvers.descent.gradient_descent import Descent
@@ -83,8 +84,8 @@ class Lane:
         def curve(first: Array) -> Array:
             return jnp.pad(first[None], (0, self.timetable.records - 1), constant_values=jnp.nan)
 
-        curves = jax.tree.map(curve, (here.loss, here.validation_loss))
-        history = History(*curves, every=jnp.int32(self.timetable.record_every))
+        every = jnp.int32(self.timetable.record_every)
+        history = History(curve(here.loss), jax.tree.map(curve, here.validation_loss), every)
         state = self.solver.update_rule.init(unpack(here.point))
         return Run(position, state, loss_ceiling(here), jnp.int32(0), history)
 
@@ -189,7 +190,7 @@ class Lane:
             rules += [(settled & flat, Status.FLAT), (settled, Status.LOSS_TOL)]
             last_epoch = select(ends_epoch, last_epoch.followed_by(here), last_epoch)
 
-        if best_epoch is not None:
+        if best_epoch is not None and self.solver.patience is not None:
             best_epoch = select(ends_epoch, best_epoch.followed_by(here), best_epoch)
             rules.append((best_epoch.epochs_since >= self.solver.patience, Status.EARLY_STOPPED))
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import append, inner
-from jaxlr.kernels.blocks import PlainBlock
+from jaxlr.kernels.blocks import PlainBlock, weighted
 from jaxlr.kernels.traced_rows import TracedRows, gather
 from jaxlr.kernels.units import Params, pack, unpack
 from jaxlr.solvers.problem import Problem, soft_threshold
+from jaxlr.type_aliases import Array
 
 
 class ValidationSet(NamedTuple):
@@ -41,6 +41,16 @@ class Measured(NamedTuple):
     loss: Array
     gradient: Array  # for the conditioned columns
     validation_loss: Array | None
+
+
+class BatchRows(NamedTuple):
+    """The fields of a `PlainBlock` that have an entry for each row, for a loop to slice."""
+
+    X: Array
+    sign: Array
+    weight: Array
+    softness: Array | None
+    offset: Array | None
 
 
 @dataclass(frozen=True)
@@ -131,19 +141,20 @@ class LossSurface:
             coef = coef.clip(bounds.lower[:-1], bounds.upper[:-1])
         return params._replace(coef=coef)
 
-    def take(self, index: Array) -> PlainBlock:
-        """The rows at `index` in the descent's columns, with weights whose mean over all is 1."""
+    def take(self, index: Array, batch_length: Array) -> BatchRows:
+        """The rows at `index` in the descent's columns, weighted to give each batch's mean."""
         problem, rows = self.problem, self.rows
         block, X = rows.take(index, problem.sets), gather(rows.X, index).astype(rows.dtype)
         if self.standardize:
             gain = jnp.where(self._is_free[:-1], rows.units.gain / problem.scale[:-1], 0)
             X = (X - rows.units.centre - self._origin[:-1] / rows.units.gain) * gain
-        return block._replace(X=X, weight=block.weight * (rows.count / problem.total))
+        weight = weighted(block, rows.count / problem.total / batch_length.astype(rows.dtype))
+        return BatchRows(X, block.sign, weight, block.softness, block.offset)
 
-    def on_batch(self, batch: PlainBlock, params: Params) -> tuple[Array, Params]:
-        """The objective and its gradient, as estimated by rows whose weights give their mean."""
-        problem = self.problem
-        loss, summed = self.rows.across_devices(sums.loss_and_gradient(batch, pack(params)))
+    def on_batch(self, batch: BatchRows, params: Params) -> tuple[Array, Params]:
+        """The objective and its gradient, as one batch estimates them."""
+        problem, block = self.problem, PlainBlock(**batch._asdict())
+        loss, summed = self.rows.across_devices(sums.loss_and_gradient(block, pack(params)))
         decay, (coef, intercept) = (problem.ridge / problem.scale**2)[:-1], unpack(summed)
         gradient = Params(coef + decay * params.coef, intercept * float(problem.fit_intercept))
         return loss + problem.penalty(pack(params) / problem.scale), gradient

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from jax import lax
 
-from jaxlr.kernels.blocks import PlainBlock
 from jaxlr.kernels.units import Params, pack
-from jaxlr.solvers.descent.loss_surface import LossSurface
+from jaxlr.solvers.descent.loss_surface import BatchRows, LossSurface
 from jaxlr.solvers.descent.optimizer import LossAt
 from jaxlr.solvers.descent.shuffle import shuffled
 from jaxlr.solvers.descent.timetable import Timetable
+from jaxlr.type_aliases import Array
 
 if TYPE_CHECKING:
     from jaxlr.solvers.descent.gradient_descent import Descent
@@ -65,16 +65,12 @@ class MiniBatches:
         longest = max(brief, plan.per_epoch // _MOST_PAUSES, 1)
         return min(longest, plan.per_epoch, plan.record_every, plan.limit)
 
-    def _gathered(self, places: Array, order: Array) -> dict[str, Array | None]:
-        """The fields of a block for each batch. Both arguments are (batches, batch size)."""
+    def _gathered(self, places: Array, order: Array) -> BatchRows:
+        """With a leading axis of batches. Both arguments are (batches, batch size)."""
         rows, size = self.timetable.rows, self.timetable.batch_size
-        block = self.surface.take(order.ravel())
         length = jnp.where(places < rows - rows % size, size, max(rows % size, 1))
-        block = block._replace(weight=block.weight / length.ravel().astype(block.X.dtype))
-        fields = {
-            name: getattr(block, name) for name in ("X", "sign", "weight", "softness", "offset")
-        }
-        return jax.tree.map(lambda part: part.reshape(order.shape + part.shape[1:]), fields)
+        taken = self.surface.take(order.ravel(), length.ravel())
+        return jax.tree.map(lambda part: part.reshape(order.shape + part.shape[1:]), taken)
 
     def run(
         self, update: Update, params: Params, state: optax.OptState, clock: Array, stop: Array
@@ -88,15 +84,15 @@ class MiniBatches:
         may_pass_stop = any(n % count for n in (plan.per_epoch, plan.record_every, plan.limit))
         judges_batches = solver.judge == "batch"
 
-        def one_batch(old: Updated, given: tuple[Array, dict[str, Array]]) -> tuple[Updated, None]:
-            now, fields = given
-            on_batch = partial(surface.on_batch, PlainBlock(**fields))
+        def one_batch(old: Updated, given: tuple[Array, BatchRows]) -> tuple[Updated, None]:
+            now, batch = given
+            on_batch = partial(surface.on_batch, batch)
             loss, gradient = on_batch(old.params)
             params, state = update(
                 old.params, old.optimizer_state, now, loss, gradient, lambda at: on_batch(at)[0]
             )
             new = Updated(params, state, now + 1, old.meets_grad_tol)
-            if judges_batches:
+            if judges_batches and solver.grad_tol is not None:
                 norm = surface.gradient_norm(pack(old.params), pack(gradient))
                 new = new._replace(meets_grad_tol=norm < solver.grad_tol)
             if judges_batches or may_pass_stop:

@@ -8,13 +8,13 @@ from typing import NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import Tree
 from jaxlr.kernels.units import Params
+from jaxlr.type_aliases import Array
 
 LossAt = Callable[[Params], Array]
 Rate = ArrayLike | Callable[[Array], ArrayLike]  # a number, or an optax schedule

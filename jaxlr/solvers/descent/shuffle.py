@@ -4,10 +4,10 @@ from numbers import Integral
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from jaxlr.errors import InputError
 from jaxlr.kernels.arrays import scramble
+from jaxlr.type_aliases import Array
 
 # Rounds of rotation. A small grid has few lines to mix, and so needs more of them.
 _ROUNDS, _SMALL_GRID_ROUNDS, _SMALL_GRID = 3, 6, 1000
@@ -19,7 +19,7 @@ def as_seed(seed: int | Array) -> int | Array:
         return seed
     dtype = getattr(seed, "dtype", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        words = jax.random.key_data(seed)
+        words: Array = jax.random.key_data(seed)
     elif dtype == jnp.uint32 and seed.shape == (2,):  # from `jax.random.PRNGKey`
         words = seed
     elif dtype is not None and dtype.kind in "iu":

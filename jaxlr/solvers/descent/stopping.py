@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 
 from jaxlr.solvers.descent.loss_surface import LossSurface, Measured
 from jaxlr.solvers.lanes import select
+from jaxlr.type_aliases import Array
 
 if TYPE_CHECKING:
     from jaxlr.solvers.descent.gradient_descent import Descent
@@ -48,7 +48,8 @@ class LastEpoch(NamedTuple):
 
     def has_settled(self, here: Measured, epochs: Array, flat: Array, solver: "Descent") -> Array:
         """Whether epoch number `epochs`, which ends `here`, meets `loss_tol`."""
-        is_small = abs(here.loss - self.loss) < solver.loss_tol
+        assert solver.loss_tol is not None
+        is_small = jnp.abs(here.loss - self.loss) < solver.loss_tol
         if solver.has_constant_rate:
             return is_small
         # The steps of a warm-up change the loss little too, but they grow, or have not yet begun.
@@ -68,6 +69,6 @@ class BestEpoch(NamedTuple):
         return cls(here, jnp.int32(0))
 
     def followed_by(self, here: Measured) -> "BestEpoch":
-        assert here.validation_loss is not None
+        assert here.validation_loss is not None and self.measured.validation_loss is not None
         is_better = here.validation_loss < self.measured.validation_loss
         return select(is_better, self.at(here), BestEpoch(self.measured, self.epochs_since + 1))

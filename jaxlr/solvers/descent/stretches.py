@@ -5,7 +5,7 @@ Between two stretches Python can hear Ctrl-C, show progress and write log lines.
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -52,7 +52,7 @@ class _Static(NamedTuple):
 class _PerCandidate(NamedTuple):
     l2: Array
     l1: Array | None
-    settings: dict[str, Array]  # of the solver
+    settings: Mapping[str, Array]  # of the solver
 
 
 class _PerFold(NamedTuple):
@@ -136,25 +136,26 @@ def _advance(static: _Static, job: _Job, run: Run, until: jax.Array) -> tuple[Ru
     return _each_lane(job, advance, run)
 
 
-def _column_major_copy(_: None, rows: TracedRows) -> tuple[jax.Array, ...]:
+def _column_major_copy(_: None, rows: TracedRows) -> tuple[Array, ...]:
     return rows.with_column_major_copy(many_passes=True).by_column
 
 
-def _job(batch: Batch, rows: DeviceRows, solver: "Descent", start: np.ndarray) -> _Job:
+def _job(batch: Batch, rows: DeviceRows, solver: "Descent", start: Array) -> _Job:
     starts = np.tile(start, (len(batch.folds), 1))
     loss, gradient = rows.total(sums.loss_and_gradient, batch.folds, starts)
     validation_rows = validation_sets = validation_loss = None
     if batch.watched is not None:
         assert isinstance(batch.watched.rows, DeviceRows)
-        validation_rows, validation_sets = batch.watched.rows.traced, batch.watched.sets
+        validation_rows = batch.watched.rows.traced
+        validation_sets = batch.watched.sets.astype(np.int32)
         validation_loss = np.divide(*batch.watched.rows.total(sums.loss, validation_sets, starts))
     moments, rules = map_arrays(lambda values: values[batch.folds], (batch.moments, batch.rules))
     at_start = Totals(loss, gradient, validation_loss)
 
     def narrowed(values: np.ndarray) -> np.ndarray:
-        return values.astype({"f": rows.dtype, "i": np.int32}.get(values.dtype.kind, values.dtype))
+        return values.astype(rows.dtype) if values.dtype.kind == "f" else values
 
-    folds = _PerFold(batch.folds, moments, rules, validation_sets, at_start)
+    folds = _PerFold(batch.folds.astype(np.int32), moments, rules, validation_sets, at_start)
     candidates = _PerCandidate(batch.candidates.l2, batch.candidates.l1, batch.candidates.settings)
     if "learning_rate" in candidates.settings:  # so that the unused rate is no part of the program
         solver = with_values(solver, learning_rate=None)
@@ -185,7 +186,7 @@ class _ThreadedRun:
 
     def __init__(self, batch: Batch, rows: DeviceRows, solver: "Descent", timetable: Timetable):
         columns, is_local = len(rows.units.gain), rows.on_cpu and rows.mesh is None
-        zero = rows.units.to_points(Params(np.zeros(columns), 0))
+        zero = rows.units.to_points(Params(np.zeros(columns), np.zeros(())))
         start = (zero if batch.start is None else batch.start[0, 0]).astype(rows.dtype)
         job = _job(batch, rows, solver, start)
         is_large = rows.count * columns * job.lanes > _WORTH_THREADS

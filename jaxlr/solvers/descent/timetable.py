@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+
+from jaxlr.type_aliases import Array
 
 _EPOCH_IN_BATCHES = 10  # what it costs at most, in passes, with its shuffle and its gathering
 
