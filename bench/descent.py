@@ -7,9 +7,10 @@ Each way is first checked to reach the same parameters.
 import argparse
 import math
 import warnings
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +25,20 @@ from jaxlr.solvers.descent.shuffle import shuffled
 
 L2 = 1.0
 BASELINE = "NumPy float64"
+LOOP_CELLS = 200_000  # the Python loop runs on so many, and its time is extrapolated
+Pair = tuple[jax.Array, jax.Array]
+Order = Callable[[int], np.ndarray]  # from an epoch to its order of the rows
 
 
-def per_row_loop(X: Any, y: Any, rate: float, epochs: int) -> np.ndarray:
+class Way(NamedTuple):
+    """One way to train. Its function takes the epochs, and returns coefficients and any losses."""
+
+    train: Callable[[int], np.ndarray | Pair]
+    epochs: int
+    copies: float = 1  # how many times it would have to run to do all the work
+
+
+def per_row_loop(X: np.ndarray, y: np.ndarray, rate: float, epochs: int) -> np.ndarray:
     rows, coef, intercept = list(zip(X.tolist(), y.tolist(), strict=True)), [0.0] * X.shape[1], 0.0
     for _ in range(epochs):
         slopes, slope, loss = [L2 * c for c in coef], 0.0, 0.0
@@ -42,13 +54,18 @@ def per_row_loop(X: Any, y: Any, rate: float, epochs: int) -> np.ndarray:
 
 
 def vectorised(
-    X: Any, y: Any, rate: float, epochs: int, batch: int | None = None, order: Any = None
+    X: np.ndarray,
+    y: np.ndarray,
+    rate: float,
+    epochs: int,
+    batch: int | None = None,
+    order: Order | None = None,
 ) -> np.ndarray:
     """The textbook loop. At full batch it records the loss each epoch."""
     coef, intercept, losses = np.zeros(X.shape[1], X.dtype), X.dtype.type(0), []
     rng = np.random.default_rng(0)
     for epoch in range(epochs):
-        parts: Any = [slice(None)]
+        parts: Iterable[slice | np.ndarray] = [slice(None)]
         if batch:
             rows = rng.permutation(len(y)) if order is None else order(epoch)
             parts = (rows[start : start + batch] for start in range(0, len(y), batch))
@@ -64,9 +81,11 @@ def vectorised(
 
 
 @partial(jax.jit, static_argnames="epochs")
-def plain_jax(X: Any, y: Any, rates: Any, epochs: int) -> Any:
-    def train(rate: jax.Array) -> Any:
-        def epoch(params: Any, _: None) -> Any:
+def plain_jax(X: jax.Array, y: jax.Array, rates: jax.Array, epochs: int) -> Pair:
+    """The coefficients and the losses, as one would write it without jaxlr."""
+
+    def train(rate: jax.Array) -> Pair:
+        def epoch(params: Pair, _: None) -> tuple[Pair, jax.Array]:
             coef, intercept = params
             z = jnp.matmul(X, coef, precision="highest") + intercept
             errors = jax.nn.sigmoid(z) - y
@@ -74,87 +93,103 @@ def plain_jax(X: Any, y: Any, rates: Any, epochs: int) -> Any:
             loss = jnp.mean(jnp.logaddexp(0, z) - y * z)
             return (coef - rate * slope, intercept - rate * errors.mean()), loss
 
-        (coef, _), losses = jax.lax.scan(epoch, (jnp.zeros(X.shape[1]), 0.0), length=epochs)
+        (coef, _), losses = jax.lax.scan(
+            epoch, (jnp.zeros(X.shape[1]), jnp.zeros(())), length=epochs
+        )
         return coef, losses
 
     return jax.vmap(train)(rates)
 
 
 @partial(jax.jit, static_argnames=("epochs", "batch"))
-def with_solve(X: Any, y: Any, rates: Any, epochs: int, batch: int | None) -> Any:
-    def train(rate: jax.Array) -> Any:
+def with_solve(
+    X: jax.Array, y: jax.Array, rates: jax.Array, epochs: int, batch: int | None
+) -> Pair:
+    def train(rate: jax.Array) -> Pair:
         solution = jaxlr.solve(X, y, l2=L2, solver=jaxlr.Descent(rate, epochs, batch_size=batch))
         return solution.params.coef, solution.history.loss
 
     return jax.vmap(train)(rates) if len(rates) > 1 else train(rates[0])
 
 
-def with_models(X: Any, y: Any, rates: Any, epochs: int, batch: int | None) -> np.ndarray:
+def with_models(
+    X: np.ndarray, y: np.ndarray, rates: np.ndarray, epochs: int, batch: int | None
+) -> np.ndarray:
     """These validate and copy X, and end with a fit that measures the distance to the optimum."""
-    options: dict[str, Any] = {"l2": L2, "standardize": False}
     solver = jaxlr.Descent(float(rates[0]), epochs, batch_size=batch)
     if len(rates) == 1:
-        return jaxlr.fit(X, y, solver=solver, **options).coef[None]
-    return jaxlr.sweep(X, y, learning_rate=rates, solver=solver, folds=None, **options).coef[0]
+        return jaxlr.fit(X, y, l2=L2, solver=solver, standardize=False).coef[None]
+    return jaxlr.sweep(
+        X, y, learning_rate=rates, l2=L2, solver=solver, folds=None, standardize=False
+    ).coef[0]
 
 
-def with_sgd_classifier(X: Any, y: Any, rate: float, epochs: int) -> np.ndarray:
+def with_sgd_classifier(X: np.ndarray, y: np.ndarray, rate: float, epochs: int) -> np.ndarray:
     from sklearn.linear_model import SGDClassifier
 
     rule = {"learning_rate": "constant", "eta0": rate, "max_iter": epochs, "tol": None}
     return SGDClassifier("log_loss", alpha=L2 / len(y), **rule).fit(X, y).coef_
 
 
+def ways_to_train(
+    X: np.ndarray, y: np.ndarray, rates: np.ndarray, batch: int | None, epochs: int
+) -> dict[str, Way]:
+    X64, y64, y32 = X.astype(float), y.astype(float), y.astype(np.float32)
+    rate, lanes = float(rates[0]), len(rates)
+    on_device = jax.device_put((X, y32, rates.astype(np.float32)))
+    brief = min(epochs, {None: 20, 1: 1}.get(batch, 5))  # the peers have no overhead to spread
+    ways = {}
+    if not batch:
+        few = min(len(y), LOOP_CELLS // X.shape[1])
+        loop = partial(per_row_loop, X64[:few], y[:few], rate)
+        np.testing.assert_allclose(loop(2), vectorised(X64[:few], y64[:few], rate, 2), rtol=1e-6)
+        ways["Python loop"] = Way(loop, 1, lanes * len(y) / few)
+    ways[BASELINE] = Way(partial(vectorised, X64, y64, rate, batch=batch), brief, lanes)
+    if batch == 1:  # the interpreter sets NumPy's pace, whatever the precision
+        ways["SGDClassifier"] = Way(partial(with_sgd_classifier, X, y, rate), epochs, lanes)
+    else:
+        ways["NumPy float32"] = Way(partial(vectorised, X, y32, rate, batch=batch), brief, lanes)
+    if not batch:
+        ways["plain jit + vmap"] = Way(
+            partial(plain_jax, *on_device), epochs if lanes == 1 else brief
+        )
+    ways["jaxlr solve"] = Way(partial(with_solve, *on_device, batch=batch), epochs)
+    ways["jaxlr fit, sweep"] = Way(partial(with_models, X, y, rates, batch=batch), epochs)
+    return ways
+
+
 def compare(
     shape: tuple[int, int], lanes: int, batch: int | None, epochs: int, repeats: int
 ) -> list[Row]:
     X, y = make_problem(*shape)
-    X64, y64, y32 = X.astype(float), y.astype(float), y.astype(np.float32)
     rates = np.geomspace(0.1, 0.001, lanes) / {None: 1, 1: 1000}.get(batch, 10)
-    rate, on_device = float(rates[0]), jax.device_put((X, y32, rates.astype(np.float32)))
-    brief = min(epochs, {None: 20, 1: 1}.get(batch, 5))  # the peers have no overhead to spread
-    # Name: (the function, its epochs, how many times it would have to run to do all the work).
-    ways: dict[str, tuple[Any, int, float]] = {
-        BASELINE: (partial(vectorised, X64, y64, rate, batch=batch), brief, lanes),
-        "NumPy float32": (partial(vectorised, X, y32, rate, batch=batch), brief, lanes),
-        "jaxlr solve": (partial(with_solve, *on_device, batch=batch), epochs, 1),
-        "jaxlr fit, sweep": (partial(with_models, X, y, rates, batch=batch), epochs, 1),
-    }
-    if not batch:
-        few = min(len(y), 200_000 // shape[1])
-        loop = partial(per_row_loop, X64[:few], y[:few], rate)
-        np.testing.assert_allclose(loop(2), vectorised(X64[:few], y64[:few], rate, 2), rtol=1e-6)
-        plain = partial(plain_jax, *on_device)
-        ways = {"Python loop": (loop, 1, lanes * len(y) / few), **ways}
-        ways["plain jit + vmap"] = plain, epochs if lanes == 1 else brief, 1
-    if batch == 1:
-        del ways["NumPy float32"]  # the interpreter sets the pace, whatever the precision
-        ways["SGDClassifier"] = partial(with_sgd_classifier, X, y, rate), epochs, lanes
+    ways = ways_to_train(X, y, rates, batch, epochs)
 
     def order(epoch: int) -> np.ndarray:
         return np.asarray(shuffled(jnp.arange(len(y)), len(y), 0, jnp.int32(epoch)))
 
-    calls = {name: partial(function, length) for name, (function, length, _) in ways.items()}
+    @cache
+    def expected(epochs: int) -> np.ndarray:
+        return vectorised(X.astype(float), y.astype(float), rates[0], epochs, batch, order)[0]
+
+    calls = {name: partial(way.train, way.epochs) for name, way in ways.items()}
     rows: list[Row] = []
-    expected = {}
     for name, (first, warm, result) in interleaved(calls, repeats).items():
-        _, length, copies = ways[name]
+        way = ways[name]
         if name != "Python loop":
-            if length not in expected:
-                expected[length] = vectorised(X64, y64, rate, length, batch, order)[0]
             coef = np.reshape(result[0] if isinstance(result, tuple) else result, (-1, shape[1]))
             # Those that shuffle in their own way agree only up to the noise of the order.
             slack = 0.3 if batch and not name.startswith("jaxlr") else 1e-3
-            distance = np.linalg.norm(coef[0] - expected[length])
-            assert distance < slack * np.linalg.norm(expected[length]), (name, distance)
+            distance = np.linalg.norm(coef[0] - expected(way.epochs))
+            assert distance < slack * np.linalg.norm(expected(way.epochs)), (name, distance)
         rows.append(
             {
                 "size": "x".join(map(str, shape)),
                 "batch": str(batch or "full"),
                 "lanes": lanes,
                 "way": name,
-                "ms per epoch": rounded(1e3 * warm / length * copies),
-                "extrapolated": "yes" if copies > 1 else "",
+                "ms per epoch": rounded(1e3 * warm / way.epochs * way.copies),
+                "extrapolated": "yes" if way.copies > 1 else "",
                 "compile s": round(max(first - warm, 0), 1) if "j" in name else None,
             }
         )
@@ -203,10 +238,10 @@ def main() -> None:
     if flags.backend not in (None, jax.default_backend()):
         parser.error("JAX finds no GPU")
     warnings.simplefilter("ignore", UserWarning)  # short runs end far from the optimum
+    fewer = {0: 1, 1: 20}  # times fewer epochs, by batch size, so that each row takes about as long
     groups = [
-        compare(shape, lanes, batch or None, -(-flags.epochs // share), flags.repeats)
+        compare(shape, lanes, batch or None, -(-flags.epochs // fewer.get(batch, 4)), flags.repeats)
         for batch in flags.batches
-        for share in [{0: 1, 1: 20}.get(batch, 4)]
         for shape in flags.sizes
         for lanes in (flags.lanes if batch != 1 else [1])
     ]

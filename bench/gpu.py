@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -27,18 +26,23 @@ EPOCHS = 20
 PEER_FITS = 10  # of a longer loop, whose time is extrapolated
 
 
-def scikit_learn_loop(X: Any, y: Any, penalties: np.ndarray) -> Callable[[], list[float]]:
+def scikit_learn_loop(
+    X: np.ndarray, y: np.ndarray, penalties: np.ndarray
+) -> Callable[[], list[float]]:
     import sklearn
     import torch
     from sklearn.linear_model import LogisticRegression
 
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    X, y = torch.asarray(X, device=device), torch.asarray(y, device=device)
+    features, labels = torch.asarray(X, device=device), torch.asarray(y, device=device)
 
     def loop() -> list[float]:
         model = LogisticRegression(tol=3e-5, max_iter=1000, warm_start=True)
         with sklearn.config_context(array_api_dispatch=True):
-            return [float(model.set_params(C=1 / l2).fit(X, y).intercept_[0]) for l2 in penalties]
+            return [
+                float(model.set_params(C=1 / l2).fit(features, labels).intercept_[0])
+                for l2 in penalties
+            ]
 
     return loop
 
@@ -49,7 +53,7 @@ def compare(shape: tuple[int, int], lanes: int, repeats: int) -> Iterator[Row]:
     on_device = jax.device_put((X, y.astype("f4"), rates.astype("f4")))
     on_host = jax.sharding.Mesh(jax.devices("cpu")[:1], ("rows",))
     to_optimum = partial(jaxlr.sweep, y=y, l2=penalties, folds=None, standardize=False)
-    ways: dict[str, Callable[[], Any]] = {
+    ways: dict[str, Callable[[], object]] = {
         "descent: jaxlr": partial(with_solve, *on_device, EPOCHS, None),
         "descent: plain jit + vmap": partial(plain_jax, *on_device, EPOCHS),
         "optimum: jaxlr": lambda: to_optimum(on_device[0]).coef,
@@ -59,8 +63,11 @@ def compare(shape: tuple[int, int], lanes: int, repeats: int) -> Iterator[Row]:
     if find_spec("torch"):
         ways["optimum: scikit-learn"] = scikit_learn_loop(X, y, sampled)
     results = interleaved(ways, repeats)
-    ours, plain, here, host = (result for _, _, result in list(results.values())[:4])
-    np.testing.assert_allclose(np.reshape(ours[0], plain[0].shape), plain[0], atol=1e-4)
+    (ours, _), (plain, _) = (
+        results[f"descent: {way}"].result for way in ("jaxlr", "plain jit + vmap")
+    )
+    np.testing.assert_allclose(np.reshape(ours, plain.shape), plain, atol=1e-4)
+    here, host = (results[f"optimum: {way}"].result for way in ("jaxlr", "jaxlr on the CPU"))
     np.testing.assert_allclose(here, host, atol=1e-2)
     for name, (first, warm, _) in results.items():
         copies = lanes / len(sampled) if "scikit" in name else 1

@@ -66,7 +66,7 @@ def _values(static: Compilation, function: Partial, thetas: Array, arguments: Ro
 
 
 @compiled
-def autodiff(static: Compilation, function: Partial, theta: Array, arguments: RowArrays) -> Array:
+def _autodiff(static: Compilation, function: Partial, theta: Array, arguments: RowArrays) -> Array:
     return jax.grad(lambda at: function(static.layout.tree(at), *arguments).sum())(theta)
 
 
@@ -108,7 +108,7 @@ class Probe:
         """The gradient by autodiff, unless JAX cannot trace the function."""
         theta = self.point.theta.astype(self.dtype)
         try:
-            return np.asarray(autodiff(self.compilation, self.function, theta, self.on_device))
+            return np.asarray(_autodiff(self.compilation, self.function, theta, self.on_device))
         except Exception:  # a real fault shows when it is called plainly
             return None
 

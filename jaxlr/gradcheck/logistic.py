@@ -18,7 +18,6 @@ from jaxlr.gradcheck.differences import (
     Probe,
     RowArrays,
     Slopes,
-    autodiff,
     batched_values,
 )
 from jaxlr.gradcheck.flattening import Flattening
@@ -144,7 +143,8 @@ def _hessian_products(
     rows: RowArrays,
 ) -> tuple[Array, Array]:
     """The hand-derived Hessian times a vector, and the same product by autodiff."""
-    automatic = jax.jvp(lambda at: autodiff(static, loss, at, rows), (theta,), (vector,))[1]
+    gradient = jax.grad(lambda at: loss(static.layout.tree(at), *rows))
+    _, automatic = jax.jvp(gradient, (theta,), (vector,))
     return hessian(static.layout.tree(theta), *rows) @ vector, automatic
 
 
