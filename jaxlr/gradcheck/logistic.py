@@ -74,11 +74,17 @@ class _LossProbe(Probe):
         return abs(self.values(-(self.point.theta * self.point.scale)[None])[0])
 
 
-class _OurLossProbe(Probe):
+class _WideProbe(Probe):
+    """jaxlr's own loss on many columns. It is smooth, so two values suffice for each slope."""
+
     @property
     def magnitude(self) -> float:
         """The loss at zero."""
         return np.log(2)
+
+    def slopes(self, directions: np.ndarray, step: float, noise: float) -> Slopes:
+        ahead, behind = np.split(self.values(step * np.concatenate([directions, -directions])), 2)
+        return Slopes((ahead - behind) / (2 * step), np.full(len(directions), noise))
 
     def coordinate_slopes(self, step: float, noise: float) -> Slopes:
         """At a cost that is linear in the width.
@@ -87,8 +93,6 @@ class _OurLossProbe(Probe):
         coefficients, so one column can stand for them all.
         """
         X, point, coef = np.asarray(self.arguments[0]), self.point, self.point.theta[:-1]
-        if len(coef) <= 2 * _BLOCK_COLUMNS:
-            return super().coordinate_slopes(step, noise)
         slopes, logits = np.empty(len(point.theta)), X @ coef
         for start in range(0, len(coef), _BLOCK_COLUMNS):
             start = min(start, len(coef) - _BLOCK_COLUMNS)
@@ -127,7 +131,8 @@ def probes_at(
         claim = partial(_gradient_on_rows, gradient, point.l2)
         shared = claim, layout, point, rows, on_device, len(problem.y), dtype
         if loss is objective.loss:  # only it is sure not to branch on l2, and so can trace it
-            return _OurLossProbe(Partial(_our_loss, point.l2), *shared)
+            is_wide = problem.X.shape[1] > 2 * _BLOCK_COLUMNS
+            return (_WideProbe if is_wide else _LossProbe)(Partial(_our_loss, point.l2), *shared)
         return _LossProbe(Partial(partial(_on_rows, loss, point.l2)), *shared)
 
     return [probe(point) for point in points]
