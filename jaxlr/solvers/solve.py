@@ -205,31 +205,58 @@ def _zero_params(data: Labelled) -> Params:
     return Params(row, row[0])
 
 
-def _as_array(given: Any) -> Any:
-    """A list would be taken for a pytree. Anything else is checked once it is traced."""
-    return jnp.asarray(given) if isinstance(given, list | tuple) else given
+def _numbers(name: str, given: object) -> Any:
+    """As a leaf that `jit` takes: a JAX array, a NumPy array or a Python number."""
+    if isinstance(given, jax.Array | int | float):
+        return given
+    try:
+        # A list may hold tracers. Anything else stays on the host, where `jit` reads it quickest.
+        values = jnp.asarray(given) if isinstance(given, list | tuple) else np.asarray(given)
+        if values.dtype.kind not in "OSUMm":
+            return values
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"solve takes {name} as numbers. For text and tables, use fit or sweep.")
+
+
+def _optional(name: str, given: object) -> Any:
+    return None if given is None else _numbers(name, given)
+
+
+def _as_data(X: object, y: object, weight: object = None, offset: object = None) -> Labelled:
+    if hasattr(X, "tocsr"):
+        raise InputError("solve takes a dense X. For a sparse one, use fit or sweep.")
+    return Labelled(
+        _numbers("X", X),
+        _numbers("y", y),
+        _optional("sample_weight", weight),
+        _optional("offset", offset),
+    )
 
 
 def _as_rules(penalty_factor: object, bounds: object) -> ColumnRules:
-    rules = ColumnRules(factor=_as_array(penalty_factor))
+    rules = ColumnRules(factor=_optional("penalty_factor", penalty_factor))
     if bounds is None:
         return rules
     if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
         raise InputError(f"bounds must be (lower, upper); got {bounds!r}.")
     lower, upper = bounds
     return rules._replace(
-        lower=_as_array(-jnp.inf if lower is None else lower),
-        upper=_as_array(jnp.inf if upper is None else upper),
+        lower=_numbers("bounds", -jnp.inf if lower is None else lower),
+        upper=_numbers("bounds", jnp.inf if upper is None else upper),
     )
 
 
-def _as_validation(given: object) -> Labelled | None:
-    if given is None:
-        return None
-    if not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
+def _as_extras(solver: TracedSolver, init: Params | None, validation: object) -> _Extras:
+    if init is not None:
+        if not (isinstance(init, tuple | list) and len(init) == 2):
+            raise InputError(f"init must be Params(coef, intercept), not a {type(init).__name__}.")
+        init = Params(*(_numbers("init", part) for part in init))
+    if validation is None:
+        return _Extras(solver, init, None)
+    if not (isinstance(validation, tuple | list) and 2 <= len(validation) <= 4):
         raise InputError("validation must be (X, y), and then any weights and offset.")
-    X, y, weight, offset = map(_as_array, [*given, None, None][:4])
-    return Labelled(X, y, weight, offset)
+    return _Extras(solver, init, _as_data(*validation))
 
 
 def solve(
@@ -250,6 +277,9 @@ def solve(
     """Minimise the objective on X as it stands, as a pure function for `jit`, `vmap` and `grad`.
 
     Unlike `fit`, it does not standardise the columns, and has no penalty unless one is given.
+    Outside `jit`, a small job gets a program that is quick to compile but slower to run, so wrap
+    `solve` in `jit` to call it thousands of times.
+
     With `QuasiNewton`, `params` and `loss` have derivatives in X, y, `sample_weight`, the offset,
     the penalties and the bounds; they are NaN if the fit failed.
 
@@ -277,16 +307,14 @@ def solve(
     (True, 0.45)
     """
     check_solver(solver, validation is not None)
-    if hasattr(X, "tocsr"):
-        raise InputError("solve takes a dense X. For a sparse one, use fit or sweep.")
-    data = Labelled(*map(_as_array, (X, y, sample_weight, offset)))
-    lasso = None if isinstance(l1, Real) and l1 == 0 else _as_array(l1)
-    inputs = Inputs(data, _as_array(l2), lasso, _as_rules(penalty_factor, bounds))
+    data = _as_data(X, y, sample_weight, offset)
+    lasso = None if isinstance(l1, Real) and l1 == 0 else _optional("l1", l1)
+    inputs = Inputs(data, _numbers("l2", l2), lasso, _as_rules(penalty_factor, bounds))
     # A history ends in NaN by design, and a failure is a status.
     with jax.debug_nans(False), jax.debug_infs(False), our_arithmetic():
         if _is_descent(solver) and not solver.has_constant_rate:
             solver = solver.for_tracing(jax.eval_shape(_zero_params, data))
-        extras, on_cpu = _Extras(solver, init, _as_validation(validation)), runs_on_cpu(data)
+        extras, on_cpu = _as_extras(solver, init, validation), runs_on_cpu(data)
         is_small = on_cpu and _is_small(inputs, extras)
         variant = _Variant(bool(fit_intercept), sample_weight is not None, on_cpu, is_small)
         return _solve(variant, inputs, extras)

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxlr
@@ -16,6 +17,26 @@ def test_known_optima():
     assert solution.loss == pytest.approx(0.528099, abs=1e-6)
     assert solution.converged and solution.status == Status.CONVERGED
     assert estimates(solve(X8, Y8, l2=1.0).params) == pytest.approx((-2.280813, 0.506847), abs=2e-5)
+
+
+def test_a_numeric_data_frame_is_taken_as_a_matrix():
+    assert solve(pd.DataFrame(X8), pd.Series(Y8)).loss == solve(X8, Y8).loss
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": np.where(Y8, "yes", "no")}, "y as numbers"),
+        ({"y": ["yes", "no"] * 4}, "y as numbers"),
+        ({"X": pd.DataFrame(X8).assign(plan="basic")}, "X as numbers"),
+        ({"l2": None}, "l2 as numbers"),
+        ({"init": np.zeros(3)}, "init must be Params"),
+        ({"validation": (X8,), "solver": Descent()}, "validation must be"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_refused_by_name(change, message):
+    with pytest.raises(jaxlr.InputError, match=message):
+        solve(**{"X": X8, "y": Y8} | change)
 
 
 def test_history_starts_at_the_initial_loss_and_is_nan_after_the_stop():
