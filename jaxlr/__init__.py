@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from jaxlr.fitting.each import fit_each, sweep_each
     from jaxlr.fitting.fit import fit
     from jaxlr.fitting.rate_search import search_learning_rate
-    from jaxlr.fitting.sweep import Sweep, sweep
+    from jaxlr.fitting.sweep import sweep
+    from jaxlr.fitting.sweep_result import Sweep
     from jaxlr.gradcheck.any_function import compare_gradient
     from jaxlr.gradcheck.logistic import check_gradient
     from jaxlr.gradcheck.result import GradientCheck
@@ -37,7 +38,8 @@ _EXPORTS = {
     "fitting.each": "fit_each sweep_each",
     "fitting.fit": "fit",
     "fitting.rate_search": "search_learning_rate",
-    "fitting.sweep": "Sweep sweep",
+    "fitting.sweep": "sweep",
+    "fitting.sweep_result": "Sweep",
     "gradcheck.any_function": "compare_gradient",
     "gradcheck.logistic": "check_gradient",
     "gradcheck.result": "GradientCheck",
@@ -58,7 +60,7 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.s
 __all__ = ["__version__", *_HOMES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxlr' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"jaxlr.{_HOMES[name]}"), name)

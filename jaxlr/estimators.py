@@ -24,8 +24,8 @@ from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.fitting import grid as grids
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset, as_weights
-from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.run import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.matrices import as_matrix, check_width, linear_scores
 from jaxlr.kernels.units import Params

@@ -1,7 +1,5 @@
 """Intervals from refits on resampled rows, run as the lanes of one batch."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from jaxlr.errors import InputError
@@ -9,14 +7,14 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.design import RowSets
 from jaxlr.fitting.folds import check_size
 from jaxlr.fitting.run import run
-from jaxlr.fitting.trainer import Trainer
+from jaxlr.fitting.trainer import Placed, Trainer
 from jaxlr.model.summary import contrasts
 from jaxlr.solvers.protocol import Candidates
-from jaxlr.solvers.solution import is_failure
+from jaxlr.solvers.solution import Fits, is_failure
 from jaxlr.tables.sampling import FEWEST_GROUPS
+from jaxlr.type_aliases import Json
 
-if TYPE_CHECKING:
-    from jaxlr.tables.encoding import Encoding
+Intervals = dict[str, Json]  # as a model file holds them
 
 _MOST_FAILED = 0.01  # they lie in the tails, so leaving out more would narrow the intervals
 
@@ -47,11 +45,11 @@ def _draw(count: int, units: int, rng: np.random.Generator) -> np.ndarray:
 
 def _resample(count: int, data: Dataset, rng: np.random.Generator) -> np.ndarray:
     """Whole groups are drawn if there are any, or the single cases that counts stand for."""
-    (groups, counts), present = data.sampling, np.flatnonzero(data.weights > 0)
+    groups, present = data.sampling.groups, np.flatnonzero(data.weights > 0)
     if groups is not None:
         names, members = np.unique(groups[present], return_inverse=True)
         drawn = _draw(count, len(names), rng)[:, members]
-    elif counts:
+    elif data.sampling.counts:
         cases = data.weights[present].astype(np.float64)
         drawn = rng.multinomial(int(cases.sum()), cases / cases.sum(), count) / cases
     else:
@@ -75,17 +73,23 @@ def resamples(count: int, data: Dataset, seed: int) -> np.ndarray:
     return uses
 
 
-def _ends(estimates: np.ndarray) -> dict[str, list[float]]:
+def _ends(estimates: np.ndarray, held: list[int]) -> Intervals:
+    """Resamples pile up on a bound, so a coefficient that is `held` there gets no interval."""
     lower, upper = np.percentile(estimates, [2.5, 97.5], axis=0).tolist()
+    for place in held:
+        lower[place] = upper[place] = None
     return {"lower": lower, "upper": upper}
 
 
 def bootstrap_intervals(
-    trainer: Trainer, X: Any, encoding: "Encoding | None", candidate: Candidates, count: int
-) -> dict[str, Any]:
-    """Percentile intervals of the coefficients and then the intercept, and of their contrasts."""
-    uses = resamples(count, trainer.data, trainer.seed)
-    design = trainer.design(X, trainer.rules(encoding), RowSets(uses))
+    trainer: Trainer, placed: Placed, candidate: Candidates, count: int, fitted: Fits
+) -> Intervals:
+    """Percentile intervals of the coefficients and then the intercept, and of their contrasts.
+
+    `fitted` is the candidate's fit to all rows.
+    """
+    uses, encoding = resamples(count, trainer.data, trainer.seed), placed.encoding
+    design = trainer.design(placed.X, trainer.rules(encoding), RowSets(uses))
     fits = run(design, trainer.solver, candidate)
     is_finished = ~is_failure(fits.status[:, 0], trainer.solver.descends)
     if (failed := 1 - is_finished.mean()) > _MOST_FAILED:
@@ -95,8 +99,9 @@ def bootstrap_intervals(
         )
     intercept = fits.intercept[:, 0] + trainer.base_rate_shift(uses)
     estimates = np.column_stack([fits.coef[:, 0], intercept])[is_finished]
-    intervals: dict[str, Any] = {"resamples": len(estimates), **_ends(estimates)}
+    held = placed.design.at_bounds(fitted.coef[: design.width])
+    intervals: Intervals = {"resamples": len(estimates), **_ends(estimates, held)}
     if encoding is not None:
         baselines = encoding.baselines(trainer.fit_intercept)
-        intervals["contrasts"] = _ends(contrasts(estimates, baselines))
+        intervals["contrasts"] = _ends(contrasts(estimates, baselines), held)
     return intervals

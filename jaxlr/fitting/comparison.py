@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxlr.errors import ConvergenceWarning, InputError
 from jaxlr.fitting.data import Dataset
-from jaxlr.fitting.fit import fit_candidate
+from jaxlr.fitting.final_fit import fit_candidate
 from jaxlr.fitting.grid import as_values
-from jaxlr.fitting.trainer import Trainer
+from jaxlr.fitting.trainer import Placed, Trainer
 from jaxlr.model import Model
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.descent.batches import SECONDS
@@ -63,7 +63,9 @@ def timed_descent(name: str, trainer: Trainer, l2: float, **options: Any) -> Out
     design = trainer.design(X, trainer.rules(encoding))
     # Falling short of the optimum is often the point; the outcome says how far.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = fit_candidate(trainer, Candidates.one(l2), placed=(encoding, X, design), **options)
+        model = fit_candidate(
+            trainer, Candidates.one(l2), placed=Placed(encoding, X, design), **options
+        )
     right = np.asarray(model.logits_and_notes(data.features)[0]) >= 0
     accuracy = float(np.average(right == data.y, weights=data.weights))
     epochs = model.training["steps"] / solver.timetable(len(data)).per_epoch

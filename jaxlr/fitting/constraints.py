@@ -1,17 +1,24 @@
 """A user's `penalty_factor` and `bounds`, checked, as a value for each feature."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.errors import InputError
 from jaxlr.solvers.rules import ColumnRules
 
 if TYPE_CHECKING:
+    from jaxlr.kernels.matrices import Matrix
     from jaxlr.tables.encoding import Encoding
+    from jaxlr.tables.parsed import Parsed
     from jaxlr.tables.schema import Schema
+
+# As a user gives them: one for all columns, one for each, or by the names of a table's columns.
+PerColumnLike = ArrayLike | Mapping[str, float | None]
+BoundsLike = Sequence[PerColumnLike | None] | Mapping[str, Sequence[float | None]]
 
 _BOUNDS = "bounds must be (lower, upper), each a number or one for each column"
 
@@ -29,9 +36,11 @@ def _named(given: Mapping[Any, Any], name: str, schema: "Schema | None") -> dict
     return {places[found[str(key)]]: value for key, value in given.items()}
 
 
-def _per_column(given: Any, name: str, neutral: float, width: int, schema: Any) -> np.ndarray:
+def _per_column(
+    given: PerColumnLike | None, name: str, neutral: float, width: int, schema: "Schema | None"
+) -> np.ndarray:
     values = np.full(width, neutral)
-    named: Any = _named(given, name, schema) if isinstance(given, Mapping) else {...: given}
+    named = _named(given, name, schema) if isinstance(given, Mapping) else {...: given}
     try:
         for place, value in named.items():
             value = neutral if value is None else value
@@ -76,10 +85,15 @@ class Constraints(NamedTuple):
     upper: np.ndarray | None = None
 
     @classmethod
-    def of(cls, penalty_factor: Any, bounds: Any, features: Any) -> "Constraints":
+    def of(
+        cls,
+        penalty_factor: PerColumnLike | None,
+        bounds: BoundsLike | None,
+        features: "Matrix | Parsed",
+    ) -> "Constraints":
         """`features` is a matrix, or a table's parsed columns."""
-        schema = getattr(features, "schema", None)
-        width, factor = features.shape[1] if schema is None else len(schema.columns), None
+        schema, factor = getattr(features, "schema", None), None
+        width = features.shape[1] if hasattr(features, "shape") else len(features.schema.columns)
         if penalty_factor is not None:
             factor = _per_column(penalty_factor, "penalty_factor", 1.0, width, schema)
             if not ((factor >= 0) & (factor < np.inf)).all():
@@ -99,7 +113,9 @@ class Constraints(NamedTuple):
 
     def straight(self, schema: "Schema") -> set[str]:
         """The columns whose rule is about one coefficient: no penalty, or a bound other than 0."""
-        marks = [np.isfinite(side) & (side != 0) for side in self[1:] if side is not None]
+        marks = [
+            np.isfinite(side) & (side != 0) for side in (self.lower, self.upper) if side is not None
+        ]
         marks += [] if self.factor is None else [self.factor == 0]
         return {column.name for mark in marks for column in compress(schema.columns, mark)}
 

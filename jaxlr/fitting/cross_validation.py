@@ -1,21 +1,21 @@
 """Fitting a grid on every fold, with all that is learned from data learned from that fold."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxlr.assess.metrics import SELECTION_METRICS
 from jaxlr.errors import InputError
 from jaxlr.fitting import grid as grids
+from jaxlr.fitting.chunks import Chunk, merged
 from jaxlr.fitting.data import feature_names
 from jaxlr.fitting.design import Design
 from jaxlr.fitting.folds import Folds
-from jaxlr.fitting.run import check_lanes, merged, run
+from jaxlr.fitting.run import check_lanes, run
 from jaxlr.fitting.selection import is_past_its_best
-from jaxlr.fitting.trainer import Trainer
+from jaxlr.fitting.trainer import Placed, Trainer
 from jaxlr.kernels.arrays import is_jax, map_arrays
 from jaxlr.kernels.matrices import linear_scores
 from jaxlr.kernels.units import Params
@@ -28,7 +28,11 @@ if TYPE_CHECKING:
 
 # With fewer rows a column than this, the weakest penalties take most of a sweep's time.
 _FEW_ROWS_PER_COLUMN, _MANY_COLUMNS = 10, 100
-_FIRST_WAVE, _LATER_WAVES = 8, 3  # candidates
+_FIRST_WAVE, _LATER_WAVES = (
+    8,
+    3,
+)  # candidates: the best is seldom among the first, and two show a rise
+_SCORED_CELLS = 2**24  # rows x candidates whose logits are held at one time
 
 
 class Wave(NamedTuple):
@@ -49,7 +53,7 @@ class CrossValidation:
         self,
         trainer: Trainer,
         folds: Folds,
-        given: Mapping[str, Any],
+        given: grids.Lists,
         paired: bool = False,
         metric: str = "log_loss",
     ) -> None:
@@ -86,7 +90,10 @@ class CrossValidation:
             ),
             "l1": lambda: grids.default_l1(self.design, *self.X.shape),
         }
-        self.grid = dict(given) if paired else grids.product(given, defaults)
+        if paired:
+            self.grid = {name: np.asarray(values) for name, values in given.items()}
+        else:
+            self.grid = grids.product(given, defaults)
         check_lanes(len(folds.train), len(self.grid["l2"]), self.X.shape[1])
         rows, width = self.X.shape
         is_dear = width > _MANY_COLUMNS and rows < _FEW_ROWS_PER_COLUMN * width
@@ -97,7 +104,7 @@ class CrossValidation:
         # From the strongest penalty down, if the weakest may be left out.
         strengths = grids.as_candidates(self.grid).strength
         self._order = np.argsort(-strengths) if self._prunes else np.arange(len(strengths))
-        self._waves: list[tuple[Any, Fits]] = []
+        self._waves: list[tuple[Chunk, Fits]] = []
         self._done, self._scores = 0, dict[str, np.ndarray]()
 
     @cached_property
@@ -129,6 +136,10 @@ class CrossValidation:
         """For a fit to all rows. It may have further columns, which are zero in those rows."""
         return self._shared or self.trainer.design(self.X, self._rules)
 
+    @property
+    def placed(self) -> Placed:
+        return Placed(self.encoding, self.X, self.design)
+
     def _run(self, design: Design, candidates: Candidates, start: Params | None) -> Fits:
         solver, watched = self.trainer.solver, None
         if getattr(solver, "patience", None):
@@ -140,7 +151,7 @@ class CrossValidation:
         if self._shared is not None:
             return self._run(self._shared, candidates, start)
         assert self._table is not None
-        parts = []
+        parts, everyone = [], np.arange(len(candidates.l2))
         for fold, columns in enumerate(self._table.columns):
             rules = self.trainer.rules(self._table.encodings[fold])
             sets = map_arrays(itemgetter([fold]), self.folds.sets)
@@ -149,7 +160,7 @@ class CrossValidation:
             fits = self._run(design, candidates, own)
             coef = np.zeros((*fits.loss.shape, len(self._table.names)))
             coef[..., columns] = fits.coef
-            parts.append((slice(fold, fold + 1), fits._replace(coef=coef)))
+            parts.append((Chunk(np.array([fold]), everyone), fits._replace(coef=coef)))
         return merged(parts, (len(parts), len(candidates.l2)))
 
     def next_wave(self) -> Wave | None:
@@ -160,15 +171,16 @@ class CrossValidation:
             return Wave(candidates)
         if not self._waves:
             return Wave(candidates.take(self._order[:_FIRST_WAVE]))
-        last = self._waves[-1][1]
+        _, last = self._waves[-1]
         start = Params(last.coef[:, -1:], last.intercept[:, -1:])
         return Wave(candidates.take(self._order[self._done :][:_LATER_WAVES]), start)
 
     def add(self, fits: Fits) -> None:
         """Take the results of `next_wave`. Once the scores are past their best, the grid ends."""
-        wave = slice(self._done, self._done + fits.loss.shape[1])
-        self._waves.append((np.s_[:, wave], fits))
-        self._so_far, self._done = merged(self._waves, (len(fits.loss), wave.stop)), wave.stop
+        folds, count = fits.loss.shape
+        self._waves.append((Chunk(np.arange(folds), self._done + np.arange(count)), fits))
+        self._done += count
+        self._so_far = merged(self._waves, (folds, self._done))
         if not self._prunes:
             return
         sign = -1 if SELECTION_METRICS[self.metric].higher_is_better else 1
@@ -176,7 +188,7 @@ class CrossValidation:
         if self._done == len(self._order) or all(map(is_past_its_best, costs)):
             self._order = self._order[: self._done]
             places = self._order.argsort()
-            self._so_far = map_arrays(lambda values: values[:, places], self._so_far)
+            self._so_far = self._so_far.take(np.s_[:, places])
             self.grid = {name: values[self._order[places]] for name, values in self.grid.items()}
 
     def finish(self) -> None:
@@ -191,14 +203,16 @@ class CrossValidation:
     def fits(self) -> Fits:
         """With coefficients for the features of all rows, and intercepts at the true base rate."""
         self.finish()
-        coef, intercept = self._so_far.params
+        coef, intercept = self._so_far.coef, self._so_far.intercept
         intercept = intercept + self._base_rate_shift[:, None]
         return self._so_far._replace(coef=coef[..., : len(self.feature_names)], intercept=intercept)
 
-    def held_out(self, fold: int, chosen: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def held_out(
+        self, fold: int, chosen: np.ndarray | int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A fold's validation rows: their labels, the `chosen` candidates' logits, and weights."""
         data, rows = self.trainer.data, np.flatnonzero(self.folds.held[fold])
-        coef, intercept = (part[fold, chosen] for part in self._so_far.params)
+        coef, intercept = self._so_far.coef[fold, chosen], self._so_far.intercept[fold, chosen]
         if self._table is None:
             X = (np.asarray(self.X) if is_jax(self.X) else self.X)[rows]
         else:
@@ -222,7 +236,7 @@ class CrossValidation:
         scores, worst = np.full(fits.loss.shape, np.nan), 0 if higher_is_better else np.inf
         if metric == "log_loss" and fits.held_out_loss is not None:
             scores[:] = fits.held_out_loss
-        step = max(2**24 // len(self.trainer.data), 1)
+        step = max(_SCORED_CELLS // len(self.trainer.data), 1)
         for fold, row in enumerate(scores):
             missing = np.flatnonzero(np.isnan(row))
             for chosen in (missing[start : start + step] for start in range(0, len(missing), step)):

@@ -1,9 +1,11 @@
 """Folds as counts of how often each takes each row, whatever form the user gave them in."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.errors import InputError
 from jaxlr.fitting.data import Dataset
@@ -12,7 +14,10 @@ from jaxlr.hosts.group import ALONE, Hosts
 from jaxlr.system.limits import check_bytes
 from jaxlr.tables.splits import fold_ids
 
-_WATCHED = 6  # one training row in so many says when to stop
+# A count, a fold id for each row, (train, validation) indices for each fold, or None.
+FoldsLike = int | ArrayLike | Iterable[tuple[ArrayLike, ArrayLike]] | None
+
+_WATCHED = 6  # one training row in so many says when to stop, which is about a fold's worth
 
 
 class Folds(NamedTuple):
@@ -57,7 +62,7 @@ def _distinct(ids: np.ndarray) -> np.ndarray:
     return np.unique(ids)
 
 
-def _counts(index: Any, rows: int) -> np.ndarray:
+def _counts(index: ArrayLike, rows: int) -> np.ndarray:
     index = np.asarray(index)
     if index.dtype == bool and index.shape == (rows,):
         return index.view(np.uint8)
@@ -94,7 +99,7 @@ def _from_user(folds: Any, labelled: np.ndarray, hosts: Hosts) -> Folds:
     return Folds(*(np.stack(side).compress(labelled, axis=1) for side in sides))
 
 
-def as_folds(folds: Any, data: Dataset, seed: int, hosts: Hosts = ALONE) -> Folds:
+def as_folds(folds: FoldsLike, data: Dataset, seed: int, hosts: Hosts = ALONE) -> Folds:
     """With `folds=None`, one fold trains on all rows and is scored on them.
 
     With `hosts`, fold ids are those of this process's rows.

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.errors import InputError
 from jaxlr.fitting.design import Design
@@ -13,11 +13,13 @@ from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.solvers.protocol import Candidates, Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
 
-GRID_SIZE = 20
+Lists = Mapping[str, ArrayLike | None]  # the values to try, by name; None asks for a default grid
+
+GRID_SIZE = 20  # about three to a decade, between which a score hardly changes
 NAMES = ("learning_rate", "l1", "l2")  # slowest first
 
 
-def as_values(name: str, given: Any) -> np.ndarray:
+def as_values(name: str, given: ArrayLike | None) -> np.ndarray:
     try:
         values = np.atleast_1d(np.asarray(given, np.float64))
     except (TypeError, ValueError):
@@ -29,7 +31,7 @@ def as_values(name: str, given: Any) -> np.ndarray:
     return values
 
 
-def option_axes(options: Any, solver: Solver) -> dict[str, np.ndarray]:
+def option_axes(options: Mapping[str, ArrayLike] | None, solver: Solver) -> dict[str, np.ndarray]:
     """The values to try for each keyword of a descent's optimizer, and for its `seed`."""
     if options is None:
         return {}
@@ -58,7 +60,9 @@ def option_axes(options: Any, solver: Solver) -> dict[str, np.ndarray]:
     return axes
 
 
-def default_l2(weights: np.ndarray, counts: bool, width: int, rates: Any) -> np.ndarray:
+def default_l2(
+    weights: np.ndarray, counts: bool, width: int, rates: ArrayLike | None
+) -> np.ndarray:
     """From too weak to matter, to strong enough to flatten the fit, for data of this size."""
     total = float(weights.sum(dtype=np.float64))
     row = 1 if counts else total / np.count_nonzero(weights)  # the weight of one case
@@ -69,7 +73,10 @@ def default_l2(weights: np.ndarray, counts: bool, width: int, rates: Any) -> np.
 
 
 def default_l1(design: Design, rows: int, width: int) -> np.ndarray:
-    """From the smallest penalty that zeroes every coefficient; less far down for wide data."""
+    """From the smallest penalty that zeroes every coefficient; less far down for wide data.
+
+    The two ranges are glmnet's.
+    """
     problem = design.unpenalised_problem()
     point, _, gradient = problem.base_rate
     factor = 1 if problem.factor is None else np.where(problem.factor > 0, problem.factor, np.inf)
@@ -77,15 +84,17 @@ def default_l1(design: Design, rows: int, width: int) -> np.ndarray:
         crushing = Candidates(np.zeros(1), 1e6 * problem.total / np.min(factor))
         null = run(design, QuasiNewton(), crushing, np.array([ALL_ROWS]))
         point, _, gradient = problem.evaluate(design.to_points(null.params)[0])
-    slopes = abs(problem.steepest(point, gradient)) * problem.free / problem.unit / factor
+    slopes = np.abs(problem.steepest(point, gradient)) * problem.free / problem.unit / factor
     # A little past rounding, so that it does zero them.
     zeroing = (
         slopes[0, :-1].max() * problem.total[0] * (1 + 32 * float(np.finfo(design.rows.dtype).eps))
     )
-    return max(zeroing, 1e-30) * np.geomspace(1, 1e-4 if rows > width else 1e-2, GRID_SIZE)
+    return max(float(zeroing), 1e-30) * np.geomspace(1, 1e-4 if rows > width else 1e-2, GRID_SIZE)
 
 
-def crossed(grid: Mapping[str, np.ndarray], axes: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def crossed(
+    grid: Mapping[str, np.ndarray], axes: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     """Every candidate of `grid` at every point of `axes`, of which the first changes slowest."""
     sizes = [*map(len, axes.values()), len(grid["l2"])]
     check_lanes(1, int(np.prod(sizes, dtype=float)), 1)
@@ -95,7 +104,7 @@ def crossed(grid: Mapping[str, np.ndarray], axes: Mapping[str, Any]) -> dict[str
 
 
 def product(
-    given: Mapping[str, Any], defaults: Mapping[str, Callable[[], Any]]
+    given: Lists, defaults: Mapping[str, Callable[[], np.ndarray]]
 ) -> dict[str, np.ndarray]:
     """Any further keys of `given` are `option_axes`."""
     axes = {
@@ -103,22 +112,31 @@ def product(
         for name in NAMES
         if given[name] is not None or name in defaults
     }
-    options = {name: values for name, values in given.items() if name not in NAMES}
+    options = {name: np.asarray(values) for name, values in given.items() if name not in NAMES}
     return crossed({"l2": axes.pop("l2")}, options | axes)
 
 
-def paired(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def paired(given: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     """Lists of one length, read across. A penalty that is left out is zero."""
     if not isinstance(given, Mapping) or not given or not set(given) <= set(NAMES):
         raise InputError(f"candidates must map some of {NAMES} to lists; got {given!r}.")
-    lists = {name: as_values(name, values) for name, values in {"l1": 0, "l2": 0, **given}.items()}
+    lists = {
+        name: as_values(name, values) for name, values in ({"l1": 0, "l2": 0} | dict(given)).items()
+    }
     try:
         return dict(zip(lists, map(np.array, np.broadcast_arrays(*lists.values())), strict=True))
     except ValueError:
         raise InputError("The lists in candidates must be of one length.") from None
 
 
-def as_candidates(grid: Mapping[str, Any]) -> Candidates:
+def as_candidates(grid: Mapping[str, np.ndarray]) -> Candidates:
     l1 = grid["l1"] if np.any(grid["l1"]) else None
     options = tuple((name, values) for name, values in grid.items() if name not in NAMES)
     return Candidates(grid["l2"], l1, grid.get("learning_rate"), options)
+
+
+def one_candidate(l2: float, l1: float) -> Candidates:
+    penalties = {"l2": as_values("l2", l2), "l1": as_values("l1", l1)}
+    if any(values.size > 1 for values in penalties.values()):
+        raise InputError("fit takes one value of each penalty. For several, use sweep.")
+    return as_candidates(penalties)

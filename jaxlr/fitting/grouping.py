@@ -1,12 +1,11 @@
 """Rows that belong together although nobody said so: those of one id, and copies."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlr.errors import JaxlrWarning
+from jaxlr.errors import warn
 from jaxlr.fitting.data import Dataset
 from jaxlr.hosts.group import own_rows
 from jaxlr.kernels.arrays import scramble
@@ -126,5 +125,5 @@ def auto_grouped(data: Dataset, X: object, splits: bool) -> Dataset:
     """For `fit` and `sweep`, which warn of what was found."""
     found = find_groups(data, X, splits)
     for note in filter(None, (found.id_note, found.copies)):
-        warnings.warn(note, JaxlrWarning, stacklevel=3)
+        warn(note)
     return found.data

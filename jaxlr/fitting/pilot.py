@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlr.assess.metrics import log_loss, probabilities
 from jaxlr.fitting.data import Dataset
-from jaxlr.fitting.fit import fit_all_rows
+from jaxlr.fitting.run import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.hosts.group import ALONE
 from jaxlr.solvers.protocol import Candidates

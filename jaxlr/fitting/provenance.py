@@ -11,15 +11,16 @@ import numpy as np
 
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.trainer import Trainer
-from jaxlr.kernels.matrices import Sparse, rows_at
+from jaxlr.kernels.matrices import Matrix, Sparse, rows_at
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver
 from jaxlr.solvers.rules import ColumnRules
+from jaxlr.type_aliases import Array, Json
 
-_FINGERPRINT_CELLS = 2**13
+_FINGERPRINT_CELLS = 2**13  # enough to tell tables apart, and hashed in microseconds
 
 
-def _fingerprint(X: Any, y: np.ndarray, moments: tuple[np.ndarray, ...]) -> str:
+def _fingerprint(X: Matrix, y: np.ndarray, moments: tuple[np.ndarray, ...]) -> str:
     """Of the labels, the columns' moments and spread-out rows: hashing all of X outlasts a fit."""
     if isinstance(X, Sparse):
         sample = X.csr.data[:: max(X.csr.nnz // _FINGERPRINT_CELLS, 1)]
@@ -30,8 +31,8 @@ def _fingerprint(X: Any, y: np.ndarray, moments: tuple[np.ndarray, ...]) -> str:
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
 
-def _describe(solver: Solver) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
+def _describe(solver: Solver) -> dict[str, Json]:
+    def plain(value: Any) -> Json:
         if isinstance(value, dict):
             return {name: plain(each) for name, each in value.items()}
         if callable(value):
@@ -44,7 +45,7 @@ def _describe(solver: Solver) -> dict[str, Any]:
     return {"name": type(solver).__name__, **values}
 
 
-def _listed(values: np.ndarray | None) -> float | list[float | None] | None:
+def _listed(values: Array | None) -> Json:
     """One number if all are alike. JSON has no infinity, so an open end is None."""
     if values is None:
         return None
@@ -53,7 +54,7 @@ def _listed(values: np.ndarray | None) -> float | list[float | None] | None:
     return listed[0] if is_uniform else listed
 
 
-def settings(trainer: Trainer, candidate: Candidates, rules: ColumnRules) -> dict[str, Any]:
+def settings(trainer: Trainer, candidate: Candidates, rules: ColumnRules) -> dict[str, Json]:
     return {
         "l2": candidate.l2.item(),
         "l1": 0.0 if candidate.l1 is None else candidate.l1.item(),
@@ -72,7 +73,9 @@ def settings(trainer: Trainer, candidate: Candidates, rules: ColumnRules) -> dic
     }
 
 
-def run(data: Dataset, X: Any, moments: tuple[np.ndarray, ...], started: float) -> dict[str, Any]:
+def run(
+    data: Dataset, X: Matrix, moments: tuple[np.ndarray, ...], started: float
+) -> dict[str, Json]:
     return {
         "rows": len(data),
         "rows_without_label": len(data.labelled) - int(np.count_nonzero(data.labelled)),

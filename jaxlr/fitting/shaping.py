@@ -7,7 +7,7 @@ followed closely while a column without one stays nearly straight.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from jaxlr.tables.pairs import Pair, Side, fit_side
 from jaxlr.tables.text import listing
 
 Key = TypeVar("Key")
+Decision = TypeVar("Decision")
 
 _ROWS_PER_CLASS = 15_000  # of a pilot; what more rows would find gains too little to matter
 _ADVICE_ROWS_PER_CLASS = 3000  # enough to show a gain that is worth a line
@@ -52,7 +53,9 @@ def _beyond_chance(trials: float) -> float:
 class _Fold:
     """The rows that `uses` takes, and a sample of each class for the pilot fits."""
 
-    def __init__(self, data: Dataset, encoding: Encoding, uses: Any, per_class: int) -> None:
+    def __init__(
+        self, data: Dataset, encoding: Encoding, uses: np.ndarray | int, per_class: int
+    ) -> None:
         parsed, weights = data.features, data.weights * uses
         self.training = parsed.training_rows(data.y, weights, data.sampling)
         inputs = encoding.training_inputs(parsed, data.y, weights, data.sampling)
@@ -70,7 +73,7 @@ class _Fold:
     def pilot(self, encoding: Encoding) -> Pilot:
         return Pilot(self._data, self._rows, self.sample, encoding)
 
-    def agreed(self, decision: Any) -> Any:
+    def agreed(self, decision: Decision) -> Decision:
         """The first process's, lest round-off send them different ways."""
         return self.hosts.gather(decision)[0]
 
@@ -179,7 +182,11 @@ def _with_pairs(encoding: Encoding, fold: _Fold, barred: Collection[str]) -> Enc
 
 
 def shaped(
-    encoding: Encoding, data: Dataset, uses: Any, constraints: Constraints, is_penalised: bool
+    encoding: Encoding,
+    data: Dataset,
+    uses: np.ndarray | int,
+    constraints: Constraints,
+    is_penalised: bool,
 ) -> Encoding:
     """With the curves and pairs that its options ask for."""
     options, bounded = encoding.schema.options, constraints.bounded(encoding.schema)

@@ -5,18 +5,19 @@ others are encoded again, and appended as rows that belong to that fold alone.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from jaxlr.fitting.design import RowSets
 from jaxlr.fitting.folds import Folds
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.kernels.matrices import Matrix
 from jaxlr.solvers.rules import ColumnRules
-from jaxlr.tables.encoders import Encoder, Filled, OneHot, Target
+from jaxlr.tables.encoders import Encoder, OneHot, Target
 from jaxlr.tables.encoding import Encoding
+from jaxlr.tables.levels import Levels
 
-_SPARE_BYTES = 2**27  # appended rows may take this much, or as much as the matrix itself
+_SPARE_CELLS = 2**24  # appended rows may take these 128 MB, or as much as the matrix itself
 
 
 def _suffixes(encoder: OneHot) -> dict[str, str | None]:
@@ -25,9 +26,9 @@ def _suffixes(encoder: OneHot) -> dict[str, str | None]:
     return {level: named[slot] for level, slot in zip(encoder.levels, encoder.slots, strict=True)}
 
 
-def _differences(whole: Encoder, own: Encoder, column: Any) -> np.ndarray | bool:
+def _differences(whole: Encoder, own: Encoder, column: np.ndarray | Levels) -> np.ndarray | bool:
     """A mask of the rows that the two encode differently."""
-    if isinstance(own, Filled):
+    if not isinstance(column, Levels):
         return np.isnan(column)
     if not (isinstance(whole, OneHot) and isinstance(own, OneHot)):
         return True
@@ -43,8 +44,8 @@ class TableFolds:
         self, trainer: Trainer, folds: Folds, whole: Encoding, reference_level: bool
     ) -> None:
         self._data, self._folds, self._whole = trainer.data, folds, whole
-        self.encodings: list[Any] = [
-            trainer.encoding(reference_level, uses) for uses in folds.train
+        self.encodings: list[Encoding] = [
+            own for uses in folds.train if (own := trainer.encoding(reference_level, uses))
         ]
         places = {name: place for place, name in enumerate(whole.feature_names)}
         self.columns = [
@@ -59,7 +60,7 @@ class TableFolds:
         each = [trainer.rules(encoding) for encoding in (self._whole, *self.encodings)]
         return ColumnRules.stacked(each, places, len(self.names))
 
-    def matrix(self, fold: int, rows: np.ndarray | None = None) -> Any:
+    def matrix(self, fold: int, rows: np.ndarray | None = None) -> Matrix:
         """Some rows, or all, on one fold's own features."""
         data, encoding = self._data, self.encodings[fold]
         if rows is None:
@@ -73,7 +74,7 @@ class TableFolds:
                 changed |= _differences(self._whole.encoders[name], encoding.encoders[name], column)
             yield np.flatnonzero(changed)
 
-    def shared(self, X: np.ndarray) -> tuple[np.ndarray, RowSets] | None:
+    def shared(self, X: Matrix) -> tuple[Matrix, RowSets] | None:
         """X, the matrix of all rows, with the folds' own rows appended; or None if too many."""
         if self._data.features.is_plain:
             return X, self._folds.sets
@@ -81,13 +82,16 @@ class TableFolds:
             return None
         changed, (count, width) = list(self._changed_rows()), X.shape
         source = np.concatenate([np.arange(count), *changed])
-        if (len(source) - count) * len(self.names) * X.itemsize > max(X.nbytes, _SPARE_BYTES):
+        if (len(source) - count) * len(self.names) > max(count * width, _SPARE_CELLS):
             return None
         if (len(source), len(self.names)) == X.shape:
             return X, self._folds.sets
         stacked = np.zeros((len(source), len(self.names)), X.dtype)
         stacked[:count, :width] = X
-        train, held = (np.pad(side, ((0, 0), (0, len(source) - count))) for side in self._folds[:2])
+        train, held = (
+            np.pad(side, ((0, 0), (0, len(source) - count)))
+            for side in (self._folds.train, self._folds.held)
+        )
         start = count
         for fold, rows in enumerate(changed):
             own = slice(start, start := start + len(rows))

@@ -1,19 +1,21 @@
 """The settings that `fit` and `sweep` share, and how they turn a dataset into a `Design`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral, Real
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.fitting.constraints import UNCONSTRAINED, Constraints
-from jaxlr.fitting.data import Dataset
-from jaxlr.fitting.design import Design, Options, RowSets
+from jaxlr.fitting.data import Dataset, feature_names
+from jaxlr.fitting.design import Design, RowSets
+from jaxlr.fitting.placement import DesignOptions
 from jaxlr.kernels.arrays import map_arrays
-from jaxlr.kernels.matrices import sparse_if_faster
+from jaxlr.kernels.matrices import Matrix, sparse_if_faster
 from jaxlr.kernels.rows import Outcomes
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates, Solver, check_solver
@@ -23,6 +25,18 @@ if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxlr.tables.encoding import Encoding
+
+
+class Placed(NamedTuple):
+    """All rows as features, ready for a fit. The design may have further columns, for folds."""
+
+    encoding: "Encoding | None"
+    X: Matrix
+    design: Design
+
+    @property
+    def feature_names(self) -> Sequence[str]:
+        return feature_names(self.encoding, self.X.shape[1])
 
 
 @dataclass(frozen=True)
@@ -65,7 +79,7 @@ class Trainer:
         return self.class_weight is not None or self.undersample is not None
 
     @cached_property
-    def kept(self) -> Any:
+    def kept(self) -> np.ndarray | slice:
         """Picks out the rows that train: all, unless negatives are undersampled."""
         if self.undersample is None:
             return slice(None)
@@ -86,12 +100,12 @@ class Trainer:
         totals = np.bincount(y, weights)
         return weights * (totals.mean() / totals)[y.astype(int)]
 
-    def base_rate_shift(self, uses: np.ndarray) -> Any:
+    def base_rate_shift(self, uses: np.ndarray) -> np.ndarray:
         """What to add to each fold's intercept to bring it back to the true base rate."""
         if not self.rebalances:
             return np.zeros(len(uses))
 
-        def log_odds(uses: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+        def log_odds(uses: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
             positive, negative = (np.array([u @ (weights * c) for u in uses]) for c in (y, ~y))
             if not negative.all():
                 raise InputError(
@@ -111,7 +125,7 @@ class Trainer:
             return float(self.weights.sum() / cases.sum())
         return float((np.bincount(y, self.weights) / np.bincount(y, cases)).max())
 
-    def encoding(self, reference_level: bool, uses: Any = 1) -> "Encoding | None":
+    def encoding(self, reference_level: bool, uses: np.ndarray | int = 1) -> "Encoding | None":
         return self.data.encoding(uses, reference_level, self.seed, self.constraints)
 
     def rules(self, encoding: "Encoding | None") -> ColumnRules:
@@ -126,9 +140,9 @@ class Trainer:
         return bool(candidate.strength[0]) and (factor is None or bool(factor.any()))
 
     @property
-    def options(self) -> Options:
+    def options(self) -> DesignOptions:
         flags = bool(self.standardize), bool(self.fit_intercept), self.solver.is_compiled
-        return Options(*flags, self.mesh)
+        return DesignOptions(*flags, self.mesh)
 
     @property
     def row_weights(self) -> np.ndarray:
@@ -139,7 +153,7 @@ class Trainer:
         weights[self.kept] = self.weights
         return weights
 
-    def design(self, X: Any, rules: ColumnRules, sets: RowSets | None = None) -> Design:
+    def design(self, X: Matrix, rules: ColumnRules, sets: RowSets | None = None) -> Design:
         """Place the kept rows of X. `sets` cover all of its rows.
 
         `rules` are those of all row sets, or have a row for all rows and one for each fold.
@@ -151,6 +165,12 @@ class Trainer:
         if self.undersample is not None:
             kept = np.flatnonzero(np.asarray(outcomes.weights))
             X, outcomes, sets = X[kept], map_arrays(itemgetter(kept), outcomes), sets.take(kept)
-        if self.data.is_table and self.mesh is None and not self.solver.is_compiled:
+        if self.data.is_table and isinstance(X, np.ndarray) and not self.options.uses_jax:
             X = sparse_if_faster(X)
         return Design.of(X, outcomes, sets, self.data.dtype, self.options).under(rules)
+
+    def place(self, reference_level: bool) -> Placed:
+        """With `reference_level` each category leaves out a level, as unpenalised fits must."""
+        encoding = self.encoding(reference_level)
+        X = self.data.matrix(encoding)
+        return Placed(encoding, X, self.design(X, self.rules(encoding)))

@@ -12,7 +12,7 @@ from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_find
 from jaxlr.assess.metrics import log_loss, roc_auc
 from jaxlr.assess.remedies import untaken, with_flags
 from jaxlr.fitting.data import Dataset
-from jaxlr.fitting.fit import fit_all_rows
+from jaxlr.fitting.run import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
 from jaxlr.solvers.protocol import Candidates

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlr.assess.metrics import evaluate
 from jaxlr.errors import InputError
-from jaxlr.fitting.sweep import Sweep
+from jaxlr.fitting.sweep_result import Sweep
 from jaxlr.jobs.diagnosis import Split, split_coefficients
 from jaxlr.model import Model
 from jaxlr.model.summary import Summary, contrasts

@@ -16,9 +16,10 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.grid import option_axes
 from jaxlr.fitting.grouping import Grouping, find_groups, grouped
+from jaxlr.fitting.refit import choose_and_refit, refit
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.shaping import curve_advice
-from jaxlr.fitting.sweep import Sweep, choose_and_refit, refit
+from jaxlr.fitting.sweep_result import Sweep
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.hosts.exchange import hosts_of
 from jaxlr.jobs import inputs, record

@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxlr.errors import InputError
 from jaxlr.hosts.group import Scattered, own_rows, sample_rows
 from jaxlr.kernels.arrays import is_jax
 from jaxlr.system.limits import MAX_SPARSE_COLUMNS, check_bytes, check_columns
+from jaxlr.type_aliases import Array
 
-_BLOCK_CELLS = 2**16
-_WIDE, _FEW_STORED = (
-    500,
-    0.04,
-)  # columns, and a share of cells, at which a sparse sweep starts to win
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
+
+_BLOCK_CELLS = 2**16  # that are widened to float64 at one time, and so stay in a core's cache
+# The columns, and the share of cells that are not zero, at which a sparse sweep starts to win.
+_WIDE, _FEW_STORED = 500, 0.04
 _MOST_STORED = 0.25  # of the cells: a fuller matrix is faster when dense, and hardly larger
 
 
@@ -23,15 +26,17 @@ _MOST_STORED = 0.25  # of the cells: a fuller matrix is faster when dense, and h
 class Sparse:
     """A SciPy CSR array without repeated entries, which acts as a matrix where we need it to."""
 
-    csr: Any
+    csr: "csr_array"
 
     @classmethod
-    def of(cls, X: Any) -> "Sparse":
+    def of(cls, X: "sparray | np.ndarray") -> "Sparse":
         from scipy.sparse import csr_array
 
         check_columns(X.shape[1], MAX_SPARSE_COLUMNS)
         csr = csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64)
-        if not (X if getattr(X, "format", None) == "csr" else csr).has_canonical_format:
+        # The caller's own array remembers the answer, so asking it spares a pass over the indices.
+        known = getattr(X, "format", None) == "csr" and getattr(X, "has_canonical_format", False)
+        if not (known or csr.has_canonical_format):
             csr = csr.copy()  # the caller's is left as it is
             csr.sum_duplicates()
         return cls(csr)
@@ -47,18 +52,21 @@ class Sparse:
     def dtype(self) -> np.dtype:
         return self.csr.dtype
 
-    def __getitem__(self, index: Any) -> "Sparse":
+    def __getitem__(self, index: object) -> "Sparse":
         return Sparse(self.csr[index])
 
     def __matmul__(self, coef: np.ndarray) -> np.ndarray:
         return self.csr @ coef
 
-    def __array__(self, dtype: Any = None, **_: Any) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, **_: object) -> np.ndarray:
         check_bytes(8 * math.prod(self.shape), "The dense form of this sparse matrix")
         return np.asarray(self.csr.toarray(), dtype)
 
 
-def as_matrix(X: Any) -> Any:
+Matrix: TypeAlias = Array | Sparse  # or a `Scattered`, which stands in for NumPy's
+
+
+def as_matrix(X: Any) -> Matrix:
     """A NumPy, JAX or sparse matrix of real numbers, not copied if it is one already."""
     if isinstance(X, Sparse):
         return X
@@ -90,7 +98,7 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
-def sparse_if_faster(X: np.ndarray) -> Any:
+def sparse_if_faster(X: np.ndarray) -> np.ndarray | Sparse:
     """For a table's matrix, in which many one-hot columns leave most cells zero."""
     if (
         X.shape[1] < _WIDE
@@ -100,11 +108,13 @@ def sparse_if_faster(X: np.ndarray) -> Any:
     return Sparse.of(X)
 
 
-def check_width(X: Any) -> None:
-    check_columns(X.shape[1], MAX_SPARSE_COLUMNS if isinstance(X, Sparse) else None)
+def check_width(X: Matrix) -> None:
+    """A sparse matrix met its own, higher limit before it was converted."""
+    if not isinstance(X, Sparse):
+        check_columns(X.shape[1])
 
 
-def as_offset(offset: Any, rows: int) -> np.ndarray:
+def as_offset(offset: ArrayLike | None, rows: int) -> np.ndarray:
     """A finite number for each row."""
     try:
         values = np.asarray(offset, np.float64)
@@ -118,25 +128,25 @@ def as_offset(offset: Any, rows: int) -> np.ndarray:
     return values
 
 
-def on_host_if_free(X: Any) -> Any:
+def on_host_if_free(X: Matrix) -> Matrix:
     """A JAX array on the CPU as NumPy's, whose operations compile nothing."""
     is_on_cpu = is_jax(X) and all(device.platform == "cpu" for device in X.devices())
     return np.asarray(X) if is_on_cpu else X
 
 
-def rows_at(X: Any, index: np.ndarray) -> np.ndarray:
+def rows_at(X: Matrix, index: np.ndarray) -> np.ndarray:
     """A few rows of any matrix, on the host of every process."""
     if is_jax(X):
         from jaxlr.kernels.device_rows import fetch_rows
 
         return fetch_rows(X, index)
     if not isinstance(X, Scattered):
-        return X[index]
+        return np.asarray(X[index])
     rising, places = np.unique(index, return_inverse=True)
     return sample_rows(X, rising)[places]
 
 
-def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
+def linear_scores(X: Matrix, coef: np.ndarray, intercept: np.ndarray | float) -> np.ndarray:
     """X @ coef.T + intercept in float64, without a float64 copy of X."""
     if isinstance(X, Scattered):
         return X.hosts.concatenate(linear_scores(X.own, coef, intercept))
@@ -156,7 +166,7 @@ def linear_scores(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
         return scores
 
 
-def refuse_non_finite(X: Any, name: str = "X") -> None:
+def refuse_non_finite(X: Matrix, name: str = "X") -> None:
     """Name the first NaN or infinity in X, if it has one."""
     X, hosts = own_rows(X)
     if isinstance(X, Sparse):

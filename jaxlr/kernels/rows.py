@@ -44,6 +44,10 @@ class Rows(Protocol):
         """Whether a pass costs far less than rows x columns."""
 
     @property
+    def on_cpu(self) -> bool:
+        """Whether passes run on a CPU, whose cache limits how many lanes pay."""
+
+    @property
     def count(self) -> int:
         """The number of rows on all devices."""
 

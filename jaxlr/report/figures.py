@@ -17,7 +17,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 
 from jaxlr.errors import InputError, JaxlrWarning
-from jaxlr.fitting.sweep import Sweep
+from jaxlr.fitting.sweep_result import Sweep
 from jaxlr.jobs import record
 from jaxlr.model import Model
 from jaxlr.report import charts

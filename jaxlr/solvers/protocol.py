@@ -1,7 +1,7 @@
 """What a solver is given, and what it must offer. A new solver is one class like this."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -62,7 +62,9 @@ class Batch:
     log_every: int | None = None
     sweep_lanes: int = 1  # of all the batches that make up the job
     progress: Progress = field(default_factory=Progress)
-    notes: dict[str, Any] = field(default_factory=dict)  # left for later batches on the same rows
+    notes: dict[str, object] = field(
+        default_factory=dict
+    )  # left for later batches on the same rows
     rules: ColumnRules = NO_RULES  # by row set, like `moments`
     wholes: np.ndarray | None = None  # each fold's set of all rows, if labels differ by set
     precision: np.dtype | None = None  # that the user asked for, if the passes' is finer

@@ -101,6 +101,11 @@ class History(NamedTuple):
         """The number of updates behind each entry."""
         return np.arange(self.loss.shape[-1]) * int(np.ravel(self.every)[0])
 
+    def lengthened(self, length: int) -> "History":
+        curves = self.loss, self.validation_loss
+        loss, validation_loss = map_arrays(lambda each: lengthened(each, length), curves)
+        return History(loss, validation_loss, self.every)
+
 
 class Ending(NamedTuple):
     """Where lanes stopped, in the conditioned units of their rows."""

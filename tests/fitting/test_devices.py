@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import jaxlr
 from bench.reference import make_problem
 from jaxlr import Descent, QuasiNewton
-from jaxlr.fitting import design
+from jaxlr.fitting import placement
 from jaxlr.kernels import compiling, device_rows
 from jaxlr.kernels.traced_rows import runs_on_cpu
 from tests.cases import estimates
@@ -94,8 +94,8 @@ def test_numpy_input_goes_to_an_accelerator_only_if_one_is_there_and_repays_it(
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     for installed, worthwhile in [(True, 10**6), (False, 1000), (True, 1000)]:
         assert not programs
-        monkeypatch.setattr(design, "find_spec", lambda name, found=installed: found)
-        monkeypatch.setattr(design, "_WORTH_AN_ACCELERATOR", worthwhile)
+        monkeypatch.setattr(placement, "find_spec", lambda name, found=installed: found)
+        monkeypatch.setattr(placement, "_WORTH_AN_ACCELERATOR", worthwhile)
         jaxlr.fit(X, y)
     assert programs
 

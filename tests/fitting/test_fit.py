@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -253,3 +254,18 @@ def test_bad_input_gets_a_clear_error(train, X, y, options, message):
 def test_bad_rows_are_not_scored(X):
     with pytest.raises(InputError):
         fit(X8, Y8).predict_proba(X)
+
+
+def test_a_warning_points_at_the_callers_line():
+    table = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "same": "a"})
+    for call in (jaxlr.fit, partial(jaxlr.sweep, folds=2)):
+        with pytest.warns(jaxlr.JaxlrWarning) as caught:
+            call(table, [0, 0, 0, 1, 1, 1], l2=0)
+        assert len(caught) > 1 and {each.filename for each in caught} == {__file__}
+
+
+@pytest.mark.parametrize("name", ["y", "sample_weight", "groups", "offset"])
+def test_a_columns_name_in_place_of_its_values_is_explained(name):
+    table = pd.DataFrame({"x": [1, 2, 3, 4]})
+    with pytest.raises(jaxlr.InputError, match=rf"{name} takes .* table\['x'\]"):
+        jaxlr.fit(table, **{"y": [0, 1, 0, 1], name: "x"})

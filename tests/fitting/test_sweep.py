@@ -13,7 +13,7 @@ from bench.reference import (
     standard_deviations,
 )
 from jaxlr import ConvergenceWarning, InputError, JaxlrWarning, Status, fit, sweep
-from jaxlr.fitting import run
+from jaxlr.fitting import chunks
 from jaxlr.kernels import host_rows, threads
 from tests.cases import X8, Y8, estimates
 from tests.hard_problems import hard_problem
@@ -133,7 +133,7 @@ def test_index_pairs_may_overlap_and_repeat_rows():
 
 def test_chunks_of_lanes_give_the_same_answers(monkeypatch):
     whole = sweep(X, Y, l2=[30, 0.01, 1e4, 3, 7], folds=FOLDS)
-    monkeypatch.setattr(run, "_CHUNK_LANES", 2)
+    monkeypatch.setattr(chunks, "_CPU_LANES", 2)
     chunked = sweep(X, Y, l2=[30, 0.01, 1e4, 3, 7], folds=FOLDS)
     np.testing.assert_allclose(chunked.coef, whole.coef, atol=1e-7)
     np.testing.assert_allclose(chunked.scores, whole.scores)
