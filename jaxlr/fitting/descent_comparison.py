@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jaxlr.errors import ConvergenceWarning, InputError
 from jaxlr.fitting.data import Dataset
-from jaxlr.fitting.fit import fit_candidate
+from jaxlr.fitting.final_fit import fit_candidate
 from jaxlr.fitting.grid import as_values
-from jaxlr.fitting.trainer import Trainer
+from jaxlr.fitting.trainer import Placed, Trainer
 from jaxlr.model import Model
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.descent.stretches import SECONDS
@@ -74,20 +74,16 @@ def timed_descent(
     assert isinstance(solver, Descent)
     encoding = trainer.encoding(reference_level=not l2)
     X = data.matrix(encoding)
-    design = trainer.design(X, trainer.rules(encoding))
+    placed = Placed(encoding, X, trainer.design(X, trainer.rules(encoding)))
     # Falling short of the optimum is often the point; the outcome says how far.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = fit_candidate(
-            trainer,
-            Candidates.one(l2),
-            placed=(encoding, X, design),
-            init=init,
-            log_every=log_every,
+            trainer, Candidates.one(l2), placed=placed, init=init, log_every=log_every
         )
     right = np.asarray(model.logits_and_notes(data.features)[0]) >= 0
     accuracy = float(np.average(right == data.y, weights=data.weights))
     epochs = model.training["steps"] / solver.timetable(len(data)).per_epoch
-    return Outcome(name, model, epochs, design.notes[SECONDS], accuracy)
+    return Outcome(name, model, epochs, placed.design.notes[SECONDS], accuracy)
 
 
 def compare_descents(

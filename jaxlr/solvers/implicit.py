@@ -73,9 +73,9 @@ def _data_changes(
 
 def _penalties(at: Inputs) -> tuple[Array, Array]:
     """The L2 and the L1 penalty of each column."""
-    factor = (
-        jnp.ones(at.data.X.shape[1], at.l2.dtype) if at.rules.factor is None else at.rules.factor
-    )
+    factor = at.rules.factor
+    if factor is None:
+        factor = jnp.ones(at.data.X.shape[1], at.l2.dtype)
     return at.l2 * factor, jnp.zeros_like(factor) if at.l1 is None else at.l1 * factor
 
 
@@ -94,14 +94,13 @@ def _changes(fit: Solution, at: Inputs, by: Inputs, fit_intercept: bool) -> tupl
         more_ridge, more_lasso = _penalties(at._replace(rules=by.rules))
         by_ridge, by_lasso = by_ridge + more_ridge, by_lasso + more_lasso
     loss_change, gradient_change = _data_changes(block, point, coef, by.data)
-    loss_change += (
-        by_ridge @ coef**2 / 2 + by_lasso @ jnp.abs(coef) - fit.loss * by.data.weight.sum()
-    )
+    loss_change += by_ridge @ coef**2 / 2 + by_lasso @ jnp.abs(coef)
+    loss_change -= fit.loss * by.data.weight.sum()  # since the loss is a mean
     gradient_change += append(by_ridge * coef + by_lasso * jnp.sign(coef), 0)
 
     hessian = sums.hessian(block, point)[0] + jnp.diag(append(ridge, 0))
     free = (coef != 0) | (lasso == 0)
-    pushed: Array = jnp.zeros_like(point)  # by the bounds that they rest on
+    pushed: Array = jnp.zeros_like(point)  # the moves of those that rest on a bound
     if by.rules.lower is not None and by.rules.upper is not None:
         is_low, is_high = coef == at.rules.lower, coef == at.rules.upper
         pushed = append(jnp.where(is_low, by.rules.lower, jnp.where(is_high, by.rules.upper, 0)), 0)

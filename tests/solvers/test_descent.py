@@ -9,7 +9,7 @@ import pytest
 import jaxlr
 from bench.reference import make_problem, newton, objective, standard_deviations
 from jaxlr import Descent, InputError, Params, Status, solve
-from jaxlr.solvers.descent.minibatches import MiniBatches
+from jaxlr.solvers.descent import minibatches
 from jaxlr.solvers.descent.shuffle import shuffled
 from jaxlr.system import progress
 from tests.cases import X8, Y8, counting_traces, estimates, quick_jit
@@ -81,11 +81,13 @@ def test_records_fall_on_their_steps_and_change_nothing(every):
 
 
 def test_pauses_within_an_epoch_change_nothing(monkeypatch):
-    monkeypatch.setattr(MiniBatches, "longest", 3)
-    solution = solve(X, Y, solver=Descent(0.05, epochs=2, batch_size=15))
-    path = textbook(X, np.ones(103), 0.05, 0, 2, 15)
+    # Three updates between pauses, gathered in two groups of two, in an epoch of eight.
+    monkeypatch.setattr(minibatches.MiniBatches, "longest", 3)
+    monkeypatch.setattr(minibatches, "_GATHERED_ON_CPU", 2 * 13 * 4)
+    solution = solve(X, Y, solver=Descent(0.05, epochs=2, batch_size=13))
+    path = textbook(X, np.ones(103), 0.05, 0, 2, 13)
     np.testing.assert_allclose(estimates(solution.params), path[-1], rtol=1e-9)
-    assert solution.history.loss[1] == pytest.approx(objective(X, Y, path[6][1:], path[6][0]))
+    assert solution.history.loss[1] == pytest.approx(objective(X, Y, path[7][1:], path[7][0]))
 
 
 def test_defaults():

@@ -81,7 +81,8 @@ class MiniBatches:
         cells = _GATHERED_ON_CPU if surface.rows.on_cpu else _GATHERED_ELSEWHERE
         groups = -(-self.longest // max(cells // self._cells, 1))
         count = groups * -(-self.longest // groups)
-        may_pass_stop = any(n % count for n in (plan.per_epoch, plan.record_every, plan.limit))
+        spans = self.longest, plan.per_epoch, plan.record_every, plan.limit
+        may_pass_stop = any(span % count for span in spans)
         judges_batches = solver.judge == "batch"
 
         def one_batch(old: Updated, given: tuple[Array, BatchRows]) -> tuple[Updated, None]:
