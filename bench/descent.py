@@ -22,11 +22,12 @@ import jaxlr
 from bench.reference import make_problem
 from bench.timing import RESULTS, Row, interleaved, publish, rounded, size
 from jaxlr.solvers.descent.shuffle import shuffled
+from jaxlr.type_aliases import Array
 
 L2 = 1.0
 BASELINE = "NumPy float64"
 LOOP_CELLS = 200_000  # the Python loop runs on so many, and its time is extrapolated
-Pair = tuple[jax.Array, jax.Array]
+Pair = tuple[Array, Array]
 Order = Callable[[int], np.ndarray]  # from an epoch to its order of the rows
 
 
@@ -85,7 +86,7 @@ def plain_jax(X: jax.Array, y: jax.Array, rates: jax.Array, epochs: int) -> Pair
     """The coefficients and the losses, as one would write it without jaxlr."""
 
     def train(rate: jax.Array) -> Pair:
-        def epoch(params: Pair, _: None) -> tuple[Pair, jax.Array]:
+        def epoch(params: Pair, _: None) -> tuple[Pair, Array]:
             coef, intercept = params
             z = jnp.matmul(X, coef, precision="highest") + intercept
             errors = jax.nn.sigmoid(z) - y

@@ -83,7 +83,9 @@ def timed_descent(
     right = np.asarray(model.logits_and_notes(data.features)[0]) >= 0
     accuracy = float(np.average(right == data.y, weights=data.weights))
     epochs = model.training["steps"] / solver.timetable(len(data)).per_epoch
-    return Outcome(name, model, epochs, placed.design.notes[SECONDS], accuracy)
+    seconds = placed.design.notes[SECONDS]
+    assert isinstance(seconds, float)
+    return Outcome(name, model, epochs, seconds, accuracy)
 
 
 def compare_descents(

@@ -18,6 +18,8 @@ from jaxlr.tables.text import aligned
 if TYPE_CHECKING:
     import pandas as pd
 
+    from jaxlr.tables.labels import Label
+
 # Every round tries three rates, so that one compiled program serves them all.
 _FIRST_RATES = np.array([0.001, 0.01, 0.1])
 _OUTWARD = np.array([10.0, 100, 1000])
@@ -62,7 +64,7 @@ def search_learning_rate(
     standardize: bool = True,
     fit_intercept: bool = True,
     dtype: DTypeLike | None = None,
-    positive: object = None,
+    positive: "Label | None" = None,
 ) -> RateSearch:
     """Find a learning rate for `Descent` by short trial runs.
 
