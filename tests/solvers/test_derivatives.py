@@ -73,7 +73,7 @@ def test_an_optimum_that_is_not_unique_has_no_derivative():
 def test_the_second_derivative_equals_the_differences_of_the_first():
     below, above = (slope_in_l2(l2, X8) for l2 in (0.95, 1.05))
     second = quick_jit(jax.jacfwd(jax.grad(coef)))(1.0)
-    assert second == pytest.approx((above - below) / 0.1, rel=0.01)
+    assert second == pytest.approx(float(above - below) / 0.1, rel=0.01)
 
 
 def test_a_far_column_keeps_its_digits_in_float32():
