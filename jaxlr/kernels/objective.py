@@ -137,11 +137,9 @@ def loss(
     0.6931
     """
     params, rows, total = _checked(params, X, y, sample_weight, offset, l2)
-    z = (
-        matmul(params.coef, rows.X.T)
-        + params.intercept
-        + (0 if rows.offset is None else rows.offset)
-    )
+    # Not `coef @ X.T`, whose derivative would copy X to transpose it.
+    z = jnp.tensordot(params.coef, rows.X, (0, 1), precision="highest") + params.intercept
+    z = z if rows.offset is None else z + rows.offset
     against_label = jnp.where(rows.y >= 0.5, -z, z)
     losses = jnp.logaddexp(0, against_label) - jnp.minimum(rows.y, 1 - rows.y) * against_label
     return (matmul(losses, rows.weight) + l2 * jnp.sum(params.coef**2) / 2) / total
