@@ -141,14 +141,17 @@ class LossSurface:
             coef = coef.clip(bounds.lower[:-1], bounds.upper[:-1])
         return params._replace(coef=coef)
 
-    def take(self, index: Array, batch_length: Array) -> BatchRows:
-        """The rows at `index` in the descent's columns, weighted to give each batch's mean."""
+    def take(self, index: Array, stands_for: Array) -> BatchRows:
+        """The rows at `index` in the descent's columns, weighted so that a batch estimates the mean.
+
+        Each `stands_for` so many of all the rows.
+        """
         problem, rows = self.problem, self.rows
         block, X = rows.take(index, problem.sets), gather(rows.X, index).astype(rows.dtype)
         if self.standardize:
             gain = jnp.where(self._is_free[:-1], rows.units.gain / problem.scale[:-1], 0)
             X = (X - rows.units.centre - self._origin[:-1] / rows.units.gain) * gain
-        weight = weighted(block, rows.count / problem.total / batch_length.astype(rows.dtype))
+        weight = weighted(block, stands_for / problem.total)
         return BatchRows(X, block.sign, weight, block.softness, block.offset)
 
     def on_batch(self, batch: BatchRows, params: Params) -> tuple[Array, Params]:

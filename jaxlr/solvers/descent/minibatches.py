@@ -69,7 +69,8 @@ class MiniBatches:
         """With a leading axis of batches. Both arguments are (batches, batch size)."""
         rows, size = self.timetable.rows, self.timetable.batch_size
         length = jnp.where(places < rows - rows % size, size, max(rows % size, 1))
-        taken = self.surface.take(order.ravel(), length.ravel())
+        stands_for = rows / length.astype(self.surface.rows.dtype)
+        taken = self.surface.take(order.ravel(), stands_for.ravel())
         return jax.tree.map(lambda part: part.reshape(order.shape + part.shape[1:]), taken)
 
     def run(
