@@ -25,7 +25,7 @@ class Task(NamedTuple):
     l2: np.ndarray
     folds: np.ndarray | None = None
     first_fold_only: bool = False  # for tuning; it leaves out the refit too
-    table: Any = None  # FILE:TARGET, if X is a table's encoding
+    table: str | None = None  # FILE:TARGET, if X is a table's encoding
 
     def held_out(self) -> list[np.ndarray]:
         assert self.folds is not None
@@ -38,7 +38,7 @@ class Fit(NamedTuple):
 
     coef: np.ndarray
     intercept: np.ndarray
-    steps: Any = 0
+    steps: np.ndarray | int = 0
 
 
 class Library(NamedTuple):
@@ -110,7 +110,7 @@ def _cross_validate(path: Callable[..., Fit], task: Task, **settings: Any) -> Fi
     return fits[0]
 
 
-def _with_estimators(task: Task, single: Any, search: Any, **settings: Any) -> Fit:
+def _with_estimators(task: Task, single: type, search: type, **settings: Any) -> Fit:
     X, y, l1, l2, folds, first_fold_only, _ = task
     settings["max_iter"] = 10_000
     if folds is None:
@@ -151,7 +151,15 @@ def with_intelex(task: Task, threads: int, **settings: Any) -> Fit:
     return _with_estimators(task, single, LogisticRegressionCV, **settings)
 
 
-def _glum_path(X: Any, y: Any, l1: Any, l2: Any, solver: str, tol: float, threads: int) -> Fit:
+def _glum_path(
+    X: np.ndarray,
+    y: np.ndarray,
+    l1: np.ndarray,
+    l2: np.ndarray,
+    solver: str,
+    tol: float,
+    threads: int,
+) -> Fit:
     from glum import GeneralizedLinearRegressor
 
     model = GeneralizedLinearRegressor(
@@ -166,7 +174,15 @@ def _glum_path(X: Any, y: Any, l1: Any, l2: Any, solver: str, tol: float, thread
     return Fit(model.coef_path_, np.asarray(model.intercept_path_))
 
 
-def _adelie_path(X: Any, y: Any, l1: Any, l2: Any, solver: str, tol: float, threads: int) -> Fit:
+def _adelie_path(
+    X: np.ndarray,
+    y: np.ndarray,
+    l1: np.ndarray,
+    l2: np.ndarray,
+    solver: str,
+    tol: float,
+    threads: int,
+) -> Fit:
     import adelie
 
     state = adelie.grpnet(

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import MissingIndicator, SimpleImputer
@@ -61,7 +62,7 @@ def ours(**options: Any) -> Callable[[pd.DataFrame, np.ndarray], Predictor]:
     return lambda X, y: jaxlr.sweep(X, y, columns=columns).model.predict_proba
 
 
-def _fitted(estimator: Any, X: pd.DataFrame, y: np.ndarray) -> Predictor:
+def _fitted(estimator: BaseEstimator, X: pd.DataFrame, y: np.ndarray) -> Predictor:
     estimator.fit(X, y)
     return lambda new: estimator.predict_proba(new)[:, 1]
 

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -111,7 +110,7 @@ def race(
     }
     entrants: dict[tuple[str, str], _Entrant] = {}
 
-    def enter(name: str, settings: Any) -> _Entrant:
+    def enter(name: str, settings: Settings) -> _Entrant:
         if (key := (name, settings["dtype"])) not in entrants:
             entrants[key] = _Entrant(workers[key], settings)
         return entrants[key]

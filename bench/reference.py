@@ -1,8 +1,7 @@
 """Test problems, and their optima from plain NumPy in float64. It shares no code with jaxlr."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 Optimum = tuple[np.ndarray, float]  # (coef, intercept)
 
@@ -15,7 +14,7 @@ def make_problem(
     positives: float = 0.3,
     rare: bool = False,
     ordered: bool = False,
-    dtype: Any = "f4",
+    dtype: DTypeLike = "f4",
 ) -> tuple[np.ndarray, np.ndarray]:
     """Standardised columns: correlated, a third of them skewed and a third binary."""
     rng = np.random.default_rng(seed)
@@ -35,7 +34,13 @@ def make_problem(
 
 
 def objective(
-    X: Any, y: Any, coef: Any, intercept: Any, l2: Any = 0.0, l1: Any = 0.0, weights: Any = None
+    X: ArrayLike,
+    y: ArrayLike,
+    coef: ArrayLike,
+    intercept: ArrayLike,
+    l2: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
 ) -> float:
     coef = np.asarray(coef, float)
     weights = np.ones(len(y)) if weights is None else weights
@@ -46,10 +51,10 @@ def objective(
 
 
 def newton(
-    X: Any,
-    y: Any,
-    l2: Any = 0.0,
-    weights: Any = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    l2: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
     start: Optimum | None = None,
     steps: int = 200,
 ) -> Optimum:
@@ -85,7 +90,7 @@ def newton(
     return theta[:-1], theta[-1] - centre @ theta[:-1]
 
 
-def lasso(X: Any, y: Any, l1: Any, start: Optimum | None = None) -> Optimum:
+def lasso(X: ArrayLike, y: ArrayLike, l1: ArrayLike, start: Optimum | None = None) -> Optimum:
     """The L1-penalised optimum, by accelerated soft-thresholding to a small optimality residual."""
     X = np.asarray(X, float)
     mean, l1 = X.mean(axis=0), np.append(np.broadcast_to(l1, X.shape[1]), 0)
@@ -112,14 +117,19 @@ def lasso(X: Any, y: Any, l1: Any, start: Optimum | None = None) -> Optimum:
     raise RuntimeError("the reference did not converge")
 
 
-def standard_deviations(X: Any, weights: Any = None) -> np.ndarray:
+def standard_deviations(X: ArrayLike, weights: ArrayLike | None = None) -> np.ndarray:
     X = np.asarray(X, float)
     centred = X - np.average(X, axis=0, weights=weights)
     return np.sqrt(np.average(centred**2, axis=0, weights=weights))
 
 
 def relative_gap(
-    X: Any, y: Any, coef: Any, intercept: Any, l2: Any = 0.0, weights: Any = None
+    X: ArrayLike,
+    y: ArrayLike,
+    coef: ArrayLike,
+    intercept: ArrayLike,
+    l2: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
 ) -> float:
     """How far the objective is above its minimum, as a share of that minimum."""
     start = np.asarray(coef, float), float(intercept)

@@ -10,7 +10,7 @@ from functools import partial
 from importlib import metadata
 from operator import matmul
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from jaxlr.tables.text import aligned
 
 Row = dict[str, Any]
+Result = TypeVar("Result")
 
 RESULTS = Path(__file__).parent / "results"
 _LIBRARIES = ("jaxlr", "jax", "numpy", "scikit-learn", "scikit-learn-intelex", "glum")
@@ -27,20 +28,22 @@ SETTLE_SECONDS = 0.15
 SHORT_SECONDS = 0.1
 
 
-class Timed(NamedTuple):
+class Timed(NamedTuple, Generic[Result]):
     first: float
     warm: float  # the median of the later calls
-    result: Any
+    result: Result
 
 
-def seconds(function: Callable[[], Any]) -> tuple[float, Any]:
+def seconds(function: Callable[[], Result]) -> tuple[float, Result]:
     started = time.perf_counter()
     result = function()
     jax.block_until_ready(result)
     return time.perf_counter() - started, result
 
 
-def interleaved(functions: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, Timed]:
+def interleaved(
+    functions: Mapping[str, Callable[[], Result]], repeats: int
+) -> dict[str, Timed[Result]]:
     first = {name: seconds(function) for name, function in functions.items()}
     later: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(repeats):
@@ -83,12 +86,12 @@ def machine() -> dict[str, str]:
     }
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     path.write_text(json.dumps(content, indent=1))
 
 
 def publish(
-    name: str, rows: list[Row], folder: Path = RESULTS, show: bool = True, **extra: Any
+    name: str, rows: list[Row], folder: Path = RESULTS, show: bool = True, **extra: object
 ) -> None:
     """Write rows of like keys as a table and as JSON."""
     about = machine() | extra

@@ -6,7 +6,7 @@ thread, and then counted as if it divided perfectly among the cores.
 
 import argparse
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,17 @@ from threadpoolctl import threadpool_limits
 
 import jaxlr
 from bench.judge import GAP
-from bench.timing import RESULTS, Row, publish, rounded, seconds
+from bench.timing import RESULTS, Result, Row, publish, rounded, seconds
 from jaxlr.system.machine import cores
 
+Matrix = np.ndarray | sparse.csr_matrix
 Fit = tuple[np.ndarray, float]
 OURS: dict[str, Any] = {"standardize": False, "solver": jaxlr.QuasiNewton(tol=GAP / 5)}
 _TOLERANCES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7, 1e-8)
 _FOLDS = 5
 
 
-def text(rows: int, words: int) -> tuple[Any, np.ndarray]:
+def text(rows: int, words: int) -> tuple[sparse.csr_matrix, np.ndarray]:
     """TF-IDF of about 50 words a row, whose frequencies follow Zipf's law."""
     rng, frequencies = np.random.default_rng(0), 1 / (np.arange(words) + 10)
     drawn = rng.permutation(words)[rng.choice(words, 52 * rows, p=frequencies / frequencies.sum())]
@@ -51,13 +52,13 @@ def embeddings(rows: int, width: int, targets: int) -> tuple[np.ndarray, np.ndar
     )
 
 
-def _objective(X: Any, y: np.ndarray, fit: Fit, penalty: float, is_lasso: bool) -> float:
+def _objective(X: Matrix, y: np.ndarray, fit: Fit, penalty: float, is_lasso: bool) -> float:
     coef = fit[0].astype(np.float64)
     size = abs(coef).sum() if is_lasso else coef @ coef / 2
     return np.logaddexp(0, (X @ coef + fit[1]) * (1 - 2 * y)).sum() + penalty * size
 
 
-def _path(X: Any, y: np.ndarray, penalties: Sequence[float], **settings: Any) -> list[Fit]:
+def _path(X: Matrix, y: np.ndarray, penalties: Sequence[float], **settings: Any) -> list[Fit]:
     """From the strongest penalty down, each fit starting from the last."""
     # liblinear penalises the intercept, which a large scaling makes negligible.
     model = LogisticRegression(max_iter=5000, warm_start=True, intercept_scaling=100, **settings)
@@ -66,7 +67,7 @@ def _path(X: Any, y: np.ndarray, penalties: Sequence[float], **settings: Any) ->
 
 
 def fastest_peer(
-    X: Any,
+    X: Matrix,
     y: np.ndarray,
     penalties: Sequence[float],
     ours: list[Fit],
@@ -91,7 +92,7 @@ def fastest_peer(
     return best
 
 
-def _timed(call: Any) -> tuple[float, float, Any]:
+def _timed(call: Callable[[], Result]) -> tuple[float, float, Result]:
     (first, result), later = seconds(call), [seconds(call)[0] for _ in range(2)]
     return first, min(later), result
 

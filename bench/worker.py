@@ -48,7 +48,7 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self._process.communicate()
 
-    def _ask(self, request: Any) -> dict[str, Any]:
+    def _ask(self, request: object) -> dict[str, float]:
         assert self._process.stdout is not None
         print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (line := self._process.stdout.readline()):
@@ -60,7 +60,7 @@ class Worker:
 
     def run(
         self, settings: dict[str, Any], limit: float = 0, first_fold_only: bool = False
-    ) -> dict[str, Any]:
+    ) -> dict[str, float]:
         """{seconds, peak bytes}. Seconds are infinite past a `limit`, and NaN after an error."""
         answer = self._ask([settings, limit, first_fold_only])
         run = f"{self.name} {settings}" + " on one fold" * first_fold_only

@@ -11,7 +11,7 @@ from jaxlr.errors import ConvergenceWarning, InputError
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.final_fit import fit_candidate
 from jaxlr.fitting.grid import as_values
-from jaxlr.fitting.trainer import Placed, Trainer
+from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.descent.batches import SECONDS
@@ -58,18 +58,14 @@ class Comparison(list[Outcome]):
 def timed_descent(name: str, trainer: Trainer, l2: float, **options: Any) -> Outcome:
     data, solver = trainer.data, trainer.solver
     assert isinstance(solver, Descent)
-    encoding = trainer.encoding(reference_level=not l2)
-    X = data.matrix(encoding)
-    design = trainer.design(X, trainer.rules(encoding))
+    placed = trainer.place(reference_level=not l2)
     # Falling short of the optimum is often the point; the outcome says how far.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = fit_candidate(
-            trainer, Candidates.one(l2), placed=Placed(encoding, X, design), **options
-        )
+        model = fit_candidate(trainer, Candidates.one(l2), placed=placed, **options)
     right = np.asarray(model.logits_and_notes(data.features)[0]) >= 0
     accuracy = float(np.average(right == data.y, weights=data.weights))
     epochs = model.training["steps"] / solver.timetable(len(data)).per_epoch
-    return Outcome(name, model, epochs, design.notes[SECONDS], accuracy)
+    return Outcome(name, model, epochs, placed.design.notes[SECONDS], accuracy)
 
 
 def compare_descents(

@@ -138,7 +138,7 @@ class CrossValidation:
 
     @property
     def placed(self) -> Placed:
-        return Placed(self.encoding, self.X, self.design)
+        return Placed(self.encoding, self.X, self.feature_names, self.design)
 
     def _run(self, design: Design, candidates: Candidates, start: Params | None) -> Fits:
         solver, watched = self.trainer.solver, None

@@ -6,6 +6,7 @@ from operator import itemgetter
 import numpy as np
 
 from jaxlr.fitting.cross_validation import Wave
+from jaxlr.fitting.data import feature_names
 from jaxlr.fitting.design import Design, RowSets
 from jaxlr.fitting.folds import Folds, check_size
 from jaxlr.fitting.run import run
@@ -56,7 +57,8 @@ class Targets:
         """What describes one target's fit to all its rows."""
         moments = map_arrays(itemgetter(self._wholes([target])), self._design.moments)
         design = replace(self._design, moments=moments)
-        return Placed(None, self.trainers[target].data.matrix(None), design)
+        X = self.trainers[target].data.matrix(None)
+        return Placed(None, X, feature_names(None, X.shape[1]), design)
 
     def _run(self, targets: list[int], waves: list[Wave], on_folds: bool) -> list[Fits]:
         first, count = self.trainers[0], self._folds if on_folds else 1

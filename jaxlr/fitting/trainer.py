@@ -32,11 +32,8 @@ class Placed(NamedTuple):
 
     encoding: "Encoding | None"
     X: Matrix
+    feature_names: Sequence[str]
     design: Design
-
-    @property
-    def feature_names(self) -> Sequence[str]:
-        return feature_names(self.encoding, self.X.shape[1])
 
 
 @dataclass(frozen=True)
@@ -173,4 +170,5 @@ class Trainer:
         """With `reference_level` each category leaves out a level, as unpenalised fits must."""
         encoding = self.encoding(reference_level)
         X = self.data.matrix(encoding)
-        return Placed(encoding, X, self.design(X, self.rules(encoding)))
+        design = self.design(X, self.rules(encoding))
+        return Placed(encoding, X, feature_names(encoding, X.shape[1]), design)

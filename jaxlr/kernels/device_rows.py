@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlr.kernels.compiling import compiled
 from jaxlr.kernels.host_rows import HostRows
 from jaxlr.kernels.rows import HostSums, Outcomes
-from jaxlr.kernels.sums import Kernel
+from jaxlr.kernels.sums import Kernel, loss_and_gradient
 from jaxlr.kernels.threads import share_out, thread_count
 from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
 from jaxlr.kernels.units import Units
@@ -243,6 +243,10 @@ class DeviceRows:
             return self.in_memory.sample(stride)
         return replace(self, stride=int(stride))
 
+    def _repays_a_program(self, kernel: Kernel) -> bool:
+        """Only the solver's own pass is made often. Compiling takes longer than any other runs."""
+        return kernel is loss_and_gradient and not self.is_read_in_memory
+
     def _pass(
         self,
         function: Callable[..., object],
@@ -268,19 +272,19 @@ class DeviceRows:
     def total(
         self, kernel: Kernel, sets: Array, *per_lane: Array, where: Array | None = None
     ) -> HostSums:
-        if self.is_read_in_memory and self.in_memory is not None:
+        if self.in_memory is not None and not self._repays_a_program(kernel):
             return self.in_memory.total(kernel, sets, *per_lane, where=where)
         # As lanes finish, those that are left fill a program that is compiled already.
         count = len(sets)
-        rounded = count if count == 1 else max(count, _LEAST_WIDTH)
-        width = min((w for w in self._widths if w >= count > 1), default=rounded)
+        rounded = count if count == 1 and self.traced.uses is None else max(count, _LEAST_WIDTH)
+        width = min((each for each in self._widths if each >= count), default=rounded)
         self._widths.add(width)
         lanes = np.minimum(np.arange(width), count - 1)
         sums = self._pass(_total, kernel, sets[lanes], [values[lanes] for values in per_lane])
         return tuple(part[:count] for part in sums)
 
     def total_by_set(self, kernel: Kernel, sets: Array, *per_lane: Array) -> HostSums:
-        if self.is_read_in_memory and self.in_memory is not None:
+        if self.in_memory is not None and not self._repays_a_program(kernel):
             return self.in_memory.total_by_set(kernel, sets, *per_lane)
         if not per_lane:
             return self._pass(_total_by_set, kernel, sets, per_lane)
