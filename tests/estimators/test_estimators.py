@@ -17,6 +17,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer, load_iris, make_classification
 from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -386,3 +387,61 @@ def test_to_sklearn_goes_through_onnx_and_skops(estimator):
     np.testing.assert_allclose(
         session.run(None, {"X": X.astype("float32")})[1], expected, atol=1e-5
     )
+
+
+def test_to_sklearn_keeps_the_chosen_penalty():
+    search = LogisticRegressionCV(Cs=3).fit(X, y)
+    name = "alpha_" if "alpha" in PARAMETERS else "C_"
+    assert getattr(search.to_sklearn(), name) == getattr(search, name)
+    assert not hasattr(clone(search), "C_")
+
+
+@pytest.mark.parametrize("selector", [SelectFromModel, RFE])
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
+def test_selectors_keep_the_columns_that_they_keep_with_scikit_learn(selector, l1_ratio):
+    scaled = scale(CANCER[:, :10])
+    theirs = linear_model.LogisticRegression(
+        C=0.05, l1_ratio=l1_ratio, solver="saga", tol=1e-7, max_iter=10**4, random_state=0
+    )
+    options = {} if selector is SelectFromModel else {"n_features_to_select": 3}
+    found, expected = (
+        selector(model, **options).fit(scaled, y).get_support()
+        for model in (LogisticRegression(C=0.05, l1_ratio=l1_ratio), theirs)
+    )
+    assert_array_equal(found, expected)
+    assert 0 < found.sum() < 10
+
+
+def test_select_from_model_keeps_what_a_cross_validated_lasso_keeps():
+    lasso = LogisticRegressionCV(Cs=[0.02, 0.05], l1_ratios=[1.0], use_legacy_attributes=False)
+    selector = SelectFromModel(lasso).fit(scale(CANCER), y)
+    assert_array_equal(selector.get_support(), selector.estimator_.coef_[0] != 0)
+
+
+def test_any_scorer_takes_sparse_rows():
+    rng = np.random.default_rng(0)
+    dense = rng.normal(size=(300, 20)) * (rng.random((300, 20)) < 0.1)
+    labels = rng.logistic(size=300) < 5 * dense.sum(axis=1)
+    sparse, plain = (
+        LogisticRegressionCV(Cs=[0.5, 2], scoring="f1").fit(rows, labels)
+        for rows in (scipy.sparse.csr_array(dense), dense)
+    )
+    assert_same_search(sparse, plain)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"C": value} for value in (-1, np.nan, "1", None, [1])),
+        *({"max_iter": value} for value in (-1, 2.5, None)),
+        *({"tol": -1}, {"l1_ratio": 1.5}, {"fit_intercept": "no"}, {"warm_start": 1}),
+        *({"class_weight": "even"}, {"class_weight": [1, 2]}, {"solver": "lbgfs"}),
+        *({"scoring": "acuracy"}, {"refit": None}, {"Cs": 0}, {"Cs": "many"}),
+    ],
+    ids=str,
+)
+def test_a_bad_argument_is_refused_by_name(settings):
+    (name,) = settings
+    estimator = LogisticRegression if name in PARAMETERS else LogisticRegressionCV
+    with pytest.raises(ValueError, match=f"{name}.* must be"):
+        estimator(**settings).fit(X, y)
