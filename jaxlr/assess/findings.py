@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 _SYMPTOMS = ("huge_coefficients", "unstable")
 _BAD_TRAINING = ("no_signal", "overfitting", *_SYMPTOMS)
@@ -31,9 +30,6 @@ class Finding:
     code: str
     columns: tuple[str, ...]
     message: str  # the cause, then a remedy
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"code": self.code, "columns": list(self.columns), "message": self.message}
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -12,14 +12,15 @@ from jaxlr.assess.metrics import row_log_losses, scored_rows
 from jaxlr.assess.ranking import rank
 from jaxlr.tables.sampling import INDEPENDENT, Z_95, Sampling
 from jaxlr.tables.text import listing
+from jaxlr.type_aliases import PerColumn, PerRow
 
 CLEAR_AUC = 0.6  # an interval wholly above this shows signal, however poor the probabilities
 GOOD_AUC = 0.8  # an interval that reaches this leaves a model that beats the base rate unproven
 OVERFITTING_GAP = 0.25  # held-out minus training loss, as a share of the base rate's loss
 HUGE_COEFFICIENT = 10.0  # per standard deviation: odds of 22,000 to 1
-SWINGING_COEFFICIENT = 0.5  # reached with both signs
-SWINGING_AUC = 0.05  # standard deviation between splits
-VALIDATION_RISE = 0.1  # above the validation loss's own minimum
+SWINGING_COEFFICIENT = 0.5  # per standard deviation, with both signs: odds up and down by over half
+SWINGING_AUC = 0.05  # a deviation between splits that would change how the model is graded
+VALIDATION_RISE = 0.1  # above the validation loss's own minimum: more than batches' noise gives
 SETTLED = 0.01  # a change in a loss below this share of it does not matter
 
 CURVE_MESSAGES = {
@@ -36,9 +37,7 @@ CURVE_MESSAGES = {
 }
 
 
-def _mean_and_margin(
-    values: np.ndarray, weights: np.ndarray, sampling: Sampling
-) -> tuple[float, float]:
+def _mean_and_margin(values: PerRow, weights: PerRow, sampling: Sampling) -> tuple[float, float]:
     """A weighted mean, and half the width of its 95% interval."""
     shares = weights / weights.sum()
     mean = float(shares @ values)
@@ -47,9 +46,9 @@ def _mean_and_margin(
 
 
 def score_findings(
-    y: np.ndarray,
-    logits: np.ndarray,
-    weights: np.ndarray | None = None,
+    y: PerRow,
+    logits: PerRow,
+    weights: PerRow | None = None,
     training_loss: float | None = None,
     sampling: Sampling = INDEPENDENT,
 ) -> list[Finding]:
@@ -63,7 +62,8 @@ def score_findings(
     held_out, margin = _mean_and_margin(losses, weights, sampling)
     gain, gain_margin = _mean_and_margin(base_losses - losses, weights, sampling)
     base = held_out + gain
-    is_promising = auc_interval[0] >= CLEAR_AUC or (gain > 0 and auc_interval[1] >= GOOD_AUC)
+    least_auc, most_auc = auc_interval
+    is_promising = least_auc >= CLEAR_AUC or (gain > 0 and most_auc >= GOOD_AUC)
     if gain <= gain_margin and not is_promising:
         message = (
             f"On held-out rows the model is not clearly better than the base rate: log loss "
@@ -81,7 +81,7 @@ def score_findings(
 
 
 def model_findings(
-    coef: np.ndarray,
+    coef: PerColumn,
     names: Sequence[str],
     *,
     split_coefs: np.ndarray | None = None,
@@ -125,6 +125,7 @@ def model_findings(
 
 
 def _recorded(history: np.ndarray) -> np.ndarray:
+    """Without the NaN that follows the last step."""
     history = np.asarray(history, np.float64)
     return history[: np.flatnonzero(~np.isnan(history)).max(initial=0) + 1]
 
@@ -135,8 +136,9 @@ def _curve_code(losses: np.ndarray, optimum: float, validation: np.ndarray | Non
         return "diverged"
     changes = np.diff(half)
     if last > first * (1 + SETTLED):
-        return "diverged" if half[1:].min() > 10 * first or changes.min() > 0 else "oscillating"
-    if (changes > SETTLED * first).sum() > changes.size / 10:
+        never_returns = half[1:].min() > 10 * first or changes.min() > 0
+        return "diverged" if never_returns else "oscillating"
+    if (changes > SETTLED * first).sum() > changes.size / 10:  # it often rises visibly
         return "oscillating"
     if validation is not None and validation[-1] > validation.min() * (1 + VALIDATION_RISE):
         return "overfitting"
@@ -144,6 +146,7 @@ def _curve_code(losses: np.ndarray, optimum: float, validation: np.ndarray | Non
     gap, fall, late_fall = last - optimum, first - last, half[0] - last
     if gap <= SETTLED * optimum:
         return "converged"
+    # It has come under a quarter of the way, or would need fifty times as long at its late pace.
     return "flat" if gap > 3 * fall or gap > 100 * late_fall else "still_falling"
 
 

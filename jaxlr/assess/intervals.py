@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlr.assess.ranking import Ranking
 from jaxlr.tables.sampling import Z_95
+from jaxlr.type_aliases import PerRow
 
 Interval = tuple[float, float]
 
@@ -46,9 +47,7 @@ def f1_interval(ends: Interval | None) -> Interval | None:
     return ends and (2 * ends[0] / (1 + ends[0]), 2 * ends[1] / (1 + ends[1]))
 
 
-def mean_loss_interval(
-    losses: np.ndarray, weights: np.ndarray, variances: np.ndarray
-) -> Interval | None:
+def mean_loss_interval(losses: PerRow, weights: PerRow, variances: PerRow) -> Interval | None:
     """The normal interval of a mean, on the log scale: losses are positive and skewed."""
     total = float(weights.sum())
     mean, rows = float(weights @ losses / total), effective_rows(total, variances.sum())
@@ -80,9 +79,7 @@ def average_precision_interval(
     return proportion_interval(precision, positives / (1 + precision * max(float(heavier) - 1, 0)))
 
 
-def independent_auc_interval(
-    ranking: Ranking, y: np.ndarray, weights: np.ndarray
-) -> Interval | None:
+def independent_auc_interval(ranking: Ranking, y: PerRow, weights: PerRow) -> Interval | None:
     """For rows that are independent, and weights that are amounts."""
     rows = (
         effective_rows(float(own.sum()), float(own @ own)) for own in (weights * y, weights * ~y)

@@ -6,9 +6,10 @@ Ranks and losses come from the logits: large ones all round to a probability of 
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.assess.intervals import (
     Interval,
@@ -19,61 +20,107 @@ from jaxlr.assess.intervals import (
     roc_auc_interval,
     share_interval,
 )
-from jaxlr.assess.ranking import Ranking, rank
+from jaxlr.assess.ranking import CurvePoints, Ranking, rank
 from jaxlr.errors import InputError
 from jaxlr.kernels import sums
 from jaxlr.tables.sampling import Sampling
 from jaxlr.tables.splits import group_codes
+from jaxlr.type_aliases import PerRow
 
 
-def probabilities(logits: np.ndarray) -> np.ndarray:
-    """The sigmoid, in float64."""
+def probabilities(logits: ArrayLike) -> np.ndarray:
+    """The sigmoid of `logits`, in float64 and in their shape.
+
+    >>> from jaxlr.assess.metrics import probabilities
+    >>> probabilities([-1000, 0, 1000])
+    array([0. , 0.5, 1. ])
+    """
     with np.errstate(over="ignore", under="ignore"):  # 1 / (1 + inf) is the right answer
         odds = np.asarray(np.negative(logits, dtype=np.float64))
         np.exp(odds, out=odds)  # in place: fresh memory would take as long as the arithmetic
         return np.reciprocal(np.add(odds, 1, out=odds), out=odds)
 
 
-def decide(logits: np.ndarray, threshold: float) -> np.ndarray:
-    """Which rows are predicted positive."""
+def decide(logits: PerRow, threshold: float) -> PerRow:
+    """Which rows are predicted positive: those whose `logits` reach the probability `threshold`.
+
+    >>> from jaxlr.assess.metrics import decide
+    >>> decide([-2, 0, 2], threshold=0.5)
+    array([False,  True,  True])
+    """
     return probabilities(logits) >= threshold
 
 
-def _wrong_way(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def _wrong_logits(y: PerRow, logits: PerRow) -> PerRow:
     """The logit of the class that each row does not have."""
     return np.asarray(logits, np.float64) * (1.0 - 2.0 * np.asarray(y))
 
 
-def row_log_losses(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    return np.asarray(sums.row_losses(_wrong_way(y, logits)))
+def row_log_losses(y: PerRow, logits: PerRow) -> PerRow:
+    """The log loss of each row, from its label and its logit."""
+    return np.asarray(sums.row_losses(_wrong_logits(y, logits)))
 
 
-def row_squared_errors(y: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    return probabilities(_wrong_way(y, logits)) ** 2
+def _row_squared_errors(y: PerRow, logits: PerRow) -> PerRow:
+    return probabilities(_wrong_logits(y, logits)) ** 2
 
 
-def log_loss(y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
+def log_loss(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> float:
+    """The weighted mean of minus the log of the probability that each row's own class is given.
+
+    Args:
+        y: Each row's label, as 0 or 1.
+        logits: Each row's logit, as from `Model.decision_function`.
+        weights: How much each row matters; all alike if None.
+
+    >>> from jaxlr.assess.metrics import log_loss
+    >>> round(log_loss([0, 1], [0.0, 0.0]), 4)
+    0.6931
+    """
     return float(np.average(row_log_losses(y, logits), weights=weights))
 
 
-def brier(y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
-    return float(np.average(row_squared_errors(y, logits), weights=weights))
+def brier(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> float:
+    """The weighted mean squared error of the probabilities.
+
+    Args:
+        y, logits, weights: As for `log_loss`.
+
+    >>> from jaxlr.assess.metrics import brier
+    >>> brier([0, 1], [0.0, 0.0])
+    0.25
+    """
+    return float(np.average(_row_squared_errors(y, logits), weights=weights))
 
 
-def roc_auc(y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """NaN unless both classes are present."""
+def roc_auc(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> float:
+    """The chance that a positive row outranks a negative one; NaN for rows of one class.
+
+    Args:
+        y, logits, weights: As for `log_loss`.
+
+    >>> from jaxlr.assess.metrics import roc_auc
+    >>> roc_auc([0, 1, 0, 1], [-2.0, -1.0, 1.0, 2.0])
+    0.75
+    """
     return rank(y, logits, weights).roc_auc()
 
 
-def average_precision(
-    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
-) -> float:
-    """NaN unless both classes are present."""
+def average_precision(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> float:
+    """The precision at each positive row's score, averaged; NaN for rows of one class.
+
+    Args:
+        y, logits, weights: As for `log_loss`.
+
+    >>> from jaxlr.assess.metrics import average_precision
+    >>> round(average_precision([0, 1, 0, 1], [-2.0, -1.0, 1.0, 2.0]), 3)
+    0.833
+    """
     return rank(y, logits, weights).average_precision()
 
 
 class SelectionMetric(NamedTuple):
-    score: Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
+    score: Callable[[PerRow, PerRow, PerRow | None], float]
     higher_is_better: bool
 
 
@@ -89,6 +136,15 @@ def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole > 0 else None
 
 
+class Rates(TypedDict):
+    """None stands for a rate whose denominator is empty."""
+
+    accuracy: float
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
 class Confusion(NamedTuple):
     """The weight of each outcome."""
 
@@ -98,11 +154,10 @@ class Confusion(NamedTuple):
     true_positive: float
 
     @classmethod
-    def tally(cls, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> "Confusion":
+    def tally(cls, y: PerRow, predicted: PerRow, weights: PerRow) -> "Confusion":
         return cls(*np.bincount(2 * y + predicted, weights, minlength=4).tolist())
 
-    def rates(self) -> dict[str, Any]:
-        """Accuracy, precision, recall and F1; None where the denominator is empty."""
+    def rates(self) -> Rates:
         hits, errors = self.true_positive, self.false_positive + self.false_negative
         return {
             "accuracy": (hits + self.true_negative) / (hits + self.true_negative + errors),
@@ -110,6 +165,13 @@ class Confusion(NamedTuple):
             "recall": _ratio(hits, hits + self.false_negative),
             "f1": _ratio(2 * hits, 2 * hits + errors),
         }
+
+
+class LiftDecile(TypedDict):
+    decile: int  # from 1, for the highest scores
+    positive_rate: float
+    lift: float | None  # that rate over the rate among all rows
+    captured: float | None  # the share of all positives in this decile and those before it
 
 
 @dataclass(frozen=True)
@@ -131,17 +193,16 @@ class Metrics:
     confusion: dict[str, float]
     intervals: dict[str, Interval | None]  # 95%, by the metric's name
     calibration: list[dict[str, float]]  # per decile, lowest scores first
-    lift: list[dict[str, Any]]  # per decile, highest scores first
-    roc_curve: dict[str, list[float]] | None
-    precision_recall_curve: dict[str, list[float]] | None
+    lift: list[LiftDecile]
+    roc_curve: CurvePoints | None
+    precision_recall_curve: CurvePoints | None
 
     def to_dict(self) -> dict[str, Any]:
+        """Every field by its name, ready for JSON."""
         return asdict(self)
 
 
-def scored_rows(
-    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def scored_rows(y: PerRow, logits: PerRow, weights: PerRow | None) -> tuple[PerRow, PerRow, PerRow]:
     """Checked labels, logits and weights, as bool, float64 and float64."""
     y, logits = np.asarray(y), np.asarray(logits, np.float64)
     weights = np.ones(y.shape) if weights is None else np.asarray(weights, np.float64)
@@ -160,10 +221,10 @@ def scored_rows(
 
 
 def _intervals(
-    y: np.ndarray,
-    logits: np.ndarray,
-    weights: np.ndarray,
-    flagged: np.ndarray,
+    y: PerRow,
+    logits: PerRow,
+    weights: PerRow,
+    flagged: PerRow,
     ranking: Ranking,
     sampling: Sampling,
 ) -> dict[str, Interval | None]:
@@ -179,7 +240,7 @@ def _intervals(
             effect = sampling.design_effect(deviations, weights * np.isin(outcomes, hits + misses))
         return share_interval(totals, scatter * effect, hits, misses)
 
-    def mean(losses: np.ndarray) -> Interval | None:
+    def mean(losses: PerRow) -> Interval | None:
         effect = sampling.design_effect(losses - np.average(losses, weights=weights), weights)
         return mean_loss_interval(losses, weights, variances * effect)
 
@@ -196,7 +257,7 @@ def _intervals(
             ranking, *(classes / on_precision).tolist()
         ),
         "log_loss": mean(row_log_losses(y, logits)),
-        "brier": mean(row_squared_errors(y, logits)),
+        "brier": mean(_row_squared_errors(y, logits)),
         "accuracy": share([tp, tn], [fp, fn]),
         "precision": share([tp], [fp]),
         "recall": share([tp], [fn]),
@@ -205,17 +266,28 @@ def _intervals(
 
 
 def evaluate(
-    y: np.ndarray,
-    logits: np.ndarray,
-    weights: np.ndarray | None = None,
+    y: PerRow,
+    logits: PerRow,
+    weights: PerRow | None = None,
     threshold: float = 0.5,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     counts: bool = False,
 ) -> Metrics:
-    """Every metric, with intervals, calibration, lift and curves.
+    """Every metric, with 95% intervals, calibration, lift and curves.
 
-    Intervals take the rows of one of `groups` as one case, and with `counts` a weight as that
-    many cases.
+    Args:
+        y, logits, weights: As for `log_loss`.
+        threshold: The probability from which a row is predicted positive.
+        groups: A label for each row. The intervals take the rows of a group as one case.
+        counts: Whether each weight is a number of identical rows, and not an amount.
+
+    Returns:
+        A `Metrics`, with an attribute for each.
+
+    >>> from jaxlr.assess.metrics import evaluate
+    >>> scores = evaluate([0, 1, 0, 1], [-2.0, -1.0, 1.0, 2.0])
+    >>> scores.recall, [round(end, 2) for end in scores.intervals["recall"]]
+    (0.5, [0.09, 0.91])
     """
     y, logits, weights = scored_rows(y, logits, weights)
     sampling = Sampling(None if groups is None else group_codes(groups, len(y)), counts)

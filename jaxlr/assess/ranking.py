@@ -2,43 +2,49 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
-CURVE_POINTS = 200
+from jaxlr.type_aliases import PerRow
+
+PerCut: TypeAlias = Annotated[np.ndarray, "cuts"]  # a value for each distinct score
+CurvePoints: TypeAlias = dict[str, list[float]]  # of a curve, by the names of its two axes
+
+_CURVE_POINTS = 200  # enough to draw smoothly, and to give the area to three digits
 
 
 @dataclass(frozen=True)
 class Ranking:
     """The distinct scores, highest first, with the weight of each class tied at each."""
 
-    scores: np.ndarray
-    positives: np.ndarray
-    negatives: np.ndarray
+    scores: PerCut
+    positives: PerCut
+    negatives: PerCut
 
     @cached_property
-    def true_positives(self) -> np.ndarray:
+    def true_positives(self) -> PerCut:
         """At each cut, the weight of the positives that score at least `scores[cut]`."""
         return np.cumsum(self.positives)
 
     @cached_property
-    def false_positives(self) -> np.ndarray:
+    def false_positives(self) -> PerCut:
         return np.cumsum(self.negatives)
 
     @cached_property
-    def flagged(self) -> np.ndarray:
+    def flagged(self) -> PerCut:
         return self.true_positives + self.false_positives
 
     @cached_property
-    def precision(self) -> np.ndarray:
+    def precision(self) -> PerCut:
         return self.true_positives / self.flagged
 
     @cached_property
-    def recall(self) -> np.ndarray:
+    def recall(self) -> PerCut:
         return self.true_positives / self.true_positives[-1]
 
     @cached_property
-    def false_positive_rate(self) -> np.ndarray:
+    def false_positive_rate(self) -> PerCut:
         return self.false_positives / self.false_positives[-1]
 
     @property
@@ -46,7 +52,7 @@ class Ranking:
         return bool(self.true_positives[-1] > 0 and self.false_positives[-1] > 0)
 
     @cached_property
-    def _positives_above(self) -> np.ndarray:
+    def _positives_above(self) -> PerCut:
         """The share of positives above each score; a tie counts half."""
         return (self.true_positives - self.positives / 2) / self.true_positives[-1]
 
@@ -56,10 +62,10 @@ class Ranking:
         return min(1.0, float(self.negatives @ self._positives_above / self.false_positives[-1]))
 
     @cached_property
-    def _negatives_below(self) -> np.ndarray:
+    def _negatives_below(self) -> PerCut:
         return 1 - (self.false_positives - self.negatives / 2) / self.false_positives[-1]
 
-    def influences(self, y: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def influences(self, y: PerRow, scores: PerRow) -> tuple[PerRow, PerRow]:
         """How fast each row's weight moves the AUC, and the average precision."""
         cut = np.searchsorted(-self.scores, -scores).clip(max=len(self.scores) - 1)
         auc, positives, negatives = self.roc_auc(), self.true_positives, self.false_positives
@@ -90,10 +96,10 @@ class Ranking:
             return np.nan
         return min(1.0, float(self.positives @ self.precision / self.true_positives[-1]))
 
-    def curves(self) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+    def curves(self) -> tuple[CurvePoints, CurvePoints]:
         """The ROC and precision-recall curves, thinned to points evenly spread along the ROC."""
         distance = self.recall + self.false_positive_rate
-        cuts = np.unique(np.searchsorted(distance, np.linspace(0, 2, CURVE_POINTS)))
+        cuts = np.unique(np.searchsorted(distance, np.linspace(0, 2, _CURVE_POINTS)))
         recall = [0.0, *self.recall[cuts].tolist()]
         false_positive_rate = [0.0, *self.false_positive_rate[cuts].tolist()]
         precision = [float(self.precision[0]), *self.precision[cuts].tolist()]
@@ -102,7 +108,7 @@ class Ranking:
             {"recall": recall, "precision": precision},
         )
 
-    def decile_means(self, totals: np.ndarray) -> np.ndarray:
+    def decile_means(self, totals: PerCut) -> np.ndarray:
         """Per tenth of the weight, the mean of a quantity whose sum at each score is `totals`.
 
         Tied rows that straddle an edge are shared out, so that row order cannot matter.
@@ -112,7 +118,7 @@ class Ranking:
         return np.diff(running) / np.diff(edges)
 
 
-def rank(y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> Ranking:
+def rank(y: PerRow, scores: PerRow, weights: PerRow | None = None) -> Ranking:
     """Group rows by score. Rows of weight zero are left out, so they make no cut."""
     y, scores = np.asarray(y, bool), np.asarray(scores)
     if weights is not None and not np.all(weights):

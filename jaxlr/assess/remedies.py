@@ -5,14 +5,13 @@ fit has taken already, and `with_flags` rewords the rest for the command line.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jaxlr.model import Model
 
-Settings = Mapping[str, Any]  # a model's, with "bootstrap"
 _PYTHON_ASIDE = re.compile(r" \(\S+=\S+ in Python\)")
 
 
@@ -20,27 +19,27 @@ _PYTHON_ASIDE = re.compile(r" \(\S+=\S+ in Python\)")
 class Remedy:
     python: str
     flags: str  # empty if no flag does it
-    is_open: Callable[[Settings], Any] = lambda settings: True
+    is_open: Callable[["Model"], bool] = lambda model: True  # not yet taken, and possible
 
     def __str__(self) -> str:
         return self.python
 
 
-def _is_penalised(settings: Settings) -> bool:
-    return bool(settings["l1"] or settings["l2"])
+def _is_penalised(model: "Model") -> bool:
+    return bool(model.settings["l1"] or model.settings["l2"])
 
 
-def _is_plain(settings: Settings) -> bool:
-    return not (_is_penalised(settings) or settings["firth"])
+def _is_plain(model: "Model") -> bool:
+    return not (_is_penalised(model) or model.settings["firth"])
 
 
-def _descends(settings: Settings) -> bool:
-    return "learning_rate" in settings["solver"]
+def _descends(model: "Model") -> bool:
+    return "learning_rate" in model.settings["solver"]
 
 
-def _has_threshold_rule(settings: Settings) -> bool:
+def _has_threshold_rule(model: "Model") -> bool:
     rules = "costs", "top_share", "min_recall", "min_precision"
-    return any(settings.get("job", {}).get(rule) for rule in rules)
+    return any(model.settings.get("job", {}).get(rule) for rule in rules)
 
 
 FINITE_FIT = Remedy(
@@ -56,7 +55,7 @@ NO_PENALTY = Remedy(
 BOOTSTRAP = Remedy(
     "For intervals, fit with bootstrap=200.",
     "For intervals, give --bootstrap 200.",
-    lambda settings: not (settings["bootstrap"] or settings["firth"]),
+    lambda model: not (model.bootstrap or model.settings["firth"]),
 )
 DEFAULT_SOLVER = Remedy(
     "To reach the optimum, give solver=QuasiNewton().",
@@ -64,17 +63,17 @@ DEFAULT_SOLVER = Remedy(
     _descends,
 )
 SMALLER_TOLERANCE = Remedy(
-    "Give the solver a smaller tol.", "", lambda settings: "tol" in settings["solver"]
+    "Give the solver a smaller tol.", "", lambda model: "tol" in model.settings["solver"]
 )
 DOUBLE_PRECISION = Remedy(
     'For more precision, give dtype="float64".',
     "For more precision, give --dtype float64.",
-    lambda settings: settings["dtype"] != "float64",
+    lambda model: model.settings["dtype"] != "float64",
 )
 STANDARDISE = Remedy(
     "Give standardize=True.",
     "Leave out --no-standardize.",
-    lambda settings: not settings["standardize"],
+    lambda model: not model.settings["standardize"],
 )
 LOWER_RATE = Remedy("Try a lower learning_rate.", "Try a lower --learning-rate.")
 HIGHER_RATE = Remedy("Try a higher learning_rate.", "Try a higher --learning-rate.")
@@ -84,12 +83,12 @@ LONGER = Remedy(
 LARGER_BATCHES = Remedy(
     "Try a larger batch_size.",
     "Try a larger --batch-size.",
-    lambda settings: settings["solver"].get("batch_size"),
+    lambda model: bool(model.settings["solver"].get("batch_size")),
 )
 THRESHOLD_RULE = Remedy(
     "Choose the threshold by costs or top_share.",
     "Choose the threshold with --costs or --top-share.",
-    lambda settings: not _has_threshold_rule(settings),
+    lambda model: not _has_threshold_rule(model),
 )
 MORE_PENALTY = f"{PENALTY} {STRONGER_PENALTY}"  # at most one of them is open
 _REMEDIES = [value for value in globals().values() if isinstance(value, Remedy)]
@@ -97,9 +96,8 @@ _REMEDIES = [value for value in globals().values() if isinstance(value, Remedy)]
 
 def untaken(message: str, model: "Model") -> str:
     """The message without the remedies that this model has taken, or cannot take."""
-    settings = model.settings | {"bootstrap": model.bootstrap}
     for remedy in _REMEDIES:
-        if not remedy.is_open(settings):
+        if not remedy.is_open(model):
             message = message.replace(f" {remedy}", "")
     return message
 

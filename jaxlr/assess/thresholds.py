@@ -1,14 +1,27 @@
 """Where to cut probabilities into decisions. Use validation rows, never test rows."""
 
-from typing import Any
+from typing import NotRequired
 
 import numpy as np
 
-from jaxlr.assess.metrics import Confusion, probabilities, scored_rows
+from jaxlr.assess.metrics import Confusion, Rates, probabilities, scored_rows
 from jaxlr.assess.ranking import Ranking, rank
 from jaxlr.errors import InputError
+from jaxlr.type_aliases import PerRow
 
-TOP_SHARES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
+TOP_SHARES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)  # the budgets that people usually ask about
+
+
+class ThresholdRow(Rates):
+    """What one threshold does: its rates, and the weight of each of the four outcomes."""
+
+    threshold: float
+    flagged: float  # the share of the weight that reaches it
+    true_negative: float
+    false_positive: float
+    false_negative: float
+    true_positive: float
+    top_share: NotRequired[float]
 
 
 def check_threshold_rule(
@@ -32,7 +45,7 @@ def check_threshold_rule(
         )
 
 
-def _by_probability(y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None) -> Ranking:
+def _by_probability(y: PerRow, logits: PerRow, weights: PerRow | None) -> Ranking:
     """Not by logit: no threshold can part two logits that round to the same probability."""
     y, logits, weights = scored_rows(y, logits, weights)
     return rank(y, probabilities(logits), weights)
@@ -45,9 +58,9 @@ def _cut_within(ranking: Ranking, share: float) -> int:
 
 
 def choose_threshold(
-    y: np.ndarray,
-    logits: np.ndarray,
-    weights: np.ndarray | None = None,
+    y: PerRow,
+    logits: PerRow,
+    weights: PerRow | None = None,
     *,
     min_recall: float | None = None,
     min_precision: float | None = None,
@@ -56,9 +69,19 @@ def choose_threshold(
 ) -> float:
     """The best of all cuts by one rule; of equally good cuts, the highest.
 
-    With `min_recall`, the best precision that keeps that recall; with `min_precision`, the
-    reverse; with `costs` (of a false positive, of a false negative), the least total cost;
-    with `top_share`, as much of the weight as that share allows; otherwise the best F1.
+    Args:
+        y, logits, weights: Each row's label as 0 or 1, its logit, and how much it matters.
+        min_recall: Take the best precision that keeps this recall.
+        min_precision: Take the best recall that keeps this precision.
+        costs: Of a false positive and of a false negative. Take the least total cost.
+        top_share: Flag as much of the weight as this share allows.
+
+    Returns:
+        The probability from which to flag a row. Without a rule, it gives the best F1.
+
+    >>> from jaxlr.assess.thresholds import choose_threshold
+    >>> choose_threshold([0, 1, 0, 1], [-2.0, -1.0, 1.0, 2.0], min_recall=1.0)
+    0.2
     """
     check_threshold_rule(min_recall, min_precision, costs, top_share)
     ranking = _by_probability(y, logits, weights)
@@ -85,7 +108,8 @@ def choose_threshold(
             )
     elif costs is not None:
         # The saving over flagging no row at all.
-        merit = costs[1] * ranking.true_positives - costs[0] * ranking.false_positives
+        alarm, miss = costs
+        merit = miss * ranking.true_positives - alarm * ranking.false_positives
         if merit.max() <= 0 and ranking.scores[0] < 1:
             return 1.0
     else:
@@ -102,22 +126,39 @@ def _threshold_below(ranking: Ranking, cut: int) -> float:
     upper = float(ranking.scores[cut])
     lower = float(ranking.scores[cut + 1]) if cut + 1 < len(ranking.scores) else 0.0
     middle = (upper + lower) / 2
-    for digits in range(1, 18):
+    for digits in range(1, 18):  # 17 digits hold any float
         short = float(f"{middle:.{digits}g}")
         if short > lower and abs(short - middle) <= (upper - lower) / 4:
             return short
     return upper
 
 
-def _outcomes(threshold: float, counts: Confusion) -> dict[str, Any]:
-    flagged = (counts.true_positive + counts.false_positive) / sum(counts)
-    return {"threshold": threshold, "flagged": flagged} | counts.rates() | counts._asdict()
+def _outcomes(threshold: float, counts: Confusion) -> ThresholdRow:
+    return {
+        "threshold": threshold,
+        "flagged": (counts.true_positive + counts.false_positive) / sum(counts),
+        **counts.rates(),
+        "true_negative": counts.true_negative,
+        "false_positive": counts.false_positive,
+        "false_negative": counts.false_negative,
+        "true_positive": counts.true_positive,
+    }
 
 
-def threshold_table(
-    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
-) -> list[dict[str, Any]]:
-    """The outcomes and rates at thresholds 0.05, 0.10, ..., 0.95."""
+def threshold_table(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> list[ThresholdRow]:
+    """The outcomes and rates at thresholds 0.05, 0.10, ..., 0.95.
+
+    Args:
+        y, logits, weights: As for `choose_threshold`.
+
+    Returns:
+        A dict for each threshold, with the keys of `ThresholdRow`.
+
+    >>> from jaxlr.assess.thresholds import threshold_table
+    >>> row = threshold_table([0, 1, 0, 1], [-2.0, -1.0, 1.0, 2.0])[3]
+    >>> row["threshold"], row["flagged"], row["recall"]
+    (0.2, 0.75, 1.0)
+    """
     y, logits, weights = scored_rows(y, logits, weights)
     thresholds = np.arange(1, 20) / 20
     # One pass serves them all: count each class by how many thresholds its rows reach.
@@ -125,21 +166,34 @@ def threshold_table(
     bands = np.bincount(2 * reached + y, weights, minlength=2 * len(thresholds) + 2).reshape(-1, 2)
     table = []
     for band, threshold in enumerate(thresholds.tolist(), 1):
-        below, above = bands[:band].sum(axis=0).tolist(), bands[band:].sum(axis=0).tolist()
-        table.append(_outcomes(threshold, Confusion(below[0], above[0], below[1], above[1])))
+        true_negative, false_negative = bands[:band].sum(axis=0).tolist()
+        false_positive, true_positive = bands[band:].sum(axis=0).tolist()
+        counts = Confusion(true_negative, false_positive, false_negative, true_positive)
+        table.append(_outcomes(threshold, counts))
     return table
 
 
-def top_share_table(
-    y: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
-) -> list[dict[str, Any]]:
-    """The same for each of `TOP_SHARES`, less any that flags nothing more than the one before."""
-    ranking, table, last = _by_probability(y, logits, weights), [], -1
+def top_share_table(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> list[ThresholdRow]:
+    """The outcomes and rates of flagging the likeliest 1%, 5%, 10%, 20%, 30% and 50% of the weight.
+
+    Args:
+        y, logits, weights: As for `choose_threshold`.
+
+    Returns:
+        A `ThresholdRow` with its `top_share` for each share that flags more than the one before.
+
+    >>> from jaxlr.assess.thresholds import top_share_table
+    >>> rows = top_share_table([0, 1, 0, 1], [-2.0, -1.0, 1.0, 2.0])
+    >>> [(row["top_share"], row["precision"]) for row in rows]
+    [(0.3, 1.0), (0.5, 0.5)]
+    """
+    ranking, last = _by_probability(y, logits, weights), -1
+    table: list[ThresholdRow] = []
     hits, alarms = ranking.true_positives, ranking.false_positives
     for share in TOP_SHARES:
         if (cut := _cut_within(ranking, share)) > last:
             counts = alarms[-1] - alarms[cut], alarms[cut], hits[-1] - hits[cut], hits[cut]
             row = _outcomes(_threshold_below(ranking, cut), Confusion(*map(float, counts)))
-            table.append({"top_share": share} | row)
+            table.append({"top_share": share, **row})
             last = cut
     return table

@@ -1,7 +1,7 @@
 """The main job: split, sweep, choose a threshold, refit, test once, and look for faults."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -194,7 +194,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: Any = None) ->
         if len(test)
         else None,
         "findings": [
-            finding.to_dict() for finding in diagnose(model, train, splits, grouping.copies, mesh)
+            asdict(finding) for finding in diagnose(model, train, splits, grouping.copies, mesh)
         ],
         "advice": curve_advice(model.encoding, train),
         "reading": [*schema.notes(), *([with_flags(grouping.id_note)] if grouping.id_note else [])],
