@@ -21,7 +21,7 @@ from jaxlr.fitting.data import Dataset, as_weights
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.matrices import as_matrix, check_width
 from jaxlr.solvers.solution import Status
-from jaxlr.tables.labels import Labels, distinct
+from jaxlr.tables.labels import Labels, factorize
 from jaxlr.type_aliases import PerColumn, PerRow
 
 
@@ -42,7 +42,7 @@ def warn_if_unfinished(status: np.ndarray, subject: str) -> None:
 
 def _two_classes(y: PerRow) -> tuple[np.ndarray, PerRow]:
     """The sorted classes, and which rows have the second. Sorting y would outlast a small fit."""
-    values, codes = distinct(y)
+    values, codes = factorize(y)
     if len(values) != 2 or y.dtype.kind not in "biuU":
         check_classification_targets(np.array(values, y.dtype) if len(values) == 2 else y)
     if len(values) > 2:
