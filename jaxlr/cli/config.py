@@ -11,46 +11,48 @@ from dataclasses import MISSING, Field, fields
 from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from jaxlr.errors import InputError
-from jaxlr.jobs.settings import Experiment, TableSettings, ThresholdOptions, TrainSettings
+from jaxlr.jobs.settings import Experiment, Settings, TableSettings, ThresholdOptions, TrainSettings
 from jaxlr.tables.options import COLUMN_LISTS
 from jaxlr.tables.text import listing
+from jaxlr.type_aliases import Json
 
-Settings = TypeVar("Settings")
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
-_COLUMNS = (
-    "target",
-    "weight",
-    "offset",
-    "group",
-    "time",
-    "increasing",
-    "decreasing",
-    *COLUMN_LISTS,
-)
+_NAMING_COLUMNS = ("target", "weight", "offset", "group", "time", "increasing", "decreasing")
+_METAVARS = dict.fromkeys((*_NAMING_COLUMNS, *COLUMN_LISTS), "COLUMN") | {"interactions": "A:B"}
 
 
-def _kind(option: Field[Any]) -> tuple[Any, tuple[str, ...] | None, bool]:
-    """An option's plain type, its choices, and whether it is a list."""
-    kind: Any = option.type
+class _Form(NamedTuple):
+    """What an option's type annotation allows."""
+
+    kind: type  # of one value
+    choices: tuple[str, ...] | None = None
+    is_list: bool = False
+    is_mapping: bool = False  # from columns to such values
+
+
+def _form(option: Field[object]) -> _Form:
     if option.name == "interactions":
-        return str, None, True
-    if get_origin(kind) in (Union, UnionType):
-        (kind,) = (part for part in get_args(kind) if part is not NoneType)
-    if get_origin(kind) is Literal:
-        return str, get_args(kind), False
-    if get_origin(kind) is Mapping:
-        return get_args(kind)[1], None, False
-    return (get_args(kind)[0], None, True) if get_origin(kind) is tuple else (kind, None, False)
+        return _Form(str, is_list=True)
+    annotation: Any = option.type
+    if get_origin(annotation) in (Union, UnionType):
+        (annotation,) = (part for part in get_args(annotation) if part is not NoneType)
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return _Form(str, choices=arguments)
+    if origin is Mapping:
+        return _Form(arguments[1], is_mapping=True)
+    return _Form(arguments[0], is_list=True) if origin is tuple else _Form(annotation)
 
 
-def _is_mapping(option: Field[Any]) -> bool:
-    return get_origin(option.type) is Mapping
+def _flag(option: Field[object]) -> str:
+    return "--" + option.name.replace("_", "-")
 
 
-def _pair(kind: Any, text: str) -> tuple[str, Any]:
+def _pair(kind: type, text: str) -> tuple[str, object]:
     column, equals, value = text.partition("=")
     with suppress(ValueError):
         if equals:
@@ -58,69 +60,67 @@ def _pair(kind: Any, text: str) -> tuple[str, Any]:
     raise argparse.ArgumentTypeError(f"give COLUMN=VALUE, not {text!r}")
 
 
-def add_flags(parser: argparse.ArgumentParser, *groups: Any) -> None:
+def _parsing(option: Field[object]) -> dict[str, Any]:
+    """The keywords that tell `add_argument` how to read this option."""
+    form, several = _form(option), {"nargs": "+", "action": "extend"}
+    if form.kind is bool:
+        return {"action": argparse.BooleanOptionalAction if option.default else "store_true"}
+    if form.choices:
+        return {"choices": form.choices}
+    if form.is_mapping:
+        return {"type": partial(_pair, form.kind), "metavar": "COLUMN=VALUE", **several}
+    metavar = _METAVARS.get(option.name, "TEXT" if form.kind is str else "N")
+    return {"type": form.kind, "metavar": metavar, **(several if form.is_list else {})}
+
+
+def add_flags(parser: argparse.ArgumentParser, *groups: type) -> None:
     """A flag for each field. One not given leaves no attribute, so a file's value stands."""
     for group in groups:
-        title, _, note = group.__doc__.splitlines()[0].partition(".")
+        title, _, note = (group.__doc__ or "").partition("\n")[0].partition(".")
         section = parser.add_argument_group(title, note.strip() or None)
         for option in fields(group):
-            kind, choices, many = _kind(option)
-            how: dict[str, Any] = {"type": kind, "choices": choices}
-            if kind is bool:
-                how = {"action": argparse.BooleanOptionalAction if option.default else "store_true"}
-            elif many:
-                how = {"type": kind, "nargs": "+", "action": "extend"}
-            if not choices and kind is not bool:
-                how["metavar"] = (
-                    "COLUMN" if option.name in _COLUMNS else "TEXT" if kind is str else "N"
-                )
-            if option.name == "interactions":
-                how["metavar"] = "A:B"
-            if _is_mapping(option):
-                how = {
-                    "type": partial(_pair, kind),
-                    "nargs": "+",
-                    "action": "extend",
-                    "metavar": "COLUMN=VALUE",
-                }
             is_unset = option.default in (None, (), False, MISSING)
-            default = "" if is_unset else f" (default: {option.default})"
-            flag, help_ = "--" + option.name.replace("_", "-"), option.metadata["help"] + default
-            section.add_argument(flag, default=argparse.SUPPRESS, help=help_, **how)
+            help_ = option.metadata["help"] + ("" if is_unset else f" (default: {option.default})")
+            section.add_argument(
+                _flag(option), default=argparse.SUPPRESS, help=help_, **_parsing(option)
+            )
 
 
-def groups_of(settings: Any) -> list[Any]:
-    return [group.type for group in fields(settings)]
+def groups_of(settings: type) -> list[type]:
+    """The classes of options that these settings are made of."""
+    return list(get_type_hints(settings).values())
 
 
-def _checked(option: Field[Any], value: Any) -> Any:
+def _checked(option: Field[object], value: Json) -> object:
     if option.name == "interactions":  # which has several forms, and checks them itself
         return value
-    kind, choices, many = _kind(option)
+    form = _form(option)
 
-    def one(item: Any) -> Any:
+    def one(item: object) -> object:
         # A column or a label may be given by number, and 1 is as good as 1.0.
-        if type(item) is int and kind in (str, float) and abs(item) < 2**63:
-            item = kind(item)
-        if kind is str and not choices and isinstance(item, bool):
+        if type(item) is int and form.kind in (str, float) and abs(item) < 2**63:
+            item = form.kind(item)
+        if form.kind is str and not form.choices and isinstance(item, bool):
             item = str(item)
-        if type(item) is not kind or (choices and item not in choices):
-            wanted = f"one of {listing(choices)}" if choices else _KINDS[kind]
+        if type(item) is not form.kind or (form.choices and item not in form.choices):
+            wanted = f"one of {listing(form.choices)}" if form.choices else _KINDS[form.kind]
             raise InputError(f"{option.name} must be {wanted}; got {item!r}.")
         return item
 
-    if _is_mapping(option):
+    if form.is_mapping:
         if not isinstance(value, dict):
             raise InputError(f"{option.name} must be like {{column = value}}; got {value!r}.")
         return {column: one(item) for column, item in value.items()}
-    return tuple(map(one, value if isinstance(value, list) else [value])) if many else one(value)
+    if form.is_list:
+        return tuple(map(one, value if isinstance(value, list) else [value]))
+    return one(value)
 
 
-def keys_of(settings: Any) -> list[str]:
+def keys_of(settings: type) -> list[str]:
     return [option.name for group in groups_of(settings) for option in fields(group)]
 
 
-def build(settings: type[Settings], values: Mapping[str, Any]) -> Settings:
+def build(settings: type[SomeSettings], values: Mapping[str, Json]) -> SomeSettings:
     """`settings` from values by key. An unknown key is an error that suggests a known one."""
     known = keys_of(settings)
     for key in (key for key in values if key not in known):
@@ -149,22 +149,23 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def from_flags(
-    settings: type[Settings], flags: argparse.Namespace, file: Mapping[str, Any]
-) -> Settings:
+    settings: type[SomeSettings], flags: argparse.Namespace, file: Mapping[str, Json]
+) -> SomeSettings:
     """Flags override the file."""
-    given = {key: value for key, value in vars(flags).items() if key in keys_of(settings)}
+    known = keys_of(settings)
+    given = {key: value for key, value in vars(flags).items() if key in known}
     for option in (option for group in groups_of(settings) for option in fields(group)):
-        if _is_mapping(option) and option.name in given:
+        if _form(option).is_mapping and option.name in given:
             given[option.name] = dict(given[option.name])
     return build(settings, {**file, **given})
 
 
-def as_flags(settings: Any) -> list[str]:
+def as_flags(settings: Settings) -> list[str]:
     """The words of a command line that give these settings. Defaults are left out."""
     words = []
     for group in vars(settings).values():
         for option in fields(group):
-            value, flag = getattr(group, option.name), "--" + option.name.replace("_", "-")
+            value, flag = getattr(group, option.name), _flag(option)
             if value == option.default or value == {}:
                 continue
             if isinstance(value, bool):
@@ -181,7 +182,7 @@ def as_flags(settings: Any) -> list[str]:
     return words
 
 
-def _word(value: Any) -> str:
+def _word(value: object) -> str:
     if isinstance(value, tuple):
         return ":".join(map(_word, value))
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)

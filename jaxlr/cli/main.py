@@ -8,7 +8,6 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from typing import Any
 
 from jaxlr.cli import cluster, runtime
 from jaxlr.cli.printing import complain
@@ -17,7 +16,7 @@ from jaxlr.errors import InputError
 _ABOUT_THE_CACHE = "persistent compilation cache"  # JAX gives these warnings no class of their own
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     if not (_ABOUT_THE_CACHE in str(message) and runtime.discard_cache()):
         complain("warning", message)
 
@@ -29,7 +28,7 @@ def _quitting_at_once() -> Iterator[None]:
     JAX's import would turn a KeyboardInterrupt into an ImportError, or print it and go on.
     """
 
-    def leave(*_: Any) -> None:
+    def leave(*_: object) -> None:
         complain("error", "Interrupted.")
         sys.stderr.flush()
         os._exit(130)

@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from jaxlr.cli.config import add_flags, groups_of
 from jaxlr.jobs.settings import TableSettings, TrainSettings
@@ -17,14 +16,16 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"jaxlr {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *groups: Any, computes: bool = True) -> Any:
+    def command(
+        name: str, summary: str, *groups: type, computes: bool = True
+    ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_flags(sub, *groups)
         if computes:
             sub.add_argument("--device", choices=("cpu", "gpu"), help="a GPU if JAX finds one")
         return sub
 
-    def folder(sub: Any, default: str) -> None:
+    def folder(sub: argparse.ArgumentParser, default: str) -> None:
         sub.add_argument(
             "--out",
             type=Path,
@@ -33,11 +34,11 @@ def build_parser() -> argparse.ArgumentParser:
             help=f"where to write (default: {default})",
         )
 
-    def saved_model(sub: Any) -> None:
+    def saved_model(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("model", type=Path, help="a model.json, or the folder that holds it")
         sub.add_argument("--threshold", type=float, metavar="P", help="in place of the model's")
 
-    def scoring(name: str, summary: str) -> Any:
+    def scoring(name: str, summary: str) -> argparse.ArgumentParser:
         sub = command(name, summary, ReadOptions, computes=False)
         saved_model(sub)
         sub.add_argument("data", type=Path, help=_TABLE)

@@ -6,12 +6,15 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxlr.assess.remedies import with_flags
 from jaxlr.errors import JaxlrWarning
 from jaxlr.report.names import METRICS, amount
 from jaxlr.tables.text import aligned, printable
+
+if TYPE_CHECKING:
+    from jaxlr.jobs.results import Scores
 
 
 class SafeForTerminal(io.TextIOBase):
@@ -35,7 +38,7 @@ def noting_warnings() -> Iterator[list[str]]:
     """Collect the text of our own warnings, which are still shown as they come."""
     noted, show_warning = [], warnings.showwarning
 
-    def note(message: Any, category: type[Warning], *place: Any, **named: Any) -> None:
+    def note(message: Warning | str, category: type[Warning], *place: Any, **named: Any) -> None:
         if issubclass(category, JaxlrWarning):
             noted.append(with_flags(str(message)))
         show_warning(message, category, *place, **named)
@@ -52,10 +55,11 @@ def wrapped(text: str) -> str:
     )
 
 
-def metrics(scores: dict[str, Any]) -> str:
+def metrics(scores: "Scores") -> str:
+    """A line for each metric, with its interval."""
     lines = []
     for key, name in METRICS.items():
-        value, interval = scores[key], scores["intervals"][key]
+        value, interval = scores.get(key), scores["intervals"][key]
         note = "" if interval is None else f"95%: {interval[0]:.3f} to {interval[1]:.3f}"
         if key == "accuracy":
             note += f"; always guessing the commoner class: {scores['baseline_accuracy']:.3f}"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxlr.errors import InputError
 
-_CACHE_BYTES = 2**28
+_CACHE_BYTES = 2**28  # room for hundreds of compiled programs
 # Imports and tracing make a million objects that stay. Python's default would scan them often.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 

@@ -1,24 +1,23 @@
 """What `jaxlr train` prints: the verdict first, then the evidence, and the next command last."""
 
 import textwrap
-from typing import Any
 
 from jaxlr.cli import printing
+from jaxlr.jobs.results import RunRecord
 from jaxlr.model import summary
 from jaxlr.report import choice
 from jaxlr.report.names import METRICS, by_weight, positive_share, threshold_rule, whole
-from jaxlr.report.verdict import Verdict, verdict
+from jaxlr.report.overview import Verdict, verdict
 from jaxlr.tables.text import printable
 
-Record = dict[str, Any]
-_STRONGEST = 12
+_STRONGEST = 12  # effects, which leaves the verdict and the next step on one tall screen
 
 
 def _block(heading: str, *sentences: str) -> str:
     return "\n".join([heading, *map(printing.wrapped, sentences)]) if sentences else heading
 
 
-def _reading(record: Record) -> str:
+def _reading(record: RunRecord) -> str:
     unlabelled = record["rows_without_label"]
     left_out = f" ({unlabelled:,} without a label left out)" if unlabelled else ""
     heading = (
@@ -28,7 +27,7 @@ def _reading(record: Record) -> str:
     return _block(heading, *record["reading"])
 
 
-def _validation(record: Record) -> str:
+def _validation(record: RunRecord) -> str:
     scores = []
     for key in ("roc_auc", "log_loss"):
         if (spread := record["validation"]["metrics"][key])["mean"] is not None:
@@ -40,14 +39,14 @@ def _validation(record: Record) -> str:
     return _block(heading.removesuffix("."), " ".join(sentences), "; ".join(scores), threshold)
 
 
-def _test(record: Record) -> str:
+def _test(record: RunRecord) -> str:
     if not (test := record["test"]):
         return ""
     heading = f"Test on {test['rows']:,} rows that were set aside"
     return f"{heading}{by_weight(record['settings']['weight'])}\n{printing.metrics(test)}"
 
 
-def _effects(record: Record) -> str:
+def _effects(record: RunRecord) -> str:
     if not (rows := [row for row in record["coefficients"] if row["influence"]][:_STRONGEST]):
         return ""
     heading = "Strongest effects, each with other columns held fixed"
@@ -58,7 +57,7 @@ def _effects(record: Record) -> str:
     return "\n".join(lines)
 
 
-def _findings(record: Record, judged: Verdict) -> list[str]:
+def _findings(record: RunRecord, judged: Verdict) -> list[str]:
     said = [(each.tone, f"{each.name}: {each.message}") for each in judged.concerns]
     groups = {
         "Findings": [text for tone, text in said if tone != "good"],
@@ -75,7 +74,7 @@ def _next(judged: Verdict) -> str:
     return f"{_block('Next', *judged.steps, 'Score new rows with:')}\n    {judged.command}"
 
 
-def training_summary(record: Record, wrote: str) -> str:
+def training_summary(record: RunRecord, wrote: str) -> str:
     judged = verdict(record)
     blocks = [
         _block(printable(judged.headline), judged.basis, *judged.worth),

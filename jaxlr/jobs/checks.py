@@ -15,6 +15,7 @@ from jaxlr.solvers.protocol import Candidates, Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.rules import NO_RULES
 
+# For the demo: a grid from too slow to fast enough, and from hardly any penalty to a heavy one.
 RATES, PENALTIES, EPOCHS = (0.001, 0.01, 0.1, 1.0), (1.0, 100.0, 10_000.0), 200
 
 
@@ -44,8 +45,6 @@ def rate_gaps(data: Dataset) -> np.ndarray:
     def losses(solver: Solver, candidates: Candidates) -> np.ndarray:
         return run(Trainer(data, solver).design(X, NO_RULES), solver, candidates).loss[0]
 
-    ends, least = (
-        losses(Descent(epochs=EPOCHS), grid),
-        losses(QuasiNewton(), Candidates(np.array(PENALTIES))),
-    )
+    ends = losses(Descent(epochs=EPOCHS), grid)
+    least = losses(QuasiNewton(), Candidates(np.array(PENALTIES)))
     return np.maximum(ends.reshape(len(RATES), -1) - least, 0)

@@ -1,16 +1,16 @@
 """Metrics as plain values, with what the decisions cost where costs are known."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 from jaxlr.assess.metrics import Confusion, evaluate
-from jaxlr.assess.thresholds import threshold_table, top_share_table
+from jaxlr.assess.thresholds import ThresholdRow
+from jaxlr.jobs.results import Cost, Scores
 from jaxlr.tables.sampling import Sampling
+from jaxlr.type_aliases import PerRow
 
 
-def cost(counts: Mapping[str, Any], costs: Sequence[float] | None) -> dict[str, float] | None:
+def _cost(counts: Mapping[str, Any], costs: Sequence[float] | None) -> Cost | None:
     """The mean cost of a row, from confusion counts, beside that of using no model."""
     if not costs:
         return None
@@ -25,22 +25,17 @@ def cost(counts: Mapping[str, Any], costs: Sequence[float] | None) -> dict[str, 
 
 
 def scores(
-    y: np.ndarray,
-    logits: np.ndarray,
-    weights: np.ndarray,
+    y: PerRow,
+    logits: PerRow,
+    weights: PerRow,
     sampling: Sampling,
     threshold: float,
     costs: Sequence[float] | None,
-) -> dict[str, Any]:
-    metrics = evaluate(y, logits, weights, threshold, *sampling).to_dict()
-    return metrics | {"cost": cost(metrics["confusion"], costs)}
+) -> Scores:
+    metrics = evaluate(y, logits, weights, threshold, sampling.groups, sampling.counts).to_dict()
+    metrics["cost"] = _cost(metrics["confusion"], costs)
+    return cast(Scores, metrics)
 
 
-def threshold_tables(
-    y: np.ndarray, logits: np.ndarray, weights: np.ndarray, costs: Sequence[float] | None
-) -> dict[str, list[dict[str, Any]]]:
-    tables = {"threshold_table": threshold_table, "top_shares": top_share_table}
-    return {
-        key: [row | {"cost": cost(row, costs)} for row in table(y, logits, weights)]
-        for key, table in tables.items()
-    }
+def with_costs(table: list[ThresholdRow], costs: Sequence[float] | None) -> list[dict[str, Any]]:
+    return [{**row, "cost": _cost(row, costs)} for row in table]

@@ -1,15 +1,16 @@
 """From a job's settings to its `Descent`. Importing this imports JAX."""
 
+from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import optax
+from jax.typing import ArrayLike
 
 from jaxlr.jobs.settings import DescentOptions
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.settings import check_count
 
-_MOMENTUM = 0.9
+_MOMENTUM = 0.9  # the usual choice; --momentum tries others
 _OPTIMIZERS = {
     "sgd": optax.sgd,
     "momentum": partial(optax.sgd, momentum=_MOMENTUM),
@@ -19,12 +20,12 @@ _OPTIMIZERS = {
 
 
 @cache
-def _optimizer(name: str, decay: int | None) -> Any:
+def _optimizer(name: str, decay: int | None) -> Callable[..., optax.GradientTransformation]:
     """Cached, since a new function would compile anew."""
     if name == "sgd" and decay is None:
         return optax.sgd
 
-    def factory(rate: Any, **options: Any) -> optax.GradientTransformation:
+    def factory(rate: float, **options: ArrayLike) -> optax.GradientTransformation:
         schedule = rate if decay is None else optax.cosine_decay_schedule(rate, decay)
         return _OPTIMIZERS[name](schedule, **options)
 

@@ -8,7 +8,7 @@ from jaxlr.errors import InputError
 from jaxlr.tables.options import ColumnOptions, ReadOptions
 
 
-def _option(default: Any, help: str) -> Any:
+def _option(default: object, help: str) -> Any:  # as for `field`, any type may take it
     return field(default=default, metadata={"help": help})
 
 
@@ -168,7 +168,10 @@ class Experiment:
     descent: DescentOptions = field(default_factory=DescentOptions)
 
 
-def flat(settings: Any) -> dict[str, Any]:
+Settings = TableSettings | Experiment
+
+
+def flat(settings: Settings) -> dict[str, Any]:
     """Every setting by its key."""
     groups = (getattr(settings, group.name) for group in fields(settings))
     return {key: value for group in groups for key, value in vars(group).items()}

@@ -1,27 +1,32 @@
 """Each row's logit, split among the source columns; and the strongest of those, in words."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from jaxlr.model.shapes import mean_effects
 from jaxlr.tables.frames import as_cells, in_one_piece
 from jaxlr.tables.pairs import Pair
+from jaxlr.type_aliases import PerRow
 
 if TYPE_CHECKING:
     from jaxlr.model import Model
+
+# What each column or pair adds to each row's logit.
+PartEffects: TypeAlias = Annotated[np.ndarray, "parts rows"]
 
 BASELINE, OFFSET = "(baseline)", "(offset)"
 _EFFECT_DECIMALS = 3  # a tenth of a percent of the odds
 
 
 def contributions(
-    model: "Model", effects: np.ndarray, offset: np.ndarray | None, index: Any
+    model: "Model", effects: PartEffects, offset: PerRow | None, index: pd.Index | None
 ) -> pd.DataFrame:
-    """From what each column or pair adds to each row's logit, as (parts, rows)."""
+    """The effects less their means in training, which make up the baseline."""
     names = model.feature_names if model.encoding is None else list(model.encoding.parts)
     means, table = mean_effects(model), np.empty((1 + len(effects), effects.shape[1]))
     table[0] = model.intercept + means.sum()
@@ -55,7 +60,9 @@ def _strongest(sizes: np.ndarray, count: int) -> np.ndarray:
     return ranked
 
 
-def reasons(model: "Model", frame: pd.DataFrame, effects: np.ndarray, count: int) -> dict[str, Any]:
+def reasons(
+    model: "Model", frame: pd.DataFrame, effects: PartEffects, count: int
+) -> dict[str, ArrayLike]:
     """Columns reason_1, effect_1 and so on: what moves each row's logit most, and by how much."""
     assert model.encoding is not None
     moves, count = effects - mean_effects(model)[:, None], min(count, len(effects))

@@ -1,7 +1,7 @@
 """Whether new rows are still like those of training, from counts that add up over chunks."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from jaxlr.errors import InputError
 from jaxlr.tables.parsed import Parsed
 from jaxlr.tables.population import histogram
 from jaxlr.tables.text import printable
+from jaxlr.type_aliases import Json, PerRow
 
 if TYPE_CHECKING:
     from jaxlr.model import Model
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _MOVED = 0.1  # the usual limit for a population stability index
 _FALSE_ALARM = 1e-3  # at most, over all columns
 _SCORE_ODDS, _SCORE_ERRORS = 1.25, 4  # a mean score has moved if by this factor, and this surely
-_MOST_NAMED = 10
+_MOST_NAMED = 10  # columns, so that the warning stays a few lines long
 
 
 def stability_index(before: np.ndarray, now: np.ndarray) -> float:
@@ -49,17 +50,16 @@ class Drift:
         self._encoders, self._population = model.encoding.encoders, model.population
         self._before = [np.array(counts) for counts in model.population.counts]
         self._now = [np.zeros_like(counts) for counts in self._before]
-        self._sums = np.zeros(2)  # of the cases, and of their probabilities
+        self._cases = self._expected_positives = 0.0
 
-    def add(
-        self, parsed: Parsed, probabilities: np.ndarray, cases: np.ndarray | None = None
-    ) -> None:
+    def add(self, parsed: Parsed, probabilities: PerRow, cases: PerRow | None = None) -> None:
         """`cases` says how many identical rows each stands for."""
         columns = zip(self._encoders.items(), self._population.edges, self._now, strict=True)
         for (name, encoder), edges, counts in columns:
             counts += histogram(parsed.columns[name], encoder, edges, cases)
         cases = np.ones(len(probabilities)) if cases is None else cases
-        self._sums += [cases.sum(), (cases * probabilities).sum()]
+        self._cases += float(cases.sum())
+        self._expected_positives += float((cases * probabilities).sum())
 
     @property
     def indices(self) -> dict[str, float]:
@@ -81,7 +81,8 @@ class Drift:
 
     @property
     def mean_probability(self) -> float | None:
-        return float(self._sums[1] / self._sums[0]) if self._sums[0] else None
+        """Of the new rows; None if there are none."""
+        return self._expected_positives / self._cases if self._cases else None
 
     @property
     def training_mean_probability(self) -> float:
@@ -92,7 +93,7 @@ class Drift:
         if now is None:
             return False
         rise, fall = now * (1 - before), before * (1 - now)
-        rows = self._sums[0] / self._population.cases_per_group
+        rows = self._cases / self._population.cases_per_group
         trained = self._before[0].sum() / self._population.cases_per_group
         # Scores vary no more than labels do.
         error = math.sqrt(before * (1 - before) * (1 / rows + 1 / trained))
@@ -115,7 +116,7 @@ class Drift:
         heading = "Drift: these columns have moved since training (population stability index)"
         return [printable(f"{heading}: {named}{more}. {score}")]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Json]:
         names = "moved", "indices", "mean_probability", "training_mean_probability"
         return {name: getattr(self, name) for name in names}
 

@@ -6,7 +6,7 @@ import math
 import os
 from base64 import b64decode, b64encode
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,12 +18,17 @@ from jaxlr.system.limits import MAX_SPARSE_COLUMNS
 from jaxlr.tables.labels import Labels
 from jaxlr.tables.records import from_record
 from jaxlr.tables.terms import numbered_names
+from jaxlr.type_aliases import Json
 from jaxlr.version import __version__
+
+if TYPE_CHECKING:
+    from jaxlr.model import Model
 
 FORMAT = "jaxlr-model"
 FORMAT_VERSION = 3
 MODEL_NAME = "model.json"
 _VECTORS = ("coef", "mean", "scale")
+# The fields of a `Model` that JSON holds as they are.
 _PLAIN = (
     "intercept",
     "threshold",
@@ -43,12 +48,15 @@ def _checksum(record: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
-def _written_vectors(fields: dict[str, Any]) -> dict[str, Any]:
+def _written_vectors(model: "Model") -> dict[str, Json]:
     """A very wide model keeps only the columns in use, as bytes: decimals would take seconds."""
-    if isinstance(names := fields["feature_names"], list):
-        return {"feature_names": names} | {name: fields[name].tolist() for name in _VECTORS}
-    used = np.flatnonzero(np.logical_or.reduce([fields[name] != 0 for name in _VECTORS]))
-    packed = {"columns": used.astype("<u4")} | {n: fields[n][used].astype("<f8") for n in _VECTORS}
+    names, vectors = model.feature_names, {name: getattr(model, name) for name in _VECTORS}
+    if isinstance(names, list):
+        return {"feature_names": names} | {n: values.tolist() for n, values in vectors.items()}
+    used = np.flatnonzero(np.logical_or.reduce([values != 0 for values in vectors.values()]))
+    packed = {"columns": used.astype("<u4")} | {
+        n: v[used].astype("<f8") for n, v in vectors.items()
+    }
     return {"width": len(names)} | {n: b64encode(v.tobytes()).decode() for n, v in packed.items()}
 
 
@@ -64,21 +72,21 @@ def _read_vectors(record: dict[str, Any]) -> dict[str, Any]:
     return {"feature_names": numbered_names(width), **vectors}
 
 
-def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
-    encoding, labels, population = fields["encoding"], fields["labels"], fields["population"]
-    if encoding is not None:
+def write(path: str | os.PathLike[str], model: "Model") -> None:
+    labels, population, encoding = model.labels, model.population, None
+    if model.encoding is not None:
         from jaxlr.tables.saving import encoding_to_json  # It needs pandas.
 
-        encoding = encoding_to_json(encoding)
+        encoding = encoding_to_json(model.encoding)
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "jaxlr_version": __version__,
         "classes": list(labels.classes),
         "positive": labels.positive,
-        **{name: fields[name] for name in _PLAIN},
-        **_written_vectors(fields),
-        "inference": fields["inference"].to_dict(),
+        **{name: getattr(model, name) for name in _PLAIN},
+        **_written_vectors(model),
+        "inference": model.inference.to_dict(),
         "encoding": encoding,
         "population": None if population is None else vars(population),
     }

@@ -5,7 +5,7 @@ The encoders are asked for their values at each knot and level, so no rule is wr
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,7 +23,9 @@ from jaxlr.model.sql_columns import (
 from jaxlr.tables.curves import Curve
 from jaxlr.tables.encoders import Filled
 from jaxlr.tables.encoding import Encoding
+from jaxlr.tables.labels import Label
 from jaxlr.tables.pairs import Pair, Side
+from jaxlr.type_aliases import PerColumn
 
 if TYPE_CHECKING:
     from jaxlr.model import Model
@@ -41,7 +43,7 @@ def _sum(terms: Sequence[str]) -> str:
     return _sum([f"({_sum(terms[start : start + _LONGEST_SUM])})" for start in starts])
 
 
-def _table_terms(encoding: Encoding, coef: np.ndarray) -> Iterator[str]:
+def _table_terms(encoding: Encoding, coef: PerColumn) -> Iterator[str]:
     columns = {column.name: column for column in encoding.schema.used}
     missing = encoding.schema.options.missing
 
@@ -68,7 +70,7 @@ def _table_terms(encoding: Encoding, coef: np.ndarray) -> Iterator[str]:
             yield f"{of_side(small, feature)}\n    * {of_side(large, row)}"
 
 
-def _label(value: Any) -> str:
+def _label(value: Label) -> str:
     return string(value) if isinstance(value, str) else str(value).upper()
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ def string(text: str) -> str:
     return _quoted(text, "'")
 
 
-def number(value: Any) -> str:
+def number(value: float) -> str:
     """With an exponent, since a database would take 0.1 for a decimal of few digits."""
     text = repr(float(value))
     return text if "e" in text else text + "e0"
@@ -105,12 +104,12 @@ def _number_spellings(value: float) -> list[str]:
 def of_levels(
     column: Column, missing: Sequence[float], function: Function, encoder: OneHot | Target
 ) -> str:
+    """A CASE with a branch for each level: by value if all are numbers, or else by text."""
     keys = [*encoder.levels, MISSING_LEVEL, _NO_LEVEL]
     looked_up = encoder.look_up(Levels(np.arange(len(keys)), keys, keys))
     *results, blank, unseen = map(number, function(looked_up))
-    levels = [
-        level for level in zip(encoder.levels, encoder.names, results, strict=False) if level[0]
-    ]
+    known = zip(encoder.levels, encoder.names, results, strict=False)
+    levels = [(key, name, result) for key, name, result in known if key != MISSING_LEVEL]
     found = {} if column.exact else LevelReader().places(encoder.levels)
     numbers = {key: value for key, (rank, value, _) in found.items() if rank == 0}
     if levels and all(

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from jaxlr.jobs.results import LossCurve, Scores, SweepRecord
 from jaxlr.report.names import METRICS, SWEPT, flagged_share
+
+Values = Sequence[float | None]
+Grid = dict[str, list[float]]  # each setting's value for each candidate
 
 # Distinct under the common forms of colour blindness. More lines than colours go unnamed.
 COLOURS = ("#0b66b2", "#d55e00", "#009e73", "#8e4fa8", "#c99700", "#56b4e9", "#cc79a7", "#7a4b2a")
 _INK, GREY = "#1c2430", "#a3abb6"
 L1_PATH = "L1 path"
-_LOG_BEYOND = 20  # ratio of the largest loss to the least
+_LOG_BEYOND = 20  # times the least loss: on a plain axis, a larger one flattens the rest
 
 
 class Line(NamedTuple):
     """A value that is None or not finite leaves a gap."""
 
-    x: Sequence[Any]
-    y: Sequence[Any]
+    x: Values
+    y: Values
     label: str = ""
     colour: str = COLOURS[0]
     style: Literal["plain", "dotted", "dashed", "ring"] = "plain"
@@ -68,17 +72,17 @@ def _log_axis(label: str, values: list[float]) -> tuple[Axis, list[float]]:
     return Axis(label, True, zero_at), [value or zero_at for value in values]
 
 
-def varied(candidates: dict[str, Any]) -> list[str]:
+def varied(candidates: Grid) -> list[str]:
     """The settings that differ between candidates."""
     return [name for name in SWEPT | candidates if len(set(candidates[name])) > 1]
 
 
-def candidate_label(candidates: dict[str, Any], names: list[str], index: int) -> str:
+def candidate_label(candidates: Grid, names: list[str], index: int) -> str:
     short = {"learning_rate": "rate", "l1": "L1", "l2": "L2"}
     return ", ".join(f"{short.get(name, name)} {candidates[name][index]:.4g}" for name in names)
 
 
-def _series(candidates: dict[str, Any], along: str) -> dict[str, list[int]]:
+def _series(candidates: Grid, along: str) -> dict[str, list[int]]:
     """The candidates that differ only in `along`, in its order, by the label that they share."""
     others = [name for name in varied(candidates) if name != along]
     series: dict[str, list[int]] = {}
@@ -87,7 +91,7 @@ def _series(candidates: dict[str, Any], along: str) -> dict[str, list[int]]:
     return series
 
 
-def _score_chart(sweep: dict[str, Any], scores: list[Any], along: str) -> Chart:
+def _score_chart(sweep: SweepRecord, scores: Values, along: str) -> Chart:
     values = sweep["candidates"][along]
     axis, x = _log_axis(SWEPT[along], values) if along in SWEPT else (Axis(along), values)
     lines = _named(
@@ -102,11 +106,13 @@ def _score_chart(sweep: dict[str, Any], scores: list[Any], along: str) -> Chart:
     return Chart(f"Score against {axis.label}", axis, _loss_axis(metric, lines), lines)
 
 
-def _heat_map(sweep: dict[str, Any], scores: list[Any]) -> HeatMap:
+def _heat_map(sweep: SweepRecord, scores: Values) -> HeatMap:
     candidates, metric = sweep["candidates"], sweep["metric"]
     # Shades go by rank, since one wild rate would leave every other cell the same colour.
-    ranked = sorted(set(scores) - {None}, reverse=metric in ("log_loss", "brier"))
-    shades = {score: (rank + 1) / len(ranked) for rank, score in enumerate(ranked)}
+    ranked = sorted({s for s in scores if s is not None}, reverse=metric in ("log_loss", "brier"))
+    shades: dict[float | None, float] = {
+        score: (rank + 1) / len(ranked) for rank, score in enumerate(ranked)
+    }
     rates = sorted(set(candidates["learning_rate"]))
     series, cells = _series(candidates, "learning_rate"), []
     for indices in series.values():
@@ -120,23 +126,22 @@ def _heat_map(sweep: dict[str, Any], scores: list[Any]) -> HeatMap:
     return HeatMap(title, list(series), [f"rate {rate:g}" for rate in rates], cells)
 
 
-def _path_chart(sweep: dict[str, Any]) -> Chart:
-    best = sweep["best"]
+def _path_chart(sweep: SweepRecord, path: dict[str, list[float]], best: int) -> Chart:
     (indices,) = (each for each in _series(sweep["candidates"], "l1").values() if best in each)
     axis, x = _log_axis(SWEPT["l1"], sweep["candidates"]["l1"])
     shown = [i for i in indices if sweep["usable"][i]]
     lines = _named(
         [
             Line([x[i] for i in shown], [effects[i] for i in shown], name)
-            for name, effects in sweep["path"].items()
+            for name, effects in path.items()
         ]
     )
-    effects = [y for line in lines for y in line.y]
+    effects = [y for line in lines for y in line.y if y is not None]
     lines.append(Line([x[best]] * 2, [min(effects), max(effects)], "chosen", _INK, "dashed"))
     return Chart(L1_PATH, axis, Axis("standardised coefficient"), lines)
 
 
-def sweep_charts(sweep: dict[str, Any]) -> list[Chart | HeatMap]:
+def sweep_charts(sweep: SweepRecord) -> list[Chart | HeatMap]:
     """A single candidate gives no chart."""
     names = varied(sweep["candidates"])
     if not names:
@@ -147,12 +152,12 @@ def sweep_charts(sweep: dict[str, Any]) -> list[Chart | HeatMap]:
     charts: list[Chart | HeatMap] = [_score_chart(sweep, scores, along)]
     if penalties and "learning_rate" in names:
         charts.append(_heat_map(sweep, scores))
-    if sweep["path"] and "l1" in names:
-        charts.append(_path_chart(sweep))
+    if sweep["path"] and sweep["best"] is not None and "l1" in names:
+        charts.append(_path_chart(sweep, sweep["path"], sweep["best"]))
     return charts
 
 
-def loss_chart(curves: Sequence[tuple[str, dict[str, Any]]], title: str = "Loss curve") -> Chart:
+def loss_chart(curves: Sequence[tuple[str, LossCurve]], title: str = "Loss curve") -> Chart:
     """Of labelled histories. A validation loss is dashed, in the colour of its training loss."""
     lines = _named([Line(curve["step"], curve["loss"], label) for label, curve in curves])
     for (label, curve), colour in zip(curves, COLOURS, strict=False):
@@ -162,15 +167,15 @@ def loss_chart(curves: Sequence[tuple[str, dict[str, Any]]], title: str = "Loss 
     return Chart(title, Axis("step"), _loss_axis("loss", lines), lines)
 
 
-def gains_charts(scores: dict[str, Any], whole: str) -> list[Chart]:
+def gains_charts(scores: Scores, whole: str) -> list[Chart]:
     """The positives caught against the share flagged; none for rows of one class."""
-    if scores["roc_auc"] is None:
+    rate, roc, recall = scores["positive_rate"], scores["roc_curve"], scores["recall"]
+    if roc is None or recall is None:
         return []
-    rate, roc = scores["positive_rate"], scores["roc_curve"]
     caught = [100 * share for share in roc["true_positive_rate"]]
     alarms = [100 * share for share in roc["false_positive_rate"]]
     flagged = [rate * hit + (1 - rate) * alarm for hit, alarm in zip(caught, alarms, strict=True)]
-    chosen = [100 * flagged_share(scores)], [100 * scores["recall"]]
+    chosen = [100 * flagged_share(scores)], [100 * recall]
     lines = [
         Line([0, 100], [0, 100], "guessing", GREY, "dashed"),
         Line(flagged, caught, "model"),
@@ -180,11 +185,11 @@ def gains_charts(scores: dict[str, Any], whole: str) -> list[Chart]:
     return [Chart("Gains", *axes, lines)]
 
 
-def score_charts(scores: dict[str, Any]) -> list[Chart]:
+def score_charts(scores: Scores) -> list[Chart]:
     """ROC, precision-recall and calibration, less those that rows of one class cannot give."""
     charts, rate, recall = [], scores["positive_rate"], scores["recall"]
-    if scores["roc_auc"] is not None:
-        roc, curve = scores["roc_curve"], scores["precision_recall_curve"]
+    roc, curve = scores["roc_curve"], scores["precision_recall_curve"]
+    if roc and curve:
         lines = [
             Line([0, 1], [0, 1], "guessing", GREY, "dashed"),
             Line(roc["false_positive_rate"], roc["true_positive_rate"], "model"),

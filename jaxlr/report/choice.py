@@ -1,23 +1,21 @@
 """How the model was chosen, in sentences and charts."""
 
-from typing import Any
-
+from jaxlr.jobs.results import LossCurve, StudyRecord, SweepRecord
 from jaxlr.report import charts
 from jaxlr.report.charts import Chart, HeatMap
 from jaxlr.report.drivers import by_column
 from jaxlr.report.names import METRICS, SWEPT, quoted
 
-Record = dict[str, Any]
 _HEAT_MAP_COLUMNS = 4  # what a phone has room for
 _OFF_THE_CHART = 3  # times the first loss: a higher one would flatten every other curve
 
 
-def _columns_kept(record: Record) -> str:
+def _columns_kept(record: StudyRecord) -> str:
     influences = [rows[0]["influence"] for rows in by_column(record) if not rows[0].get("pair")]
     return f"{sum(map(bool, influences)):,} of {len(influences):,} columns"
 
 
-def sentences(record: Record) -> list[str]:
+def sentences(record: StudyRecord) -> list[str]:
     validation, sweep, model = record["validation"], record["sweep"], record["model"]
     by = validation["group"] or validation["time"]
     design = validation["design"] + (f" by {quoted(by)}" if by else "")
@@ -50,28 +48,31 @@ def sentences(record: Record) -> list[str]:
     return said
 
 
-def _loss_chart(record: Record) -> Chart:
+def _up_to(ceiling: float, losses: list[float | None]) -> list[float | None]:
+    return [None if loss is None or loss > ceiling else loss for loss in losses]
+
+
+def _loss_chart(descents: list[LossCurve], sweep: SweepRecord) -> Chart:
     """A curve for each rate or other setting of descent that was tried."""
-    candidates, curves = record["sweep"]["candidates"], []
+    candidates, curves = sweep["candidates"], []
     names = [name for name in charts.varied(candidates) if name not in ("l1", "l2")]
     # In the order of the grid, so that colours match the score's chart; but the chosen needs one.
     count = len(charts.COLOURS)
-    named, rest = record["descents"][:count], record["descents"][count:]
+    named, rest = descents[:count], descents[count:]
     for curve in sorted(named, key=lambda curve: curve["candidate"]) + rest:
         index, ceiling = curve["candidate"], _OFF_THE_CHART * (curve["loss"][0] or 1)
         label = charts.candidate_label(candidates, names or ["learning_rate"], index)
-        shown = {
-            key: [None if loss is None or loss > ceiling else loss for loss in curve[key]]
-            for key in ("loss", "validation_loss")
-            if curve[key]
-        }
-        if index == record["sweep"]["best"]:
+        shown = curve.copy()
+        shown["loss"] = _up_to(ceiling, curve["loss"])
+        if curve["validation_loss"]:
+            shown["validation_loss"] = _up_to(ceiling, curve["validation_loss"])
+        if index == sweep["best"]:
             label += " (chosen)"
-        elif not record["sweep"]["usable"][index]:
+        elif not sweep["usable"][index]:
             label += " (failed)"
         elif None in shown["loss"]:
             label += " (leaves the chart)"
-        curves.append((label, curve | shown))
+        curves.append((label, shown))
     return charts.loss_chart(curves, "Loss curves, on the first split")
 
 
@@ -84,9 +85,12 @@ def _narrowed(chart: HeatMap) -> list[HeatMap]:
     return parts
 
 
-def training_charts(record: Record) -> list[Chart | HeatMap]:
-    shown: list[Chart | HeatMap] = [_loss_chart(record)] if record["descents"] else []
-    for chart in charts.sweep_charts(record["sweep"]) if record["sweep"] else ():
+def training_charts(record: StudyRecord) -> list[Chart | HeatMap]:
+    sweep, descents = record["sweep"], record["descents"]
+    if not sweep:
+        return []
+    shown: list[Chart | HeatMap] = [_loss_chart(descents, sweep)] if descents else []
+    for chart in charts.sweep_charts(sweep):
         if isinstance(chart, HeatMap):
             shown += _narrowed(chart)
         elif chart.title == charts.L1_PATH:

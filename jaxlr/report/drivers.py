@@ -2,13 +2,17 @@
 
 import math
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from jaxlr.jobs.results import StudyRecord
+from jaxlr.model.effects import CurveEffect, SummaryRow
 from jaxlr.report.charts import COLOURS, GREY, Axis, Chart, Line
 from jaxlr.report.names import percent, quoted, whole
 
-Row = dict[str, Any]
-_MOST_BARS = 10
+if TYPE_CHECKING:
+    from jaxlr.jobs.bands import Band
+
+_MOST_BARS = 10  # so that a card fits a phone's screen
 _DAYS_A_YEAR = 365.25
 _LARGEST_LOG_ODDS = math.log(1000)  # beyond it, "over 1,000 times" says enough
 
@@ -51,12 +55,12 @@ def _change(log_odds: float) -> str:
     return f"{'raises' if odds > 1 else 'lowers'} the odds by {percent(abs(odds - 1))}"
 
 
-def _places(curve: Row, is_date: bool) -> list[float]:
-    """A date's are years."""
+def _places(curve: CurveEffect, is_date: bool) -> list[float]:
+    """Where the knots lie; for a date, in years."""
     return [1970 + x / _DAYS_A_YEAR if is_date else x for x in curve["x"]]
 
 
-def _curve_effect(curve: Row, is_date: bool) -> str:
+def _curve_effect(curve: CurveEffect, is_date: bool) -> str:
     def shown(x: float) -> str:
         return f"{x:.1f}" if is_date else f"{float(f'{x:.3g}'):,.12g}"
 
@@ -68,24 +72,26 @@ def _curve_effect(curve: Row, is_date: bool) -> str:
     )
 
 
-def _effect(rows: list[Row], is_date: bool) -> str:
+def _effect(rows: list[SummaryRow], is_date: bool) -> str:
     first = rows[0]
     if first.get("pair"):
         return "The effect of each of these two columns depends on the other."
-    if first.get("curve"):
+    if "curve" in first:
         return _curve_effect(first["curve"], is_date)
     if "levels" in first:
         return "It has many levels, each with an effect learned from its own rate."
     if first["level"] is None:
         step = f"{first['unit']:,g} {'days later' if is_date else 'more'}"
-        return f"With other columns fixed, each {step} {_change(first['coef'] * first['unit'])}."
+        change = _change((first["coef"] or 0) * first["unit"])
+        return f"With other columns fixed, each {step} {change}."
     # The level that moves the most rows the furthest, so that a rare one is not quoted.
-    row = max(rows, key=lambda row: row["coef"] ** 2 * (row["rows"] or 1))
+    row = max(rows, key=lambda row: (row["coef"] or 0) ** 2 * (row["rows"] or 1))
+    change = _change(row["coef"] or 0)
     against = "" if row["reference"] is None else f" in place of {quoted(row['reference'])}"
-    return f"With other columns fixed, {quoted(row['level'])}{against} {_change(row['coef'])}."
+    return f"With other columns fixed, {quoted(row['level'])}{against} {change}."
 
 
-def _observed(bars: list[Bar], record: Row) -> str:
+def _observed(bars: list[Bar], record: StudyRecord) -> str:
     rated = sorted((bar for bar in bars if bar.rate is not None), key=lambda bar: bar.rate or 0)
     if len(rated) < 2:
         return ""
@@ -96,7 +102,7 @@ def _observed(bars: list[Bar], record: Row) -> str:
     return f"The rate of {quoted(record['positive'])}{of} runs from {low} to {high}."
 
 
-def _bars(rows: list[Row], bands: list[Row]) -> list[Bar]:
+def _bars(rows: list[SummaryRow], bands: list["Band"]) -> list[Bar]:
     first = rows[0]
     strongest = sorted(first.get("levels", ()), key=lambda level: -level["log_odds"])
     bars = [
@@ -106,10 +112,10 @@ def _bars(rows: list[Row], bands: list[Row]) -> list[Bar]:
     if first["reference"] is not None:
         bars = [Bar(first["reference"], 0, first["reference_rows"], first["reference_rate"], True)]
     levels = [row for row in rows if row["rows"] is not None and row["coef"] is not None]
-    return bars + [Bar(row["level"], row["coef"], row["rows"], row["rate"]) for row in levels]
+    return bars + [Bar(str(row["level"]), row["coef"], row["rows"], row["rate"]) for row in levels]
 
 
-def _curve_charts(curve: Row, is_date: bool) -> list[Chart]:
+def _curve_charts(curve: CurveEffect, is_date: bool) -> list[Chart]:
     x = _places(curve, is_date)
     axis, limit = Axis("", commas=not is_date), _LARGEST_LOG_ODDS
     odds = [math.exp(max(-limit, min(value, limit))) for value in curve["log_odds"]]
@@ -123,7 +129,7 @@ def _curve_charts(curve: Row, is_date: bool) -> list[Chart]:
 
 
 def _without_repeats(
-    column: str, bars: list[Bar], earlier: list[Driver], record: Row
+    column: str, bars: list[Bar], earlier: list[Driver], record: StudyRecord
 ) -> tuple[list[Bar], list[str]]:
     """Leave out a level that holds the same rows as one of a stronger column, and say so."""
     groups = [each["columns"] for each in record["findings"] if each["code"] == "collinear"]
@@ -144,7 +150,7 @@ def _without_repeats(
     return kept, notes
 
 
-def _driver(rows: list[Row], earlier: list[Driver], record: Row) -> Driver:
+def _driver(rows: list[SummaryRow], earlier: list[Driver], record: StudyRecord) -> Driver:
     first, name = rows[0], rows[0]["column"]
     is_date = any(each["name"] == name and each["kind"] == "date" for each in record["columns"])
     bars = _bars(rows, record["bands"].get(name, []))
@@ -160,20 +166,20 @@ def _driver(rows: list[Row], earlier: list[Driver], record: Row) -> Driver:
         largest = sorted(bars, key=lambda bar: (not bar.is_baseline, -(bar.rows or 0)))[:_MOST_BARS]
         notes.append(f"Smaller levels, listed only in the full table: {len(bars) - _MOST_BARS}.")
         bars = [bar for bar in bars if bar in largest]
-    charts = _curve_charts(first["curve"], is_date) if first.get("curve") else []
+    charts = _curve_charts(first["curve"], is_date) if "curve" in first else []
     drawn = [bar for bar in bars if bar.log_odds is not None]
     words = _effect(rows, is_date), _observed(bars, record)
     unreliable = any(row["unreliable"] for row in rows)
-    return Driver(name, first["influence"], unreliable, *words, drawn, charts, notes)
+    return Driver(name, first["influence"] or 0, unreliable, *words, drawn, charts, notes)
 
 
-def by_column(record: Row) -> list[list[Row]]:
+def by_column(record: StudyRecord) -> list[list[SummaryRow]]:
     """The summary's rows for each column or pair, strongest first, without the intercept."""
     rows = (row for row in record["coefficients"] if row["influence"] is not None)
     return [list(group) for _, group in groupby(rows, lambda row: row["column"])]
 
 
-def drivers(record: Row, most: int) -> list[Driver]:
+def drivers(record: StudyRecord, most: int) -> list[Driver]:
     """The strongest of the columns that have any effect."""
     found: list[Driver] = []
     for rows in by_column(record)[:most]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
@@ -18,12 +19,12 @@ from matplotlib.text import Text
 
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.fitting.sweep import Sweep
-from jaxlr.jobs import record
+from jaxlr.jobs import recording
 from jaxlr.model import Model
 from jaxlr.report import charts
 from jaxlr.report.charts import COLOURS, Axis, Chart, HeatMap, Line
-from jaxlr.report.layout import lay_out
-from jaxlr.solvers.solution import History
+from jaxlr.report.scales import lay_out
+from jaxlr.solvers.solution import History, Solution
 from jaxlr.system.files import replacing
 from jaxlr.tables.text import listing, printable
 
@@ -39,8 +40,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "dashed": {"linestyle": "--", "linewidth": 1.1},
     "ring": {"marker": "o", "markersize": 10, "fillstyle": "none", "linestyle": ""},
 }
-_MOST_POINTS = 5000
-_MOST_PANELS = 12
+_MOST_POINTS = 5000  # of a line or a scatter: more only slow the drawing
+_MOST_PANELS = 12  # four rows of three fill a page
 
 
 @cache
@@ -56,7 +57,7 @@ def _as_typed(*texts: Text) -> None:
         text.set(text=shown, parse_math=False, usetex=False, fontfamily=_fonts())
 
 
-def _label(axes: Axes, title: str, x: str, y: str, legend: list[tuple[Any, str]]) -> None:
+def _label(axes: Axes, title: str, x: str, y: str, legend: list[tuple[Artist, str]]) -> None:
     heading = axes.set_title(textwrap.fill(title, 56, max_lines=3), fontsize=10)
     _as_typed(heading, axes.set_xlabel(x), axes.set_ylabel(y))
     if legend:
@@ -68,7 +69,7 @@ def _label(axes: Axes, title: str, x: str, y: str, legend: list[tuple[Any, str]]
 
 
 def _draw_chart(axes: Axes, chart: Chart) -> None:
-    legend = []
+    legend: list[tuple[Artist, str]] = []
     for line in chart.lines:
         x, y = np.array(line.x, float), np.array(line.y, float)
         (handle,) = axes.plot(x, y, color=line.colour, **_STYLES[line.style])
@@ -114,6 +115,12 @@ def _figure(panels: Sequence[Chart | HeatMap], across: int = 3) -> Figure:
 def plot_sweep(sweep: Sweep) -> Figure:
     """Score against penalty, with a heat map over learning rates and the L1 path if it has them.
 
+    Args:
+        sweep: What `jaxlr.sweep` returns, with two candidates or more.
+
+    Returns:
+        A matplotlib `Figure`.
+
     >>> import jaxlr
     >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
     >>> result = jaxlr.sweep(X, y, l2=[1, 1e3, 1e6], folds=2, one_standard_error=True)
@@ -124,15 +131,23 @@ def plot_sweep(sweep: Sweep) -> Figure:
             f"plot_sweep takes what jaxlr.sweep returns, not a {type(sweep).__name__}. For the "
             "loss curves of a solution or a model, use plot_history."
         )
-    if not (panels := charts.sweep_charts(record.plain(record.sweep(sweep)))):
+    if not (panels := charts.sweep_charts(recording.sweep_record(sweep))):
         raise InputError("This sweep has one candidate, so there is nothing to compare.")
     return _figure(panels)
 
 
-def plot_history(result: Any, labels: Sequence[str] | None = None) -> Figure:
+def plot_history(
+    result: Model | Solution | Sweep | History, labels: Sequence[str] | None = None
+) -> Figure:
     """Loss against step, for a `History` or for the model, solution or sweep that holds one.
 
-    Each lane of a `vmap` is a line. A sweep gives a line per candidate, on its first fold.
+    Args:
+        result: What to draw. Each lane of a `vmap` is a line. A sweep gives a line for each
+            candidate, on its first fold.
+        labels: A name for each line.
+
+    Returns:
+        A matplotlib `Figure`.
 
     >>> import jaxlr
     >>> X, y = [[1], [2], [3], [4], [5], [6], [7], [8]], [0, 0, 1, 0, 1, 0, 1, 1]
@@ -147,14 +162,14 @@ def plot_history(result: Any, labels: Sequence[str] | None = None) -> Figure:
     lanes = list(np.ndindex(history.loss.shape[:-1]))
     names = [f"lane {', '.join(map(str, lane))}" if lane else "training" for lane in lanes]
     if isinstance(result, Sweep):
-        lanes, candidates = lanes[: history.loss.shape[1]], record.plain(result.candidates)
+        lanes, candidates = lanes[: history.loss.shape[1]], recording.plain(result.candidates)
         varied = charts.varied(candidates)
         names = [charts.candidate_label(candidates, varied, index) for _, index in lanes]
     if labels is not None:
         if len(labels) != len(lanes):
             raise InputError(f"There are {len(lanes):,} curves, but {len(labels):,} labels.")
         names = [str(label) for label in labels]
-    curves = [record.history(history, lane, _MOST_POINTS) for lane in lanes]
+    curves = [recording.loss_curve(history, lane, _MOST_POINTS) for lane in lanes]
     return _figure([charts.loss_chart(list(zip(names, curves, strict=True)))])
 
 
@@ -163,6 +178,9 @@ def plot_comparison(outcomes: Sequence["Outcome"]) -> Figure:
 
     Args:
         outcomes: What `compare_descents` returns.
+
+    Returns:
+        A matplotlib `Figure`.
 
     >>> import jaxlr
     >>> runs = jaxlr.compare_descents([[1], [2], [3]], [0, 1, 0], {"plain": jaxlr.Descent()})
@@ -175,17 +193,26 @@ def plot_comparison(outcomes: Sequence["Outcome"]) -> Figure:
     def against(measure: str) -> Chart:
         curves = []
         for number, run in enumerate(outcomes, 1):
-            curve = record.history(run.model.history, points=_MOST_POINTS)
+            assert run.model.history is not None
+            curve = recording.loss_curve(run.model.history, points=_MOST_POINTS)
             # Every update of a run takes the same time.
-            done = np.minimum(curve["step"] / max(run.model.training["steps"], 1), 1)
-            curves.append((f"{number}. {run.name}", curve | {"step": done * getattr(run, measure)}))
+            done = np.minimum(np.divide(curve["step"], max(run.model.training["steps"], 1)), 1)
+            curve["step"] = (done * getattr(run, measure)).tolist()
+            curves.append((f"{number}. {run.name}", curve))
         return charts.loss_chart(curves, f"Loss against {measure}")._replace(x=Axis(measure))
 
     return _figure([against("epochs"), against("seconds")])
 
 
 def plot_curves(model: Model, columns: str | Sequence[str] | None = None) -> Figure:
-    """Log odds against the value, for these columns or else the twelve strongest curves.
+    """Log odds against a column's value, with a panel for each curve.
+
+    Args:
+        model: One that was fitted with `ColumnOptions(curves=True)`.
+        columns: Which to draw; the twelve strongest if None.
+
+    Returns:
+        A matplotlib `Figure`.
 
     >>> import jaxlr
     >>> from jaxlr.tables.synthetic import churn_table
@@ -227,7 +254,7 @@ def _boundary(outcomes: Sequence["Outcome"], data: "Dataset") -> Figure:
     model, figure = outcome.model, Figure((6.4, 5.2), layout="constrained")
     assert model.encoding is not None
     X, axes = data.matrix(model.encoding), figure.add_subplot()
-    legend: list[tuple[Any, str]] = []
+    legend: list[tuple[Artist, str]] = []
     shown = np.arange(len(X)) % -(-len(X) // _MOST_POINTS) == 0
     for side, label in enumerate((model.labels.negative, model.positive)):
         x, y = X[shown & (data.y == side)].T
@@ -247,7 +274,7 @@ def _boundary(outcomes: Sequence["Outcome"], data: "Dataset") -> Figure:
 def experiment_figures(outcomes: Sequence["Outcome"], data: "Dataset") -> dict[str, Figure]:
     """Under "loss", a panel each; a "comparison" of several; for two features, a "boundary"."""
     panels = [
-        charts.loss_chart([("", record.history(history))], f"{number}. {outcome.name}")
+        charts.loss_chart([("", recording.loss_curve(history))], f"{number}. {outcome.name}")
         for number, outcome in enumerate(outcomes, 1)
         if (history := outcome.model.history) is not None
     ]

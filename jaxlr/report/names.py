@@ -1,6 +1,10 @@
 """What results are called when they are shown to people."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # `--help` loads this module, and does without the rest
+    from jaxlr.jobs.results import Scores, StudyRecord
 
 METRICS = {
     "roc_auc": "ROC AUC",
@@ -31,17 +35,17 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
 
 
-def whole(record: dict[str, Any]) -> str:
+def whole(record: "StudyRecord") -> str:
     """What shares are of."""
     return "weight" if record["settings"]["weight"] else "rows"
 
 
-def flagged_share(scores: dict[str, Any]) -> float:
+def flagged_share(scores: "Scores") -> float:
     counts = scores["confusion"]
     return (counts["true_positive"] + counts["false_positive"]) / sum(counts.values())
 
 
-def threshold_rule(rule: dict[str, Any], whole: str) -> str:
+def threshold_rule(rule: Mapping[str, Any], whole: str) -> str:
     """What the threshold was chosen for."""
     match rule:
         case {"costs": [alarm, miss]}:
@@ -55,7 +59,7 @@ def threshold_rule(rule: dict[str, Any], whole: str) -> str:
     return "the best F1"
 
 
-def positive_share(record: dict[str, Any]) -> str:
+def positive_share(record: "StudyRecord") -> str:
     if not record["settings"]["weight"]:
         return f"{record['positive_rate']:.1%}"
     of_rows = record["positive_rows"] / record["rows"]

@@ -9,14 +9,16 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from jaxlr.jobs.results import RunRecord
 from jaxlr.report import charts, choice, names
 from jaxlr.report.drivers import by_column, drivers, times
+from jaxlr.report.overview import verdict
 from jaxlr.report.svg import svg
-from jaxlr.report.verdict import verdict
 from jaxlr.tables.text import printable
+from jaxlr.type_aliases import Json
 
-_MOST_DRIVERS, _OPEN_DRIVERS = 24, 6
-_MOST_COEFFICIENTS = 200
+# These keep the page short and its file small, however wide the table. metrics.json has the rest.
+_MOST_DRIVERS, _OPEN_DRIVERS, _MOST_COEFFICIENTS = 24, 6, 200
 _FULL_BAR = math.log(10)  # the odds ratio that fills its bar: a wild one must not shrink the rest
 
 
@@ -29,15 +31,19 @@ def _count(value: float) -> str:
     return _number(value, ",.0f" if 100 <= value < 1e12 else ".3g")
 
 
-def _top_shares(record: dict[str, Any]) -> list[dict[str, Any]]:
+def _top_shares(record: RunRecord) -> list[dict[str, Any]]:
     """The table's rows, with the chosen threshold in its place among them."""
     scores = record["out_of_fold"]
-    chosen = scores | scores["confusion"] | {"flagged": names.flagged_share(scores)}
+    chosen: dict[str, Any] = {
+        **scores,
+        **scores["confusion"],
+        "flagged": names.flagged_share(scores),
+    }
     others = [row for row in record["top_shares"] if row["threshold"] != scores["threshold"]]
     return sorted([chosen | {"chosen": True}, *others], key=lambda row: -row["threshold"])
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     """Escaping stops markup, but not the characters that would reorder a line."""
     return printable(value) if type(value) is str else value
 
@@ -49,7 +55,7 @@ def _marked(text: str) -> Markup:
     return Markup(re.sub(r"(?<!\S)\d[\d.]*%", r"<b>\g<0></b>", safe))
 
 
-def _toml(settings: dict[str, Any]) -> list[str]:
+def _toml(settings: dict[str, Json]) -> list[str]:
     def escaped(char: str) -> str:
         return char if char.isprintable() else f"\\U{ord(char):08x}"
 
@@ -61,8 +67,26 @@ def _toml(settings: dict[str, Any]) -> list[str]:
     return ["".join(map(escaped, line)) for line in lines]
 
 
-def render(record: dict[str, Any]) -> str:
-    """The page for the record that `jaxlr train` writes as metrics.json."""
+def render(record: RunRecord) -> str:
+    """The report of a training run.
+
+    Args:
+        record: The contents of the metrics.json that `jaxlr train` wrote.
+
+    Returns:
+        The page as HTML, in one piece.
+
+    >>> import json, pathlib
+    >>> from jaxlr.cli import main
+    >>> from jaxlr.report.page import render
+    >>> from jaxlr.tables.synthetic import churn_table
+    >>> churn_table(1000).to_csv("churn.csv", index=False)
+    >>> status = main("train churn.csv --target churn --out run".split())  # doctest: +ELLIPSIS
+    The model predicts “churn” ...
+    >>> page = render(json.loads(pathlib.Path("run/metrics.json").read_bytes()))
+    >>> "<title>Predicting churn</title>" in page
+    True
+    """
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,

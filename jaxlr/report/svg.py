@@ -5,7 +5,7 @@ from itertools import pairwise
 from markupsafe import Markup
 
 from jaxlr.report.charts import Chart
-from jaxlr.report.layout import lay_out
+from jaxlr.report.scales import lay_out
 
 _RADII = {"dotted": 2.5, "ring": 6}
 _LETTER, _LINE = 7.5, 17  # the room for a digit of a wide font, and for a line of text

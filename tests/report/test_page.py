@@ -15,9 +15,9 @@ import pytest
 from jaxlr.report.charts import Axis, Chart, Line, sweep_charts
 from jaxlr.report.choice import training_charts
 from jaxlr.report.drivers import drivers
-from jaxlr.report.layout import Scale, lay_out
+from jaxlr.report.overview import verdict
 from jaxlr.report.page import render
-from jaxlr.report.verdict import verdict
+from jaxlr.report.scales import Scale, lay_out
 from tests.cli.test_support import CONFIGS, customers, train
 
 NAMES = {"usage": "<script>alert(1)</script>", "age": "$x$ {{ 7 * 7 }}", "noise": "工龄\u202e"}

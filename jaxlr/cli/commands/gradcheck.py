@@ -4,6 +4,7 @@ import importlib
 import sys
 import textwrap
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from jaxlr.system.files import check_destination
 from jaxlr.tables.text import aligned
 
 
-def _imported(reference: str) -> Any:
+def _imported(reference: str) -> Callable[..., object]:
     """The function that `module:function` names. The current folder is searched first."""
     module, _, name = reference.rpartition(":")
     folder = str(Path(module).parent.resolve())
@@ -33,7 +34,7 @@ def _imported(reference: str) -> Any:
 
 def verdicts(results: dict[str, GradientCheck]) -> str:
     """A line for each problem, then the details of the first that is not ok."""
-    lines: list[list[Any]] = [["problem", "verdict", "differences", "autodiff", "Hessian"]]
+    lines = [["problem", "verdict", "differences", "autodiff", "Hessian"]]
     for name, result in results.items():
         errors = result.finite_difference_error, result.autodiff_error, result.hessian_error
         lines.append([name, result.verdict, *("-" if e is None else f"{e:.1e}" for e in errors)])
@@ -45,7 +46,7 @@ def verdicts(results: dict[str, GradientCheck]) -> str:
 def run(flags: Namespace) -> int:
     if flags.plot is not None:
         check_destination(flags.plot, flags.data)
-    own = {
+    own: dict[str, Any] = {
         name: _imported(given) for name in ("gradient", "loss") if (given := getattr(flags, name))
     }
     if flags.data is None:

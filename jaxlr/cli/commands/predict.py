@@ -17,7 +17,7 @@ from jaxlr.system.files import replacing
 from jaxlr.tables.write import write_csv, write_parquet
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".json", ".tsv", ".gz", ".zip")
-_HELD_BYTES = 2**25
+_HELD_BYTES = 2**25  # about a million rows of scores; more wait in a temporary file
 
 
 def _write_csv(frames: Iterator[pd.DataFrame], stream: IO[str]) -> None:

@@ -5,18 +5,22 @@ import shlex
 import subprocess
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxlr.cli import cluster, config, printing, runtime
 from jaxlr.cli.training_summary import training_summary
 from jaxlr.hosts.exchange import hosts_of
 from jaxlr.jobs.reading import lenient_columns
+from jaxlr.jobs.results import RunRecord
 from jaxlr.jobs.settings import DescentOptions, TrainSettings, flat
 from jaxlr.jobs.study import run_study
 from jaxlr.model.file import MODEL_NAME
 from jaxlr.report.page import render
 from jaxlr.system.files import check_destination, replacing_in, write_json
 from jaxlr.tables.read import read_parts
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
 
 _METRICS_NAME, _REPORT_NAME = "metrics.json", "report.html"
 
@@ -36,7 +40,9 @@ def _commands(parts: list[Path], settings: TrainSettings, out: Path) -> dict[str
     }
 
 
-def train(parts: list[Path], settings: TrainSettings, out: Path, mesh: Any = None) -> None:
+def train(
+    parts: list[Path], settings: TrainSettings, out: Path, mesh: "Mesh | None" = None
+) -> None:
     hosts = hosts_of(mesh)
     hosts.agree(**flat(settings))
     with printing.noting_warnings() as warned:
@@ -47,8 +53,12 @@ def train(parts: list[Path], settings: TrainSettings, out: Path, mesh: Any = Non
     if hosts.index:
         return
     others = f" and {len(parts) - 1:,} more" if len(parts) > 1 else ""
-    record = {"data": parts[0].name + others, **study.record, "warnings": warned}
-    record["commands"] = _commands(parts, settings, out)
+    record: RunRecord = {
+        "data": parts[0].name + others,
+        **study.record,
+        "warnings": warned,
+        "commands": _commands(parts, settings, out),
+    }
     with replacing_in(out) as scratch:
         study.model.save(scratch / MODEL_NAME)
         write_json(scratch / _METRICS_NAME, record)

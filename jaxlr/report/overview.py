@@ -4,13 +4,13 @@ The page and the terminal both show these sentences.
 """
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from jaxlr.assess.remedies import DEFAULT_SOLVER, FINITE_FIT
+from jaxlr.jobs.results import RunRecord, Scores
 from jaxlr.report.drivers import drivers
 from jaxlr.report.names import amount, flagged_share, percent, quoted, threshold_rule, whole
 
-Record = dict[str, Any]
 Tone = Literal["bad", "fair", "good"]
 
 _FAILED_TRAINING = "Do not use this model of {}: its training failed."
@@ -27,9 +27,9 @@ _ALARMS = {
 _HARMLESS = ("collinear", "imbalance", "missing", "separation")
 _FAR_ABOVE_OPTIMUM = 0.1  # as a share of the least loss: ten times what earns a warning
 _GRADES = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.0: "only weakly"}  # by ROC AUC
-_USEFUL_AUC = 0.7
+_USEFUL_AUC = 0.7  # the usual floor of an acceptable ranking
 _DRIFT = 0.1  # in the share flagged: less would upset few plans
-_DRIVERS = 3
+_DRIVERS = 3  # as many as fit the first screen
 
 
 class Concern(NamedTuple):
@@ -52,13 +52,13 @@ class Verdict(NamedTuple):
     concerns: list[Concern]  # the gravest first
 
 
-def _stopped_short(record: Record) -> bool:
+def _stopped_short(record: RunRecord) -> bool:
     loss, least = record["model"]["loss"], record["model"]["optimum_loss"]
     is_far = least is not None and loss > least * (1 + _FAR_ABOVE_OPTIMUM)
     return is_far and not record["settings"]["patience"]  # which stops early on purpose
 
 
-def _failures(record: Record) -> list[Concern]:
+def _failures(record: RunRecord) -> list[Concern]:
     """What the last fit's own outcome rules out, under the code of the finding that says more."""
     if record["model"]["separated"]:
         message = f"The classes are separated, in whole or in part. {FINITE_FIT.flags}"
@@ -69,7 +69,7 @@ def _failures(record: Record) -> list[Concern]:
     return []
 
 
-def _threshold_drift(record: Record) -> list[Concern]:
+def _threshold_drift(record: RunRecord) -> list[Concern]:
     """The threshold was chosen on the splits' models and rows, and may not suit the last fit's."""
     if not (test := record["test"]):
         return []
@@ -85,7 +85,7 @@ def _threshold_drift(record: Record) -> list[Concern]:
     return [Concern("fair", "threshold", message)]
 
 
-def _concerns(record: Record) -> list[Concern]:
+def _concerns(record: RunRecord) -> list[Concern]:
     failures, concerns = _failures(record), []
     alarms = _ALARMS | {failure.name: failure.alarm for failure in failures}
     for finding in record["findings"]:
@@ -99,7 +99,7 @@ def _concerns(record: Record) -> list[Concern]:
     return sorted(concerns, key=lambda concern: ("bad", "fair", "good").index(concern.tone))
 
 
-def _grade(record: Record, scores: Record) -> tuple[Tone, str, list[str]]:
+def _grade(record: RunRecord, scores: Scores) -> tuple[Tone, str, list[str]]:
     """By the scores alone: the tone, the headline with a place for the target, and any step."""
     more_rows = ["Train on more rows, or with a larger --test-share, before relying on it."]
     if scores["roc_auc"] is None:
@@ -119,7 +119,7 @@ def _grade(record: Record, scores: Record) -> tuple[Tone, str, list[str]]:
     return "good", headline, []
 
 
-def _basis(record: Record, scores: Record) -> str:
+def _basis(record: RunRecord, scores: Scores) -> str:
     aim = f"It tells {quoted(record['positive'])} from {quoted(record['negative'])}"
     if record["test"]:
         return f"{aim}, and was scored on {scores['rows']:,} test rows that it had never seen."
@@ -129,8 +129,8 @@ def _basis(record: Record, scores: Record) -> str:
     )
 
 
-def _below_guessing(record: Record, scores: Record) -> str:
-    commoner = record["positive" if scores["positive_rate"] > 0.5 else "negative"]
+def _below_guessing(record: RunRecord, scores: Scores) -> str:
+    commoner = record["positive"] if scores["positive_rate"] > 0.5 else record["negative"]
     sentence = (
         f"Its accuracy, {scores['accuracy']:.1%}, is below the {scores['baseline_accuracy']:.1%} "
         f"of always guessing {quoted(commoner)}, a guess that tells no rows apart."
@@ -141,11 +141,11 @@ def _below_guessing(record: Record, scores: Record) -> str:
     return f"{sentence} The threshold was chosen for {rule}; --costs 1 1 chooses for accuracy."
 
 
-def _worth(record: Record, scores: Record) -> list[str]:
+def _worth(record: RunRecord, scores: Scores) -> list[str]:
     of, sentences = whole(record), []
     cases = f"the {quoted(record['positive'])} {of}"
-    if scores["roc_auc"] is not None:
-        tenth = scores["lift"][0]
+    tenth = scores["lift"][0]
+    if scores["roc_auc"] is not None and tenth["captured"] is not None:
         sentences.append(
             f"Acting on the likeliest 10% of {of} reaches {percent(tenth['captured'])} of {cases}, "
             f"{tenth['lift']:.1f} times what chance would."
@@ -171,7 +171,7 @@ def _worth(record: Record, scores: Record) -> list[str]:
     return sentences
 
 
-def _drivers(record: Record) -> list[tuple[str, str]]:
+def _drivers(record: RunRecord) -> list[tuple[str, str]]:
     doubt = "Other columns overlap with it, so its own effect is uncertain."
     return [
         (each.column, f"{each.observed} {doubt if each.unreliable else each.effect}".strip())
@@ -179,7 +179,7 @@ def _drivers(record: Record) -> list[tuple[str, str]]:
     ]
 
 
-def verdict(record: Record) -> Verdict:
+def verdict(record: RunRecord) -> Verdict:
     scores, target = record["test"] or record["out_of_fold"], quoted(record["target"])
     concerns, basis = _concerns(record), _basis(record, scores)
     if concerns and (alarm := concerns[0].alarm):
@@ -187,9 +187,10 @@ def verdict(record: Record) -> Verdict:
         return Verdict("bad", alarm.format(target), basis, [], steps, None, [], concerns)
     tone, headline, steps = _grade(record, scores)
     if doubts := [concern for concern in concerns if concern.tone == "fair"]:
-        tone, headline = "fair", headline + " But check the findings first." * (tone == "good")
-        steps.insert(0, f"Check this first: {doubts[0].message}")
-        steps[1:1] = ["Then check the rest, under Findings."] * (len(doubts) > 1)
+        if tone == "good":
+            tone, headline = "fair", f"{headline} But check the findings first."
+        rest = ["Then check the rest, under Findings."] if len(doubts) > 1 else []
+        steps = [f"Check this first: {doubts[0].message}", *rest, *steps]
     steps += record["advice"]
     if "best" in record["threshold_rule"]:
         steps.append(

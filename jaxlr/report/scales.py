@@ -2,16 +2,16 @@
 
 import math
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
-from jaxlr.report.charts import Axis, Chart, Line
+from jaxlr.report.charts import Axis, Chart, Line, Values
 
-_MOST_TICKS = 6
-_MARGIN = 0.04
+_MOST_TICKS = 6  # whose labels fit side by side on a phone
+_MARGIN = 0.04  # of the span, at each end, so that no point touches the frame
 _LEAST_SPAN = 1e-3  # of the values' size: closer differences would need very long tick labels
 
 
-def _drawable(value: Any, axis: Axis) -> bool:
+def _drawable(value: float | None, axis: Axis) -> TypeGuard[float]:
     return value is not None and abs(value) < 1e300 and (value > 0 or not axis.log)
 
 
@@ -25,9 +25,9 @@ def _round_values(low: float, high: float, whole: bool) -> list[float]:
 class Scale:
     """`ticks` maps values on the axis to their labels."""
 
-    def __init__(self, axis: Axis, values: list[Any]) -> None:
+    def __init__(self, axis: Axis, given: Values) -> None:
         self._warp = math.log10 if axis.log else float
-        values = [value for value in values if _drawable(value, axis)] or [1]
+        values = [value for value in given if _drawable(value, axis)] or [1]
         low, high = self._warp(min(values)), self._warp(max(values))
         size = max(abs(low), abs(high)) or 1
         margin = max(_MARGIN * (high - low), (_LEAST_SPAN * size - (high - low)) / 2)
@@ -50,7 +50,7 @@ class Scale:
         return (self._warp(value) - self._low) / (self._high - self._low)
 
 
-class Layout(NamedTuple):
+class PlacedChart(NamedTuple):
     """Each line comes with its unbroken runs of points."""
 
     x: Scale
@@ -58,13 +58,15 @@ class Layout(NamedTuple):
     lines: list[tuple[Line, list[list[tuple[float, float]]]]]
 
 
-def lay_out(chart: Chart) -> Layout:
+def lay_out(chart: Chart) -> PlacedChart:
     x = Scale(chart.x, [value for line in chart.lines for value in line.x])
     y = Scale(chart.y, [value for line in chart.lines for value in line.y])
 
     def runs(line: Line) -> list[list[tuple[float, float]]]:
-        points = zip(line.x, line.y, strict=True)
-        groups = groupby(points, lambda p: _drawable(p[0], chart.x) and _drawable(p[1], chart.y))
-        return [[(x(a), y(b)) for a, b in run] for drawable, run in groups if drawable]
+        points = [
+            (x(a), y(b)) if _drawable(a, chart.x) and _drawable(b, chart.y) else None
+            for a, b in zip(line.x, line.y, strict=True)
+        ]
+        return [list(filter(None, run)) for is_drawn, run in groupby(points, bool) if is_drawn]
 
-    return Layout(x, y, [(line, runs(line)) for line in chart.lines])
+    return PlacedChart(x, y, [(line, runs(line)) for line in chart.lines])
