@@ -8,11 +8,12 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxlr.hosts.group import own_rows
+from jaxlr.hosts.group import Scattered, own_rows
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import append
 from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
 
+AnyRows: TypeAlias = DenseMatrix | Scattered  # a matrix, whichever processes hold it
 Square: TypeAlias = Annotated[np.ndarray, "columns columns"]
 
 MAX_COLUMNS = 2000  # wider than this, a Gram matrix and its eigenvectors cost more than the fit
@@ -50,7 +51,7 @@ def _centred_blocks(X: DenseMatrix, centre: PerColumn) -> Iterator[tuple[slice, 
 
 
 def weighted_gram(
-    X: DenseMatrix,
+    X: AnyRows,
     weights: PerRow,
     *,
     centre: PerColumn | None = None,
@@ -71,7 +72,7 @@ def weighted_gram(
 
 
 def group_sums(
-    X: DenseMatrix, weights: PerRow, groups: PerRow, centre: PerColumn
+    X: AnyRows, weights: PerRow, groups: PerRow, centre: PerColumn
 ) -> Annotated[np.ndarray, "groups columns+1"]:
     """The weighted sum of [X - centre, 1] over the rows of each group."""
     from scipy.sparse import csc_array  # slow to import, and seldom needed
@@ -85,7 +86,7 @@ def group_sums(
     return hosts.sum(totals)
 
 
-def column_ranges(X: DenseMatrix) -> PerColumn:
+def column_ranges(X: AnyRows) -> PerColumn:
     """Each column's largest value less its smallest."""
     X, hosts = own_rows(X)
     blocks = (np.asarray(X[rows], np.float64) for rows in row_blocks(X))
@@ -93,7 +94,7 @@ def column_ranges(X: DenseMatrix) -> PerColumn:
     return np.ptp(hosts.concatenate(np.reshape(ends, (-1, X.shape[1]))), axis=0)
 
 
-def take_columns(X: DenseMatrix, columns: np.ndarray) -> DenseMatrix:
+def take_columns(X: AnyRows, columns: np.ndarray) -> AnyRows:
     X, hosts = own_rows(X)
     return hosts.matrix(X[:, columns])
 
@@ -135,7 +136,7 @@ def null_groups(root_inverse: np.ndarray, null_space: np.ndarray) -> list[list[i
 
 
 def dependent_columns(
-    X: DenseMatrix, weights: PerRow | None = None, fit_intercept: bool = True
+    X: AnyRows, weights: PerRow | None = None, fit_intercept: bool = True
 ) -> list[list[int]]:
     """Groups of columns that determine one another exactly, with the intercept's help if any.
 

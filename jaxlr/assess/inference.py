@@ -11,6 +11,7 @@ import numpy as np
 from jaxlr.assess import remedies
 from jaxlr.assess.gram import (
     MAX_COLUMNS,
+    AnyRows,
     Square,
     column_ranges,
     dependent_columns,
@@ -26,7 +27,7 @@ from jaxlr.kernels import sums
 from jaxlr.solvers.solution import Status
 from jaxlr.tables.sampling import FEWEST_GROUPS, INDEPENDENT, Sampling, quantile_95
 from jaxlr.tables.text import listing
-from jaxlr.type_aliases import DenseMatrix, Json, PerColumn, PerRow
+from jaxlr.type_aliases import Json, PerColumn, PerRow
 
 Cause = Literal["penalty", "too_wide", "dependent", "separation", "not_converged", "few_groups"]
 Method = Literal["wald", "sandwich", "clustered", "profile"]
@@ -96,9 +97,7 @@ class _Newton(NamedTuple):
     sensitivity: Square  # from a score of the centred columns to the change in the estimates
 
 
-def _newton(
-    X: DenseMatrix, y: PerRow, weights: PerRow, logits: PerRow, fit_intercept: bool
-) -> _Newton:
+def _newton(X: AnyRows, y: PerRow, weights: PerRow, logits: PerRow, fit_intercept: bool) -> _Newton:
     signs, n = 1 - 2.0 * y, X.shape[1]
     wrong = signs * logits
     gram = weighted_gram(
@@ -125,7 +124,7 @@ def _newton(
 
 
 def _sandwich_errors(
-    X: DenseMatrix, residuals: PerRow, groups: PerRow | None, newton: _Newton
+    X: AnyRows, residuals: PerRow, groups: PerRow | None, newton: _Newton
 ) -> PerColumn:
     """From the spread of the rows' scores, or of the groups'. `residuals` are weighted."""
     if groups is None:
@@ -149,7 +148,7 @@ def _deviance(y: PerRow, logits: PerRow, weights: PerRow) -> float:
     return 2 * float(weights.sum()) * log_loss(y, logits, weights)
 
 
-def _separating_columns(X: DenseMatrix, newton: _Newton) -> list[int]:
+def _separating_columns(X: AnyRows, newton: _Newton) -> list[int]:
     """Once the solver has found separation: the columns along which the likelihood still rises."""
     if newton.flat:
         return newton.flat
@@ -180,7 +179,7 @@ def _with_gaps(rest: Inference, free: np.ndarray, held: list[int]) -> Inference:
 
 
 def infer(
-    X: DenseMatrix,
+    X: AnyRows,
     y: PerRow,
     weights: PerRow | None,
     coef: PerColumn,

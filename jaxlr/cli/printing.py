@@ -21,7 +21,8 @@ class SafeForTerminal(io.TextIOBase):
     """Standard output, with control characters, and those that it cannot encode, spelled out."""
 
     def write(self, text: str) -> int:
-        shown, encoding = "\n".join(map(printable, text.split("\n"))), sys.stdout.encoding
+        shown = "\n".join(map(printable, text.split("\n")))
+        encoding = sys.stdout.encoding or "utf-8"  # a caller's StringIO has none
         return sys.stdout.write(shown.encode(encoding, "backslashreplace").decode(encoding))
 
 

@@ -52,7 +52,9 @@ def _two_classes(y: PerRow) -> tuple[np.ndarray, PerRow]:
         )
     if len(values) < 2:
         raise InputError(f"y has only one class, {values[0]!r}. Two are needed.")
-    return np.array(sorted(values), y.dtype), codes == values.index(max(values))
+    classes = np.array(values, y.dtype)
+    order = classes.argsort()
+    return classes[order], codes == order[1]
 
 
 def _class_factors(

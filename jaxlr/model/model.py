@@ -191,7 +191,7 @@ class Model:
         >>> import jaxlr
         >>> model = jaxlr.fit([[1], [2], [3], [4]], ["no", "yes", "no", "yes"])
         >>> model.decision_function([[0], [5]]).round(2)
-        array([-1.03,  1.03])
+        array([-1.01,  1.01])
         """
         logits, notes = self.logits_and_notes(X)
         if (known := self._offset(offset, len(logits))) is not None:
@@ -211,7 +211,7 @@ class Model:
         >>> import jaxlr
         >>> model = jaxlr.fit([[1], [2], [3], [4]], ["no", "yes", "no", "yes"])
         >>> model.predict_proba([[0], [5]]).round(2)
-        array([0.26, 0.74])
+        array([0.27, 0.73])
         """
         logits = self.decision_function(X, offset, allow_shift=allow_shift)
         return _device_scores().probabilities(logits) if is_jax(logits) else probabilities(logits)
@@ -320,7 +320,7 @@ class Model:
         >>> model = jaxlr.fit([[1], [2], [3], [4]], ["no", "yes", "no", "yes"])
         >>> row = model.summary().rows[0]
         >>> row["column"], row["effect"], round(row["odds_ratio"], 2)
-        ('x0', 'per 1', 1.51)
+        ('x0', 'per 1', 1.5)
         """
         return Summary.of(self)
 

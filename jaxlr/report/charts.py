@@ -1,11 +1,15 @@
 """What each chart shows. The page draws these as SVG, and `figures` with matplotlib."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from jaxlr.jobs.results import LossCurve, Scores, SweepRecord
 from jaxlr.report.names import METRICS, SWEPT, flagged_share
+
+if TYPE_CHECKING:
+    from jaxlr.jobs.results import LossCurve, Scores, SweepRecord
 
 Values = Sequence[float | None]
 Grid = dict[str, list[float]]  # each setting's value for each candidate
@@ -170,7 +174,7 @@ def loss_chart(curves: Sequence[tuple[str, LossCurve]], title: str = "Loss curve
 def gains_charts(scores: Scores, whole: str) -> list[Chart]:
     """The positives caught against the share flagged; none for rows of one class."""
     rate, roc, recall = scores["positive_rate"], scores["roc_curve"], scores["recall"]
-    if roc is None or recall is None:
+    if scores["roc_auc"] is None or roc is None or recall is None:
         return []
     caught = [100 * share for share in roc["true_positive_rate"]]
     alarms = [100 * share for share in roc["false_positive_rate"]]
@@ -189,7 +193,7 @@ def score_charts(scores: Scores) -> list[Chart]:
     """ROC, precision-recall and calibration, less those that rows of one class cannot give."""
     charts, rate, recall = [], scores["positive_rate"], scores["recall"]
     roc, curve = scores["roc_curve"], scores["precision_recall_curve"]
-    if roc and curve:
+    if scores["roc_auc"] is not None and roc and curve:
         lines = [
             Line([0, 1], [0, 1], "guessing", GREY, "dashed"),
             Line(roc["false_positive_rate"], roc["true_positive_rate"], "model"),

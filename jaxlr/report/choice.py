@@ -1,10 +1,16 @@
 """How the model was chosen, in sentences and charts."""
 
-from jaxlr.jobs.results import LossCurve, StudyRecord, SweepRecord
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from jaxlr.report import charts
 from jaxlr.report.charts import Chart, HeatMap
 from jaxlr.report.drivers import by_column
 from jaxlr.report.names import METRICS, SWEPT, quoted
+
+if TYPE_CHECKING:
+    from jaxlr.jobs.results import LossCurve, StudyRecord, SweepRecord
 
 _HEAT_MAP_COLUMNS = 4  # what a phone has room for
 _OFF_THE_CHART = 3  # times the first loss: a higher one would flatten every other curve

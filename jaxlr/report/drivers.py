@@ -1,16 +1,18 @@
 """The summary's rows regrouped for a reader: one entry for each source column."""
 
+from __future__ import annotations
+
 import math
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
-from jaxlr.jobs.results import StudyRecord
-from jaxlr.model.effects import CurveEffect, SummaryRow
 from jaxlr.report.charts import COLOURS, GREY, Axis, Chart, Line
 from jaxlr.report.names import percent, quoted, whole
 
 if TYPE_CHECKING:
     from jaxlr.jobs.bands import Band
+    from jaxlr.jobs.results import StudyRecord
+    from jaxlr.model.effects import CurveEffect, SummaryRow
 
 _MOST_BARS = 10  # so that a card fits a phone's screen
 _DAYS_A_YEAR = 365.25
@@ -102,7 +104,7 @@ def _observed(bars: list[Bar], record: StudyRecord) -> str:
     return f"The rate of {quoted(record['positive'])}{of} runs from {low} to {high}."
 
 
-def _bars(rows: list[SummaryRow], bands: list["Band"]) -> list[Bar]:
+def _bars(rows: list[SummaryRow], bands: list[Band]) -> list[Bar]:
     first = rows[0]
     strongest = sorted(first.get("levels", ()), key=lambda level: -level["log_odds"])
     bars = [

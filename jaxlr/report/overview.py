@@ -3,13 +3,17 @@
 The page and the terminal both show these sentences.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from jaxlr.assess.remedies import DEFAULT_SOLVER, FINITE_FIT
-from jaxlr.jobs.results import RunRecord, Scores
 from jaxlr.report.drivers import drivers
 from jaxlr.report.names import amount, flagged_share, percent, quoted, threshold_rule, whole
+
+if TYPE_CHECKING:
+    from jaxlr.jobs.results import RunRecord, Scores
 
 Tone = Literal["bad", "fair", "good"]
 

@@ -1,21 +1,25 @@
 """report.html: one file, with no script and no outside resource, made from metrics.json alone."""
 
+from __future__ import annotations
+
 import json
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from jaxlr.jobs.results import RunRecord
 from jaxlr.report import charts, choice, names
 from jaxlr.report.drivers import by_column, drivers, times
 from jaxlr.report.overview import verdict
 from jaxlr.report.svg import svg
 from jaxlr.tables.text import printable
-from jaxlr.type_aliases import Json
+
+if TYPE_CHECKING:
+    from jaxlr.jobs.results import RunRecord
+    from jaxlr.type_aliases import Json
 
 # These keep the page short and its file small, however wide the table. metrics.json has the rest.
 _MOST_DRIVERS, _OPEN_DRIVERS, _MOST_COEFFICIENTS = 24, 6, 200
