@@ -3,23 +3,25 @@
 Inference gets all that it needs of X from here, so it need not know where the rows are held.
 """
 
-from collections.abc import Iterator
-from typing import Annotated, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from jaxlr.hosts.group import Scattered, own_rows
 from jaxlr.kernels import sums
-from jaxlr.kernels.arrays import append
+from jaxlr.kernels.threads import at_work, share_out
 from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
 
 AnyRows: TypeAlias = DenseMatrix | Scattered  # a matrix, whichever processes hold it
 Square: TypeAlias = Annotated[np.ndarray, "columns columns"]
+Sums = TypeVar("Sums")
 
 MAX_COLUMNS = 2000  # wider than this, a Gram matrix and its eigenvectors cost more than the fit
 SINGULAR = 1e-12  # an eigenvalue below this share of the largest is round-off
 BLOCK_CELLS = 2**17  # a block of float64 that stays in the processor's cache
 _FEWEST_BLOCK_ROWS = 1024  # a product over fewer is slow, however wide they are
+_MOST_THREADS = 8  # each holds a Gram matrix of its own
 _ROUNDING = 1e-15  # of a column's size: a smaller deviation is that of a constant
 _LINKED = 1e-6  # an entry of a projector that is too large to be round-off
 
@@ -44,10 +46,18 @@ class Gram(NamedTuple):
         return unit_diagonal(covariance * np.outer(~is_constant, ~is_constant))
 
 
-def _centred_blocks(X: DenseMatrix, centre: PerColumn) -> Iterator[tuple[slice, DenseMatrix]]:
-    """[X - centre, 1] in float64, a block of rows at a time."""
-    for rows in row_blocks(X):
-        yield rows, append(np.subtract(X[rows], centre), 1)
+def _in_threads(work: Callable[[Iterator[slice]], Sums], X: DenseMatrix) -> list[Sums]:
+    """`work` of each thread's blocks. BLAS's own threads would mostly wait on a busy machine."""
+    with at_work():
+        return share_out(work, list(row_blocks(X)), _MOST_THREADS)
+
+
+def _centred(X: DenseMatrix, centre: PerColumn) -> DenseMatrix:
+    """[X - centre, 1], in float64."""
+    block = np.empty((len(X), X.shape[1] + 1))
+    np.subtract(X, centre, out=block[:, :-1])
+    block[:, -1] = 1
+    return block
 
 
 def weighted_gram(
@@ -60,15 +70,24 @@ def weighted_gram(
     """The Gram matrix about `centre`, or else about the weighted mean."""
     (X, hosts), n, total = own_rows(X), X.shape[1], weights.sum()
     weights, target = weights[hosts.own], None if target is None else target[hosts.own]
+
+    def column_sums(share: Iterator[slice]) -> PerColumn:
+        return sum((weights[rows] @ X[rows] for rows in share), np.zeros(n))
+
     if centre is None:
-        column_sums = (weights[rows] @ X[rows] for rows in row_blocks(X))
-        centre = hosts.sum(sum(column_sums, np.zeros(n))) / (total or 1)
-    matrix, target_sums = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
-    for rows, block in _centred_blocks(X, centre):
-        matrix += sums.gram(block, np.sqrt(weights[rows]))
-        if target is not None:
-            target_sums += target[rows] @ block
-    return Gram(hosts.sum(matrix), centre, hosts.sum(target_sums))
+        centre = hosts.sum(sum(_in_threads(column_sums, X))) / (total or 1)
+
+    def products(share: Iterator[slice]) -> tuple[Square, PerColumn]:
+        matrix, target_sums = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
+        for rows in share:
+            block = _centred(X[rows], centre)
+            matrix += sums.gram(block, np.sqrt(weights[rows]))
+            if target is not None:
+                target_sums += target[rows] @ block
+        return matrix, target_sums
+
+    matrices, target_sums = zip(*_in_threads(products, X), strict=True)
+    return Gram(hosts.sum(sum(matrices)), centre, hosts.sum(sum(target_sums)))
 
 
 def group_sums(
@@ -80,7 +99,8 @@ def group_sums(
     (X, hosts), groups = own_rows(X), np.unique(groups, return_inverse=True)[1]
     totals = np.zeros((groups.max() + 1, X.shape[1] + 1))
     weights, groups = weights[hosts.own], groups[hosts.own]
-    for rows, block in _centred_blocks(X, centre):
+    for rows in row_blocks(X):
+        block = _centred(X[rows], centre)
         present, members = np.unique(groups[rows], return_inverse=True)
         totals[present] += csc_array((weights[rows], members, np.arange(len(members) + 1))) @ block
     return hosts.sum(totals)
