@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.assess import remedies
 from jaxlr.assess.findings import Finding, distinct
@@ -124,10 +125,10 @@ def model_findings(
     return findings
 
 
-def _recorded(history: np.ndarray) -> np.ndarray:
+def _recorded(history: ArrayLike) -> np.ndarray:
     """Without the NaN that follows the last step."""
-    history = np.asarray(history, np.float64)
-    return history[: np.flatnonzero(~np.isnan(history)).max(initial=0) + 1]
+    losses = np.asarray(history, np.float64)
+    return losses[: np.flatnonzero(~np.isnan(losses)).max(initial=0) + 1]
 
 
 def _curve_code(losses: np.ndarray, optimum: float, validation: np.ndarray | None) -> str:
@@ -151,7 +152,7 @@ def _curve_code(losses: np.ndarray, optimum: float, validation: np.ndarray | Non
 
 
 def diagnose_curve(
-    history: np.ndarray, optimum_loss: float, validation_history: np.ndarray | None = None
+    history: ArrayLike, optimum_loss: float, validation_history: ArrayLike | None = None
 ) -> Finding:
     """How training went, from a curve that starts at the initial loss and ends in NaN padding."""
     validation = None if validation_history is None else _recorded(validation_history)

@@ -75,7 +75,7 @@ def weighted_gram(
         return sum((weights[rows] @ X[rows] for rows in share), np.zeros(n))
 
     if centre is None:
-        centre = hosts.sum(sum(_in_threads(column_sums, X))) / (total or 1)
+        centre = hosts.sum(np.sum(_in_threads(column_sums, X), axis=0)) / (total or 1)
 
     def products(share: Iterator[slice]) -> tuple[Square, PerColumn]:
         matrix, target_sums = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
@@ -87,7 +87,8 @@ def weighted_gram(
         return matrix, target_sums
 
     matrices, target_sums = zip(*_in_threads(products, X), strict=True)
-    return Gram(hosts.sum(sum(matrices)), centre, hosts.sum(sum(target_sums)))
+    matrix = hosts.sum(np.sum(matrices, axis=0))
+    return Gram(matrix, centre, hosts.sum(np.sum(target_sums, axis=0)))
 
 
 def group_sums(

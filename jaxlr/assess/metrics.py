@@ -119,8 +119,11 @@ def average_precision(y: PerRow, logits: PerRow, weights: PerRow | None = None) 
     return rank(y, logits, weights).average_precision()
 
 
+Metric = Callable[[PerRow, PerRow, PerRow | None], float]  # of labels, logits and weights
+
+
 class SelectionMetric(NamedTuple):
-    score: Callable[[PerRow, PerRow, PerRow | None], float]
+    score: Metric
     higher_is_better: bool
 
 
@@ -154,7 +157,7 @@ class Confusion(NamedTuple):
     true_positive: float
 
     @classmethod
-    def tally(cls, y: PerRow, predicted: PerRow, weights: PerRow) -> "Confusion":
+    def tally(cls, y: PerRow, predicted: PerRow, weights: PerRow | None) -> "Confusion":
         return cls(*np.bincount(2 * y + predicted, weights, minlength=4).tolist())
 
     def rates(self) -> Rates:

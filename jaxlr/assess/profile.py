@@ -77,7 +77,7 @@ def profiled(wald: Inference, problem: Problem, point: PerColumn) -> Inference:
     estimates = zip(axes, np.array(wald.standard_errors), np.array(wald.z), strict=True)
     lower, upper, p_values = list(wald.lower), list(wald.upper), list(wald.p_values)
     for j, (axis, error, z) in enumerate(estimates):
-        profile = _Profile(likelihood, best, axis)
+        profile = _Profile(likelihood, best, np.asarray(axis))
         lower[j] = float(z * error + profile.end(-Z_95 * error))
         upper[j] = float(z * error + profile.end(Z_95 * error))
         if abs(z) < _BEYOND_DOUBT and (root := profile.at(0, best)[1]) < math.inf:

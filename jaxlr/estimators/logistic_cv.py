@@ -1,7 +1,7 @@
 """`LogisticRegressionCV`: every fold and candidate in one batch."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 
-from jaxlr.assess.metrics import brier, log_loss, roc_auc
+from jaxlr.assess.metrics import Confusion, Metric, average_precision, brier, log_loss, roc_auc
 from jaxlr.errors import InputError
 from jaxlr.estimators.arguments import inverse, is_unset, l1_ratios, penalties, uses_alpha
 from jaxlr.estimators.base import FittedByJaxlr, warn_if_unfinished
@@ -27,12 +27,32 @@ from jaxlr.type_aliases import PerRow
 
 Metadata = dict[str, Any]  # keyword arguments that scikit-learn routes to a splitter or scorer
 
+
+def _rate(name: Literal["accuracy", "precision", "recall", "f1"]) -> Metric:
+    """scikit-learn takes a logit of zero as negative, and an undefined rate as zero."""
+
+    def score(y: PerRow, logits: PerRow, weights: PerRow | None) -> float:
+        return Confusion.tally(y, logits > 0, weights).rates()[name] or 0.0
+
+    return score
+
+
+def _average_precision(y: PerRow, logits: PerRow, weights: PerRow | None) -> float:
+    """On rows of one class, scikit-learn's is 0 or 1 as that class is."""
+    score = average_precision(y, logits, weights)
+    return float(np.average(y, weights=weights)) if np.isnan(score) else score
+
+
 # Scorers that need only logits, which one product gives for all candidates.
-_LOGIT_SCORERS = {
+_LOGIT_SCORERS: dict[str, Metric] = {
     "neg_log_loss": lambda *scored: -log_loss(*scored),
     "neg_brier_score": lambda *scored: -brier(*scored),
     "roc_auc": roc_auc,
-    "accuracy": lambda y, logits, weights: np.average(y == (logits > 0), weights=weights),
+    "average_precision": _average_precision,
+    "accuracy": _rate("accuracy"),
+    "precision": _rate("precision"),
+    "recall": _rate("recall"),
+    "f1": _rate("f1"),
 }
 
 
@@ -122,7 +142,7 @@ class LogisticRegressionCV(FittedByJaxlr, linear_model.LogisticRegressionCV):
         coef, intercept = fits.coef[winners].mean(axis=0), fits.intercept[winners].mean()
         if self.refit:
             start = Params(coef, intercept) if np.isfinite(Cs[best]) else None
-            winner = as_candidates(grid).take([best])
+            winner = as_candidates(grid).take([int(best)])
             final = fit_all_rows(validation.design, trainer.solver, winner, start)
             warn_if_unfinished(final.status, "The fit on all rows")
             coef, intercept = final.coef, final.intercept

@@ -119,7 +119,7 @@ class Model:
     @property
     def converged(self) -> bool:
         """Whether the solver met its tolerance."""
-        return bool(is_converged(self.status))
+        return bool(is_converged(np.asarray(self.status)))
 
     def _array_logits(self, X: ArrayLike) -> PerRow:
         encoding = self.encoding

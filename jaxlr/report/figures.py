@@ -286,11 +286,17 @@ def experiment_figures(outcomes: Sequence["Outcome"], data: "Dataset") -> dict[s
     return figures
 
 
-def save(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Write the figure whole or not at all, in the format that the extension names."""
+def picture_format(path: str | os.PathLike[str]) -> str:
+    """The one that the extension names."""
     kind, kinds = Path(path).suffix[1:].lower(), ["png", "svg", "pdf", "jpg", "jpeg", "webp"]
     if kind not in kinds:
         raise InputError(f"Cannot draw to {path}. Its extension must be one of {listing(kinds)}.")
+    return kind
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write the figure whole or not at all."""
+    kind = picture_format(path)
     with replacing(path) as scratch, warnings.catch_warnings(record=True, action="always") as seen:
         figure.savefig(scratch, format=kind)
     # matplotlib warns once for each character that no font has.

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import math
 import re
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from jaxlr.report import charts, choice, names
@@ -71,6 +72,28 @@ def _toml(settings: dict[str, Json]) -> list[str]:
     return ["".join(map(escaped, line)) for line in lines]
 
 
+@cache
+def _template() -> Template:
+    """Compiling it takes longer than filling it."""
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+    )
+    environment.filters.update(
+        marked=_marked,
+        n=_number,
+        count=_count,
+        svg=svg,
+        amount=names.amount,
+        times=times,
+        quoted=names.quoted,
+    )
+    return environment.get_template("page.html")
+
+
 def render(record: RunRecord) -> str:
     """The report of a training run.
 
@@ -91,27 +114,11 @@ def render(record: RunRecord) -> str:
     >>> "<title>Predicting churn</title>" in page
     True
     """
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_as_text,
-        trim_blocks=True,
-    )
-    environment.filters.update(
-        marked=_marked,
-        n=_number,
-        count=_count,
-        svg=svg,
-        amount=names.amount,
-        times=times,
-        quoted=names.quoted,
-    )
     scores, whole = record["test"] or record["out_of_fold"], names.whole(record)
     entries, columns = drivers(record, _MOST_DRIVERS), by_column(record)
     features = [row for rows in columns for row in rows]
     rates = [bar.rate or 0 for entry in entries for bar in entry.bars]
-    return environment.get_template("page.html").render(
+    return _template().render(
         record,
         style=Path(__file__).with_name("page.css").read_text("utf-8"),
         names=names.METRICS,

@@ -204,7 +204,9 @@ def test_a_column_name_cannot_control_the_terminal():
     assert r"use\x1b[2Jage" in shown
 
 
-def test_the_deterministic_experiments_match_the_known_values(data_file):
+def test_the_deterministic_experiments_match_the_known_values(data_file, monkeypatch):
+    # Drawing takes seconds, and has a test of its own.
+    monkeypatch.setattr("jaxlr.cli.commands.experiment.experiment_figures", lambda *_: {})
     result = run("experiment", CONFIGS / "admissions.toml", data_file("LogiReg_data.txt"))
     runs = re.findall(r"parameters (.*)\n +([\d,]+) steps, loss (\S+)", result.out)
     known = {

@@ -281,9 +281,10 @@ def test_search_matches_scikit_learn(settings, weights):
     assert ours.score(X, labels) == pytest.approx(theirs.score(X, labels))
 
 
-def test_a_named_scorer_takes_the_second_class_as_positive():
-    ours = LogisticRegressionCV(scoring="f1", use_legacy_attributes=False).fit(X, y + 1)
-    assert_same_search(ours, reference(ours, X, y))
+@pytest.mark.parametrize("scoring", ["f1", "precision", "recall", "average_precision", "jaccard"])
+def test_a_named_scorer_takes_the_second_class_as_positive(scoring):
+    ours = LogisticRegressionCV(Cs=4, scoring=scoring, use_legacy_attributes=False)
+    assert_same_search(ours.fit(X, y + 1, WEIGHTS), reference(ours, X, y, WEIGHTS))
 
 
 @pytest.mark.parametrize("legacy", [False, True])
@@ -423,7 +424,7 @@ def test_any_scorer_takes_sparse_rows():
     dense = rng.normal(size=(300, 20)) * (rng.random((300, 20)) < 0.1)
     labels = rng.logistic(size=300) < 5 * dense.sum(axis=1)
     sparse, plain = (
-        LogisticRegressionCV(Cs=[0.5, 2], scoring="f1").fit(rows, labels)
+        LogisticRegressionCV(Cs=[0.5, 2], scoring="jaccard").fit(rows, labels)
         for rows in (scipy.sparse.csr_array(dense), dense)
     )
     assert_same_search(sparse, plain)

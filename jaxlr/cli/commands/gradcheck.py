@@ -45,7 +45,10 @@ def verdicts(results: dict[str, GradientCheck]) -> str:
 
 def run(flags: Namespace) -> int:
     if flags.plot is not None:
+        from jaxlr.report import figures  # which imports matplotlib
+
         check_destination(flags.plot, flags.data)
+        figures.picture_format(flags.plot)  # so that a wrong one is refused before the work
     own: dict[str, Any] = {
         name: _imported(given) for name in ("gradient", "loss") if (given := getattr(flags, name))
     }
@@ -59,8 +62,6 @@ def run(flags: Namespace) -> int:
     results = {name: jaxlr.check_gradient(**problem, **own) for name, problem in problems.items()}
     printing.show(verdicts(results))
     if flags.plot is not None:
-        from jaxlr.report.figures import plot_step_sizes, save
-
         study = jaxlr.step_size_study(**next(iter(problems.values())), **own)
-        save(plot_step_sizes(study), flags.plot)
+        figures.save(figures.plot_step_sizes(study), flags.plot)
     return int(any(result.verdict != "ok" for result in results.values()))
