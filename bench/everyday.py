@@ -162,11 +162,23 @@ def predict(flags: Flags) -> Iterator[Row]:
         yield versus(job, ours, "scikit-learn", theirs, 5, 1000 if len(rows) == 1 else 1)[0]
 
 
+def drop_in(flags: Flags) -> Iterator[Row]:
+    """One fit with every default, by each library. scikit-learn's stops sooner."""
+    for shape in ((150, 4), (700, 30), (7000, 45), (300_000, 25)):
+        X, y = make_problem(*shape)
+        ours, theirs = (
+            partial(library.LogisticRegression().fit, X.astype(float), y)
+            for library in (estimators, linear_model)
+        )
+        job = "LogisticRegression().fit, {:,} x {}".format(*shape)
+        yield versus(job, ours, "scikit-learn", theirs, 9)[0]
+
+
 def overhead(flags: Flags) -> Iterator[Row]:
     l2 = np.geomspace(1e-2, 1e5, 20)
     for shape in ((50_000, 8), (100_000, 100)):
         X, y = make_problem(*shape)
-        pairs: dict[Any, Any] = {
+        pairs: dict[linear_model.LogisticRegression, partial[object]] = {
             estimators.LogisticRegression(): partial(jaxlr.fit, X, y),
             estimators.LogisticRegressionCV(Cs=1 / l2): partial(jaxlr.sweep, X, y, l2=l2),
         }
@@ -177,13 +189,13 @@ def overhead(flags: Flags) -> Iterator[Row]:
 
 
 def numpy_experiment(
-    X: Any,
-    y: Any,
-    start: Any,
+    X: np.ndarray,
+    y: np.ndarray,
+    start: np.ndarray,
     learning_rate: float,
     batch_size: int | None = None,
     steps: int = 10**6,
-    **rules: Any,
+    **rules: float,
 ) -> np.ndarray:
     """The loop of a course notebook: the loss on all rows after every update."""
     theta, rng, last, rows = start.copy(), np.random.default_rng(0), np.log(2), np.arange(0)
@@ -218,12 +230,12 @@ def experiments(flags: Flags) -> Iterator[Row]:
             ends.append(run(columns[settings.pop("standardize")], start, settings))
         return np.array(ends)
 
-    def ours(X: Any, start: Any, settings: Any) -> np.ndarray:
+    def ours(X: np.ndarray, start: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
         with jax.enable_x64(True):
             init = jaxlr.Params(start[:2], start[2])
             return np.append(*jaxlr.solve(X, y, solver=jaxlr.Descent(**settings), init=init).params)
 
-    def theirs(X: Any, start: Any, settings: Any) -> np.ndarray:
+    def theirs(X: np.ndarray, start: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
         return numpy_experiment(np.column_stack([X, np.ones(len(y))]), y, start, **settings)
 
     job = "the ten experiments"
@@ -235,7 +247,7 @@ def experiments(flags: Flags) -> Iterator[Row]:
     yield row
 
 
-def _python(*arguments: Any, **variables: str) -> None:
+def _python(*arguments: str | Path, **variables: str) -> None:
     subprocess.run(
         [sys.executable, *arguments], check=True, capture_output=True, env=os.environ | variables
     )
@@ -276,7 +288,7 @@ def growth(flags: Flags) -> Iterator[Row]:
 
 
 JOBS = {
-    job.__name__: job for job in (stack, bootstrap, predict, overhead, experiments, command, growth)
+    job.__name__: job for job in (stack, bootstrap, predict, drop_in, overhead, experiments, command, growth)
 }
 
 

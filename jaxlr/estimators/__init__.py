@@ -4,7 +4,12 @@ They subclass the originals, so their signatures, defaults and predictions are t
 installed scikit-learn. This package only translates arguments and results.
 """
 
-from jaxlr.estimators.logistic import LogisticRegression
-from jaxlr.estimators.logistic_cv import LogisticRegressionCV
+try:
+    from jaxlr.estimators.logistic import LogisticRegression
+    from jaxlr.estimators.logistic_cv import LogisticRegressionCV
+except ImportError as error:
+    if (error.name or "").startswith("sklearn"):
+        error.add_note("jaxlr.estimators needs scikit-learn 1.8 or later. Install or upgrade it.")
+    raise
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]

@@ -1,6 +1,8 @@
 """What both estimators share: checked rows on the way in, and attributes on the way out."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from numbers import Real
 from typing import NamedTuple, NoReturn, Self
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
+from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -38,6 +40,21 @@ def warn_if_unfinished(status: np.ndarray, subject: str) -> None:
         remedy = remedies.get(code, "Use a lower C")
         message = f"{share}{subject} did not converge: {code.message}. {remedy}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+@contextmanager
+def refusing_nan(data: Dataset) -> Iterator[None]:
+    """The solver's first pass finds any NaN, but its advice is for `jaxlr.fit`, which imputes."""
+    try:
+        yield
+    except InputError:
+        try:
+            assert_all_finite(getattr(data.features, "csr", data.features), input_name="X")
+        except ValueError as error:
+            raise InputError(
+                f"{error} Fill such cells first, for example with sklearn.impute.SimpleImputer."
+            ) from None
+        raise
 
 
 def _two_classes(y: PerRow) -> tuple[np.ndarray, PerRow]:
@@ -72,7 +89,7 @@ class FittedByJaxlr(linear_model.LogisticRegression):
 
     def _prepare(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Prepared:
         check_arguments(self)
-        # The solver's first pass finds any NaN or infinity in X.
+        # Looking for NaN here would cost a pass over X; see `refusing_nan`.
         rows, given_y = validate_data(
             self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False
         )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.estimators.arguments import inverse, l1_ratios, penalties, uses_alpha
-from jaxlr.estimators.base import FittedByJaxlr, warn_if_unfinished
+from jaxlr.estimators.base import FittedByJaxlr, refusing_nan, warn_if_unfinished
 from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.grid import as_candidates
 from jaxlr.kernels.units import Params
@@ -69,7 +69,8 @@ class LogisticRegression(FittedByJaxlr):
             intercept = _CERTAIN if data.weights[data.y].any() else -_CERTAIN
             self.n_iter_ = np.zeros(1, np.int32)
             return self._set_coefficients(np.zeros(self.n_features_in_), intercept, data.dtype)
-        design = trainer.design(data.features, NO_RULES)
+        with refusing_nan(data):
+            design = trainer.design(data.features, NO_RULES)
         fits = fit_all_rows(design, trainer.solver, candidate, self._warm_start())
         warn_if_unfinished(fits.status, "The fit")
         self.n_iter_ = np.array([fits.steps], np.int32)

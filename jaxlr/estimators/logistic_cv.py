@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import process_routing
 from jaxlr.assess.metrics import Confusion, Metric, average_precision, brier, log_loss, roc_auc
 from jaxlr.errors import InputError
 from jaxlr.estimators.arguments import inverse, is_unset, l1_ratios, penalties, uses_alpha
-from jaxlr.estimators.base import FittedByJaxlr, warn_if_unfinished
+from jaxlr.estimators.base import FittedByJaxlr, refusing_nan, warn_if_unfinished
 from jaxlr.estimators.logistic import LogisticRegression
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
@@ -116,6 +116,8 @@ class LogisticRegressionCV(FittedByJaxlr, linear_model.LogisticRegressionCV):
         """
         trainer, labels, weights = self._prepare(X, y, sample_weight)
         data = trainer.data
+        if getattr(self, "penalty", "deprecated") is None:
+            raise InputError("penalty must be 'l1', 'l2' or 'elasticnet', or there is no C to choose.")
         given_ratios = None if is_unset(self.l1_ratios) else self.l1_ratios
         by_alpha = uses_alpha(self, "Cs", "alphas", default=10)
         self.Cs_, self.l1_ratios_ = self._grid_of_C(by_alpha), l1_ratios(self, given_ratios)
@@ -127,8 +129,9 @@ class LogisticRegressionCV(FittedByJaxlr, linear_model.LogisticRegressionCV):
             weights = data.weights  # from scikit-learn 1.10, class weights weigh scores too
         for_splitter, for_scorer = self._routed(weights, params)
         folds = _split(self.cv, data, for_splitter)
-        validation = CrossValidation(trainer, as_folds(folds, data, seed=0), grid, paired=True)
-        fits = validation.fits
+        with refusing_nan(data):
+            validation = CrossValidation(trainer, as_folds(folds, data, seed=0), grid, paired=True)
+            fits = validation.fits
         warn_if_unfinished(fits.status, "fits on the folds")
         scores = self._scores(validation, labels, [rows for _, rows in folds], for_scorer, Cs)
         if np.isnan(scores.sum(axis=0)).all():

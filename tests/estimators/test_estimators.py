@@ -215,6 +215,12 @@ def test_an_overruled_argument_warns(settings):
         LogisticRegression(**settings).fit(X, y)
 
 
+@needs_penalty
+def test_a_search_needs_a_penalty():
+    with pytest.raises(ValueError, match="no C to choose"):
+        LogisticRegressionCV(penalty=None).fit(X, y)
+
+
 @needs_alpha
 def test_alpha_is_the_inverse_of_C():
     ours = LogisticRegression(alpha=20).fit(X, y)
@@ -234,8 +240,8 @@ def test_alpha_is_the_inverse_of_C():
         (LogisticRegressionCV(), (X, np.arange(len(y)) % 3), "OneVsRestClassifier"),
         (LogisticRegression(), (X, y + 0.5), "Unknown label type"),
         (LogisticRegression(), (X, 0 * y), "one class"),
-        (LogisticRegression(), (np.where(X > 2400, np.nan, X), y), "NaN"),
-        (LogisticRegressionCV(), (np.where(X > 2400, np.nan, X), y), "NaN"),
+        (LogisticRegression(), (np.where(X > 2400, np.nan, X), y), "NaN.*SimpleImputer"),
+        (LogisticRegressionCV(), (np.where(X > 2400, np.nan, X), y), "NaN.*SimpleImputer"),
         (LogisticRegression(), (X, y, -WEIGHTS), "zero or more"),
         (LogisticRegression(), (X, y, 0 * y), "weights are zero"),
         (LogisticRegressionCV(), (X, y, y), "only one class"),

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,9 @@ FLAGS = (
     *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"),
     *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
 )
+FAULTY = """<html><head></head><body><p style="width: 2rem; overflow-wrap: anywhere">tenure</p>
+<div style="overflow: auto"><pre>LONG</pre></div><details><pre>folded</pre></details>
+<p>under</p><p style="margin-top: -2rem">over</p></body></html>"""
 RUNS = {
     "default": (),
     "unpenalised": ("--l2", 0, "--costs", 12_500, 4_000_000, "--weight", "worth"),
@@ -33,11 +37,6 @@ RUNS = {
     "curves": ("--curves", "--interactions", "usage:months_since_last_purchase"),
     "flat": ("--l2", 1e7, "--top-share", 0.15),
 }
-
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def awkward_table():
@@ -55,7 +54,7 @@ def awkward_table():
     )
 
 
-def framed(page, name):
+def framed(page, title, name):
     """Paper gets the print styles and must unfold the page itself; on a screen, a reader does."""
     if name == "A4":
         page = page.replace("@media print", "@media all").replace("@media screen", "@media print")
@@ -63,34 +62,41 @@ def framed(page, name):
         page = page.replace("<details", "<details open")
     source = html.escape(page.replace("</head>", f"{WIDE_FONT}</head>"))
     size = f'width="{WIDTHS[name]}" height="900" scrolling="no"'
-    return f'<iframe name="{name}" {size} srcdoc="{source}"></iframe>'
+    return f'<iframe name="{title}:{name}" {size} srcdoc="{source}"></iframe>'
 
 
-def layout_faults(page):
+def layout_faults(pages):
+    """By page, and then by width. Starting Chromium takes longer than laying out a page."""
     script = Path(__file__).with_name("layout_faults.js").read_text("utf-8")
-    frames = "".join(framed(page, name) for name in WIDTHS)
+    frames = "".join(framed(pages[title], title, name) for title in pages for name in WIDTHS)
     harness = Path("harness.html").resolve()
     harness.write_text(f'<meta charset="utf-8"><script>{script}</script>{frames}', "utf-8")
     command = [CHROMIUM, *FLAGS, f"--user-data-dir={harness.parent / 'profile'}", "--dump-dom"]
     shown = subprocess.run(
         [*command, harness.as_uri()], capture_output=True, check=True, timeout=120, encoding="utf-8"
     )
-    return json.loads(html.unescape(re.search("<body>(.*)</body>", shown.stdout, re.S)[1]))
+    found = json.loads(html.unescape(re.search("<body>(.*)</body>", shown.stdout, re.S)[1]))
+    return {title: {name: found[f"{title}:{name}"] for name in WIDTHS} for title in pages}
+
+
+@pytest.fixture(scope="module")
+def faults_by_page(tmp_path_factory):
+    table, pages = awkward_table(), {"faulty": FAULTY.replace("LONG", "4.973e-05 " * 10)}
+    features = table.columns.drop(["customer_id", "churn", "worth"])  # or the date is left out
+    with chdir(tmp_path_factory.mktemp("browser")):
+        for name, flags in RUNS.items():
+            train(table, "--features", *features, *flags)
+            pages[name] = Path("run/report.html").read_text("utf-8")
+        return layout_faults(pages)
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_nothing_overflows_or_overlaps(name):
-    table = awkward_table()
-    features = table.columns.drop(["customer_id", "churn", "worth"])  # or the date is left out
-    train(table, "--features", *features, *RUNS[name])
-    assert layout_faults(Path("run/report.html").read_text("utf-8")) == {n: [] for n in WIDTHS}
+def test_nothing_overflows_or_overlaps(name, faults_by_page):
+    assert faults_by_page[name] == {width: [] for width in WIDTHS}
 
 
-def test_each_kind_of_fault_would_be_seen():
-    page = """<html><head></head><body><p style="width: 2rem; overflow-wrap: anywhere">tenure</p>
-    <div style="overflow: auto"><pre>LONG</pre></div><details><pre>folded</pre></details>
-    <p>under</p><p style="margin-top: -2rem">over</p></body></html>"""
-    faults = layout_faults(page.replace("LONG", "4.973e-05 " * 10))
+def test_each_kind_of_fault_would_be_seen(faults_by_page):
+    faults = faults_by_page["faulty"]
     kinds = {name: {fault.split()[0] for fault in faults[name]} for name in WIDTHS}
     assert kinds["desktop"] == {"broken:", "overlap:"}
     assert kinds["phone"] == kinds["desktop"] | {"outside"}
