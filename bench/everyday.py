@@ -288,7 +288,8 @@ def growth(flags: Flags) -> Iterator[Row]:
 
 
 JOBS = {
-    job.__name__: job for job in (stack, bootstrap, predict, drop_in, overhead, experiments, command, growth)
+    job.__name__: job
+    for job in (stack, bootstrap, predict, drop_in, overhead, experiments, command, growth)
 }
 
 

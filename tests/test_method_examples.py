@@ -7,7 +7,7 @@ import pytest
 
 MODULES = [
     *("assess.metrics", "assess.thresholds", "model.model", "report.page"),
-    *("estimators.base", "estimators.logistic", "estimators.logistic_cv"),
+    *("estimators.base", "estimators.logistic_regression", "estimators.logistic_regression_cv"),
 ]
 
 

@@ -17,7 +17,6 @@ from jaxlr.errors import InputError
 from jaxlr.jobs.settings import Experiment, Settings, TableSettings, ThresholdOptions, TrainSettings
 from jaxlr.tables.options import COLUMN_LISTS
 from jaxlr.tables.text import listing
-from jaxlr.type_aliases import Json
 
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
@@ -91,7 +90,7 @@ def groups_of(settings: type) -> list[type]:
     return list(get_type_hints(settings).values())
 
 
-def _checked(option: Field[object], value: Json) -> object:
+def _checked(option: Field[object], value: object) -> object:
     if option.name == "interactions":  # which has several forms, and checks them itself
         return value
     form = _form(option)
@@ -120,7 +119,7 @@ def keys_of(settings: type) -> list[str]:
     return [option.name for group in groups_of(settings) for option in fields(group)]
 
 
-def build(settings: type[SomeSettings], values: Mapping[str, Json]) -> SomeSettings:
+def build(settings: type[SomeSettings], values: Mapping[str, object]) -> SomeSettings:
     """`settings` from values by key. An unknown key is an error that suggests a known one."""
     known = keys_of(settings)
     for key in (key for key in values if key not in known):
@@ -149,7 +148,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def from_flags(
-    settings: type[SomeSettings], flags: argparse.Namespace, file: Mapping[str, Json]
+    settings: type[SomeSettings], flags: argparse.Namespace, file: Mapping[str, object]
 ) -> SomeSettings:
     """Flags override the file."""
     known = keys_of(settings)

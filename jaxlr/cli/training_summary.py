@@ -7,7 +7,7 @@ from jaxlr.jobs.results import RunRecord
 from jaxlr.model import summary
 from jaxlr.report import choice
 from jaxlr.report.names import METRICS, by_weight, positive_share, threshold_rule, whole
-from jaxlr.report.overview import Verdict, verdict
+from jaxlr.report.overview import Overview, overview
 from jaxlr.tables.text import printable
 
 _STRONGEST = 12  # effects, which leaves the verdict and the next step on one tall screen
@@ -57,7 +57,7 @@ def _effects(record: RunRecord) -> str:
     return "\n".join(lines)
 
 
-def _findings(record: RunRecord, judged: Verdict) -> list[str]:
+def _findings(record: RunRecord, judged: Overview) -> list[str]:
     said = [(each.tone, f"{each.name}: {each.message}") for each in judged.concerns]
     groups = {
         "Findings": [text for tone, text in said if tone != "good"],
@@ -67,7 +67,7 @@ def _findings(record: RunRecord, judged: Verdict) -> list[str]:
     return blocks or ["No findings."]
 
 
-def _next(judged: Verdict) -> str:
+def _next(judged: Overview) -> str:
     if judged.command is None:
         return _block("Next", *judged.steps)
     # Not wrapped, so that it can be pasted.
@@ -75,7 +75,7 @@ def _next(judged: Verdict) -> str:
 
 
 def training_summary(record: RunRecord, wrote: str) -> str:
-    judged = verdict(record)
+    judged = overview(record)
     blocks = [
         _block(printable(judged.headline), judged.basis, *judged.worth),
         _reading(record),

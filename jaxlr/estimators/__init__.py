@@ -5,8 +5,8 @@ installed scikit-learn. This package only translates arguments and results.
 """
 
 try:
-    from jaxlr.estimators.logistic import LogisticRegression
-    from jaxlr.estimators.logistic_cv import LogisticRegressionCV
+    from jaxlr.estimators.logistic_regression import LogisticRegression
+    from jaxlr.estimators.logistic_regression_cv import LogisticRegressionCV
 except ImportError as error:
     if (error.name or "").startswith("sklearn"):
         error.add_note("jaxlr.estimators needs scikit-learn 1.8 or later. Install or upgrade it.")

@@ -45,7 +45,7 @@ class Concern(NamedTuple):
     alarm: str | None = None
 
 
-class Verdict(NamedTuple):
+class Overview(NamedTuple):
     tone: Tone
     headline: str
     basis: str
@@ -183,12 +183,12 @@ def _drivers(record: RunRecord) -> list[tuple[str, str]]:
     ]
 
 
-def verdict(record: RunRecord) -> Verdict:
+def overview(record: RunRecord) -> Overview:
     scores, target = record["test"] or record["out_of_fold"], quoted(record["target"])
     concerns, basis = _concerns(record), _basis(record, scores)
     if concerns and (alarm := concerns[0].alarm):
         steps = [concerns[0].message, "Then train again. Until then, quote none of its figures."]
-        return Verdict("bad", alarm.format(target), basis, [], steps, None, [], concerns)
+        return Overview("bad", alarm.format(target), basis, [], steps, None, [], concerns)
     tone, headline, steps = _grade(record, scores)
     if doubts := [concern for concern in concerns if concern.tone == "fair"]:
         if tone == "good":
@@ -202,6 +202,6 @@ def verdict(record: RunRecord) -> Verdict:
             "mistakes cost, with --costs."
         )
     worth, command = _worth(record, scores), record["commands"]["predict"]
-    return Verdict(
+    return Overview(
         tone, headline.format(target), basis, worth, steps, command, _drivers(record), concerns
     )

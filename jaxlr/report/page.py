@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from jaxlr.report import charts, choice, names
 from jaxlr.report.drivers import by_column, drivers, times
-from jaxlr.report.overview import verdict
+from jaxlr.report.overview import overview
 from jaxlr.report.svg import svg
 from jaxlr.tables.text import printable
 
@@ -124,7 +124,7 @@ def render(record: RunRecord) -> str:
         names=names.METRICS,
         scores=scores,
         whole=whole,
-        verdict=verdict(record),
+        overview=overview(record),
         positive_share=names.positive_share(record),
         rule=names.threshold_rule(record["threshold_rule"], whole),
         top_shares=_top_shares(record),

@@ -12,10 +12,11 @@ from html.parser import HTMLParser
 
 import pytest
 
+from jaxlr.jobs.results import RunRecord, Scores
 from jaxlr.report.charts import Axis, Chart, Line, sweep_charts
 from jaxlr.report.choice import training_charts
 from jaxlr.report.drivers import drivers
-from jaxlr.report.overview import verdict
+from jaxlr.report.overview import overview
 from jaxlr.report.page import render
 from jaxlr.report.scales import Scale, lay_out
 from tests.cli.test_support import CONFIGS, customers, train
@@ -60,6 +61,11 @@ def swept(rates, l2s, scores, best=0):
     }
 
 
+def test_the_record_has_the_keys_that_its_type_lists(record):
+    assert record.keys() - {"terminal"} == RunRecord.__required_keys__
+    assert record["test"].keys() == Scores.__required_keys__
+
+
 def test_the_page_runs_from_the_verdict_to_the_settings(record):
     text = Page(record).text
     parts = [
@@ -93,7 +99,7 @@ def test_a_grave_finding_overrules_a_good_score(record, code):
 
 def test_a_lucky_test_score_earns_no_praise(record):
     record["out_of_fold"]["roc_auc"] = 0.6
-    assert "only weakly" in Page(record).text and verdict(record).tone == "fair"
+    assert "only weakly" in Page(record).text and overview(record).tone == "fair"
     record["test"]["intervals"]["roc_auc"] = [0.4, 0.99]
     assert "is unproven" in Page(record).source
 
@@ -114,7 +120,7 @@ def test_absent_parts_are_left_out(record):
 def test_the_tone_follows_how_serious_a_finding_is(record, code, tone):
     record["findings"] = [{"code": code, "columns": [], "message": "Why."}]
     assert f'<header class="{tone}">' in Page(record).source
-    assert ("Check this first: Why." in verdict(record).steps) == (tone == "fair")
+    assert ("Check this first: Why." in overview(record).steps) == (tone == "fair")
 
 
 def test_a_warning_is_never_called_nothing_wrong(record):
@@ -129,7 +135,7 @@ def test_a_warning_is_never_called_nothing_wrong(record):
 )
 def test_a_failed_fit_rules_the_model_out_without_any_finding(record, outcome, words):
     record["model"] |= outcome
-    judged = verdict(record)
+    judged = overview(record)
     assert (judged.tone, judged.command, judged.worth) == ("bad", None, [])
     assert words in judged.headline
 
@@ -137,7 +143,7 @@ def test_a_failed_fit_rules_the_model_out_without_any_finding(record, outcome, w
 def test_stopping_early_on_purpose_is_no_failure(record):
     record["model"] |= {"loss": 0.6, "optimum_loss": 0.4}
     record["settings"]["patience"] = 5
-    assert verdict(record).tone == "good"
+    assert overview(record).tone == "good"
 
 
 def test_accuracy_below_guessing_is_explained(record):

@@ -14,7 +14,7 @@ from jaxlr.assess.metrics import Confusion, Metric, average_precision, brier, lo
 from jaxlr.errors import InputError
 from jaxlr.estimators.arguments import inverse, is_unset, l1_ratios, penalties, uses_alpha
 from jaxlr.estimators.base import FittedByJaxlr, refusing_nan, warn_if_unfinished
-from jaxlr.estimators.logistic import LogisticRegression
+from jaxlr.estimators.logistic_regression import LogisticRegression
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.fit import fit_all_rows
@@ -117,7 +117,9 @@ class LogisticRegressionCV(FittedByJaxlr, linear_model.LogisticRegressionCV):
         trainer, labels, weights = self._prepare(X, y, sample_weight)
         data = trainer.data
         if getattr(self, "penalty", "deprecated") is None:
-            raise InputError("penalty must be 'l1', 'l2' or 'elasticnet', or there is no C to choose.")
+            raise InputError(
+                "penalty must be 'l1', 'l2' or 'elasticnet', or there is no C to choose."
+            )
         given_ratios = None if is_unset(self.l1_ratios) else self.l1_ratios
         by_alpha = uses_alpha(self, "Cs", "alphas", default=10)
         self.Cs_, self.l1_ratios_ = self._grid_of_C(by_alpha), l1_ratios(self, given_ratios)
