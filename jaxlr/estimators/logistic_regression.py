@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.estimators.arguments import inverse, l1_ratios, penalties, uses_alpha
 from jaxlr.estimators.base import FittedByJaxlr, refusing_nan, warn_if_unfinished
-from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.grid import as_candidates
+from jaxlr.fitting.run import fit_all_rows
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.rules import NO_RULES
 

@@ -17,9 +17,9 @@ from jaxlr.estimators.base import FittedByJaxlr, refusing_nan, warn_if_unfinishe
 from jaxlr.estimators.logistic_regression import LogisticRegression
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
-from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.folds import as_folds
 from jaxlr.fitting.grid import as_candidates, as_values
+from jaxlr.fitting.run import fit_all_rows
 from jaxlr.kernels.matrices import linear_scores
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.solution import Fits

@@ -11,7 +11,7 @@ from jaxlr.assess.findings import Finding, distinct, merge_findings
 from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_findings
 from jaxlr.assess.metrics import log_loss, roc_auc
 from jaxlr.assess.remedies import untaken, with_flags
-from jaxlr.fitting.fit import fit_all_rows
+from jaxlr.fitting.run import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
 from jaxlr.model.summary import Summary

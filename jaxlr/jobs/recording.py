@@ -9,7 +9,7 @@ import numpy as np
 from jaxlr.assess.metrics import Confusion, brier, decide, log_loss
 from jaxlr.assess.ranking import rank
 from jaxlr.errors import InputError
-from jaxlr.fitting.sweep import Sweep
+from jaxlr.fitting.sweep_result import Sweep
 from jaxlr.jobs.diagnosis import Split, split_coefficients
 from jaxlr.jobs.results import LossCurve, Spread, SweepRecord
 from jaxlr.model import Model
