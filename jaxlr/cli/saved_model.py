@@ -2,7 +2,6 @@
 
 import io
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from jaxlr.cli import printing
-from jaxlr.errors import JaxlrWarning
+from jaxlr.errors import warn
 from jaxlr.jobs.scoring import FileScorer
 from jaxlr.model import Model, load
 from jaxlr.model import file as model_file
@@ -44,4 +43,4 @@ def open_scorer(flags: Namespace) -> Iterator[FileScorer]:
     yield scorer
     drift = scorer.drift.lines() if scorer.drift else []
     for line in scorer.origin.notes() + scorer.notes.lines() + drift:
-        warnings.warn(line, JaxlrWarning, stacklevel=1)
+        warn(line)

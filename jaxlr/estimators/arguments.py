@@ -1,6 +1,5 @@
 """scikit-learn's arguments: what each may be, and what it means to jaxlr."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer_names
 
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError, warn
 from jaxlr.fitting.grid import as_values, paired
 from jaxlr.solvers.quasi_newton import QuasiNewton
 
@@ -77,11 +76,9 @@ def check_arguments(estimator: BaseEstimator) -> None:
                 f"got {value!r}."
             )
     if estimator.solver == "liblinear" and estimator.fit_intercept:
-        warnings.warn(
+        warn(
             "liblinear penalises the intercept and jaxlr does not, so this answer differs "
-            "from liblinear's, and intercept_scaling has no effect. Leave solver out.",
-            JaxlrWarning,
-            stacklevel=4,
+            "from liblinear's, and intercept_scaling has no effect. Leave solver out."
         )
 
 
@@ -112,7 +109,7 @@ def l1_ratios(estimator: BaseEstimator, given: ArrayLike | None) -> np.ndarray:
         return ratios
     if ratios.any() and (ratios != _RATIO_OF_PENALTY[penalty]).any():
         message = f"penalty={penalty!r} overrules the l1 ratio {given!r}. Leave penalty out."
-        warnings.warn(message, JaxlrWarning, stacklevel=3)
+        warn(message)
     return np.full_like(ratios, _RATIO_OF_PENALTY[penalty])
 
 

@@ -1,6 +1,5 @@
 """What both estimators share: checked rows on the way in, and attributes on the way out."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -17,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxlr.assess.metrics import row_log_losses
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, warn
 from jaxlr.estimators.arguments import check_arguments, quasi_newton
 from jaxlr.fitting.data import Dataset, as_weights
 from jaxlr.fitting.trainer import Trainer
@@ -39,7 +38,7 @@ def warn_if_unfinished(status: np.ndarray, subject: str) -> None:
         share = f"{np.sum(status == code):,} of {status.size:,} " if status.ndim else ""
         remedy = remedies.get(code, "Use a lower C")
         message = f"{share}{subject} did not converge: {code.message}. {remedy}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
 
 
 @contextmanager

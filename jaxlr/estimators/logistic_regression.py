@@ -1,12 +1,11 @@
 """`LogisticRegression`: one fit."""
 
-import warnings
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError, warn
 from jaxlr.estimators.arguments import inverse, l1_ratios, penalties, uses_alpha
 from jaxlr.estimators.base import FittedByJaxlr, refusing_nan, warn_if_unfinished
 from jaxlr.fitting.grid import as_candidates
@@ -61,7 +60,7 @@ class LogisticRegression(FittedByJaxlr):
         if getattr(self, "penalty", "deprecated") is None:
             if C not in (1, np.inf):
                 message = f"penalty=None overrules C={C}. Leave one of them out."
-                warnings.warn(message, JaxlrWarning, stacklevel=2)
+                warn(message)
             C = np.inf
         candidate = as_candidates(penalties(C, l1_ratios(self, self.l1_ratio)))
         if self.fit_intercept and not data.has_both_classes(1):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jaxlr.assess.findings import Finding, distinct, merge_findings
 from jaxlr.assess.fit_findings import diagnose_curve, model_findings, score_findings
 from jaxlr.assess.metrics import log_loss, roc_auc
 from jaxlr.assess.remedies import untaken, with_flags
+from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.run import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
@@ -20,6 +21,7 @@ from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.rules import NO_RULES
 from jaxlr.solvers.solution import Status
 from jaxlr.tables.codes import find_codes
+from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.text import listing
 from jaxlr.type_aliases import DenseMatrix, PerRow
 
@@ -55,6 +57,11 @@ def pooled(splits: list[Split]) -> Split:
 
 def split_coefficients(splits: list[Split], names: Sequence[str]) -> np.ndarray:
     return np.array([[split.coef.get(name, 0.0) for name in names] for split in splits])
+
+
+def _dense(table: Dataset, encoding: Encoding) -> DenseMatrix:
+    """A table's matrix is never sparse, nor on a device."""
+    return cast(DenseMatrix, table.matrix(encoding))
 
 
 def _is_separable(trainer: Trainer, X: DenseMatrix, logits: PerRow) -> bool:
@@ -116,13 +123,13 @@ def diagnose(
     """`held_out` is the splits pooled, and `copies` any sentence on copied rows."""
     assert model.encoding is not None
     train = trainer.data
-    X = train.matrix(model.encoding)
+    X = _dense(train, model.encoding)
     logits = train.with_offset(X @ model.coef + model.intercept)
     is_separable = _is_separable(trainer, X, logits)
     # The data are judged as they are: ramps and products repeat their columns by design.
     straight = model.encoding.straight()
     if not model.encoding.schema.options.is_straight:
-        X = train.matrix(straight)
+        X = _dense(train, straight)
     in_data = data_findings(
         *(X, train.y, train.weights, straight.feature_names, straight.sources),
         train.features.missing_rates,

@@ -1,7 +1,6 @@
 """A fitted model: predictions from it, and what is known about it."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxlr.assess.inference import Inference
 from jaxlr.assess.metrics import decide, probabilities
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError, warn
 from jaxlr.kernels.arrays import is_jax
 from jaxlr.kernels.matrices import as_matrix, as_offset, linear_scores, refuse_non_finite
 from jaxlr.model import file as model_file
@@ -164,7 +163,7 @@ class Model:
                     f"{shifts}. Give the units and codes of training, or train again. To score "
                     "regardless, give --allow-shift (allow_shift=True in Python)."
                 )
-            warnings.warn(f"{shifts}.", JaxlrWarning, stacklevel=3)
+            warn(f"{shifts}.")
 
     def _offset(self, offset: ArrayLike | None, rows: int) -> PerRow | None:
         if offset is None and self.settings.get("has_offset"):
@@ -174,7 +173,7 @@ class Model:
     def _report(self, notes: "Notes", allow_shift: bool) -> None:
         self.check_shifts(notes, allow_shift)
         if notes:
-            warnings.warn(". ".join(notes.lines()) + ".", JaxlrWarning, stacklevel=3)
+            warn(". ".join(notes.lines()) + ".")
 
     def decision_function(
         self, X: ArrayLike, offset: ArrayLike | None = None, *, allow_shift: bool = False

@@ -17,7 +17,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError, warn
 from jaxlr.fitting.sweep_result import Sweep
 from jaxlr.jobs import recording
 from jaxlr.model import Model
@@ -253,7 +253,7 @@ def _boundary(outcomes: Sequence["Outcome"], data: "Dataset") -> Figure:
     number, outcome = min(enumerate(outcomes, 1), key=lambda each: each[1].model.training["loss"])
     model, figure = outcome.model, Figure((6.4, 5.2), layout="constrained")
     assert model.encoding is not None
-    X, axes = data.matrix(model.encoding), figure.add_subplot()
+    X, axes = np.asarray(data.matrix(model.encoding)), figure.add_subplot()
     legend: list[tuple[Artist, str]] = []
     shown = np.arange(len(X)) % -(-len(X) // _MOST_POINTS) == 0
     for side, label in enumerate((model.labels.negative, model.positive)):
@@ -303,4 +303,4 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     lacking = "No installed font has some of the names' characters. Install Noto Sans CJK."
     texts = (str(warning.message) for warning in seen or ())
     for text in dict.fromkeys(lacking if "missing from" in text else text for text in texts):
-        warnings.warn(text, JaxlrWarning, stacklevel=2)
+        warn(text)

@@ -1,7 +1,6 @@
 """`jaxlr predict`: a probability and a label for each row of a file."""
 
 import shutil
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
@@ -11,7 +10,7 @@ import pandas as pd
 
 from jaxlr.cli import printing
 from jaxlr.cli.saved_model import open_scorer, standard_output
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError, warn
 from jaxlr.solvers.settings import check_count
 from jaxlr.system.files import replacing
 from jaxlr.tables.write import write_csv, write_parquet
@@ -22,11 +21,9 @@ _HELD_BYTES = 2**25  # about a million rows of scores; more wait in a temporary 
 
 def _write_csv(frames: Iterator[pd.DataFrame], stream: IO[str]) -> None:
     for name, count in write_csv(frames, stream).items():
-        warnings.warn(
+        warn(
             f"Column {name!r}: {count:,} cell{'s' * (count > 1)} altered, so that no spreadsheet "
-            "runs a formula. --out scores.parquet alters none",
-            JaxlrWarning,
-            stacklevel=1,
+            "runs a formula. --out scores.parquet alters none"
         )
 
 
