@@ -17,6 +17,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer, load_iris, make_classification
 from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -214,6 +215,12 @@ def test_an_overruled_argument_warns(settings):
         LogisticRegression(**settings).fit(X, y)
 
 
+@needs_penalty
+def test_a_search_needs_a_penalty():
+    with pytest.raises(ValueError, match="no C to choose"):
+        LogisticRegressionCV(penalty=None).fit(X, y)
+
+
 @needs_alpha
 def test_alpha_is_the_inverse_of_C():
     ours = LogisticRegression(alpha=20).fit(X, y)
@@ -233,8 +240,8 @@ def test_alpha_is_the_inverse_of_C():
         (LogisticRegressionCV(), (X, np.arange(len(y)) % 3), "OneVsRestClassifier"),
         (LogisticRegression(), (X, y + 0.5), "Unknown label type"),
         (LogisticRegression(), (X, 0 * y), "one class"),
-        (LogisticRegression(), (np.where(X > 2400, np.nan, X), y), "NaN"),
-        (LogisticRegressionCV(), (np.where(X > 2400, np.nan, X), y), "NaN"),
+        (LogisticRegression(), (np.where(X > 2400, np.nan, X), y), "NaN.*SimpleImputer"),
+        (LogisticRegressionCV(), (np.where(X > 2400, np.nan, X), y), "NaN.*SimpleImputer"),
         (LogisticRegression(), (X, y, -WEIGHTS), "zero or more"),
         (LogisticRegression(), (X, y, 0 * y), "weights are zero"),
         (LogisticRegressionCV(), (X, y, y), "only one class"),
@@ -280,9 +287,10 @@ def test_search_matches_scikit_learn(settings, weights):
     assert ours.score(X, labels) == pytest.approx(theirs.score(X, labels))
 
 
-def test_a_named_scorer_takes_the_second_class_as_positive():
-    ours = LogisticRegressionCV(scoring="f1", use_legacy_attributes=False).fit(X, y + 1)
-    assert_same_search(ours, reference(ours, X, y))
+@pytest.mark.parametrize("scoring", ["f1", "precision", "recall", "average_precision", "jaccard"])
+def test_a_named_scorer_takes_the_second_class_as_positive(scoring):
+    ours = LogisticRegressionCV(Cs=4, scoring=scoring, use_legacy_attributes=False)
+    assert_same_search(ours.fit(X, y + 1, WEIGHTS), reference(ours, X, y, WEIGHTS))
 
 
 @pytest.mark.parametrize("legacy", [False, True])
@@ -386,3 +394,61 @@ def test_to_sklearn_goes_through_onnx_and_skops(estimator):
     np.testing.assert_allclose(
         session.run(None, {"X": X.astype("float32")})[1], expected, atol=1e-5
     )
+
+
+def test_to_sklearn_keeps_the_chosen_penalty():
+    search = LogisticRegressionCV(Cs=3).fit(X, y)
+    name = "alpha_" if "alpha" in PARAMETERS else "C_"
+    assert getattr(search.to_sklearn(), name) == getattr(search, name)
+    assert not hasattr(clone(search), "C_")
+
+
+@pytest.mark.parametrize("selector", [SelectFromModel, RFE])
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
+def test_selectors_keep_the_columns_that_they_keep_with_scikit_learn(selector, l1_ratio):
+    scaled = scale(CANCER[:, :10])
+    theirs = linear_model.LogisticRegression(
+        C=0.05, l1_ratio=l1_ratio, solver="saga", tol=1e-7, max_iter=10**4, random_state=0
+    )
+    options = {} if selector is SelectFromModel else {"n_features_to_select": 3}
+    found, expected = (
+        selector(model, **options).fit(scaled, y).get_support()
+        for model in (LogisticRegression(C=0.05, l1_ratio=l1_ratio), theirs)
+    )
+    assert_array_equal(found, expected)
+    assert 0 < found.sum() < 10
+
+
+def test_select_from_model_keeps_what_a_cross_validated_lasso_keeps():
+    lasso = LogisticRegressionCV(Cs=[0.02, 0.05], l1_ratios=[1.0], use_legacy_attributes=False)
+    selector = SelectFromModel(lasso).fit(scale(CANCER), y)
+    assert_array_equal(selector.get_support(), selector.estimator_.coef_[0] != 0)
+
+
+def test_any_scorer_takes_sparse_rows():
+    rng = np.random.default_rng(0)
+    dense = rng.normal(size=(300, 20)) * (rng.random((300, 20)) < 0.1)
+    labels = rng.logistic(size=300) < 5 * dense.sum(axis=1)
+    sparse, plain = (
+        LogisticRegressionCV(Cs=[0.5, 2], scoring="jaccard").fit(rows, labels)
+        for rows in (scipy.sparse.csr_array(dense), dense)
+    )
+    assert_same_search(sparse, plain)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"C": value} for value in (-1, np.nan, "1", None, [1])),
+        *({"max_iter": value} for value in (-1, 2.5, None)),
+        *({"tol": -1}, {"l1_ratio": 1.5}, {"fit_intercept": "no"}, {"warm_start": 1}),
+        *({"class_weight": "even"}, {"class_weight": [1, 2]}, {"solver": "lbgfs"}),
+        *({"scoring": "acuracy"}, {"refit": None}, {"Cs": 0}, {"Cs": "many"}),
+    ],
+    ids=str,
+)
+def test_a_bad_argument_is_refused_by_name(settings):
+    (name,) = settings
+    estimator = LogisticRegression if name in PARAMETERS else LogisticRegressionCV
+    with pytest.raises(ValueError, match=f"{name}.* must be"):
+        estimator(**settings).fit(X, y)
