@@ -24,15 +24,15 @@ from jaxlr.errors import InputError, JaxlrWarning
 from jaxlr.fitting import grid as grids
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset, as_weights
-from jaxlr.fitting.fit import fit_all_rows
 from jaxlr.fitting.folds import as_folds
+from jaxlr.fitting.run import fit_all_rows
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.matrices import as_matrix, check_width, linear_scores
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.rules import NO_RULES
 from jaxlr.solvers.solution import Fits, Status
-from jaxlr.tables.labels import Labels, distinct
+from jaxlr.tables.labels import Labels, factorize
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 
@@ -170,7 +170,7 @@ class _FittedByJaxlr(linear_model.LogisticRegression):
 
 def _two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and which rows have the second. Sorting y would outlast a small fit."""
-    values, codes = distinct(y)
+    values, codes = factorize(y)
     if len(values) != 2 or y.dtype.kind not in "biuU":
         check_classification_targets(np.array(values, y.dtype) if len(values) == 2 else y)
     if len(values) > 2:

@@ -7,7 +7,7 @@ followed closely while a column without one stays nearly straight.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.pilot import Evidence, Pilot
 from jaxlr.tables.curves import Curve, fit_curve, ramps
 from jaxlr.tables.encoders import Filled
-from jaxlr.tables.encoding import Encoding, training_rows
+from jaxlr.tables.encoding import Encoding
 from jaxlr.tables.options import AUTO
 from jaxlr.tables.pairs import Pair, Side, fit_side
 from jaxlr.tables.text import listing
 
 Key = TypeVar("Key")
+Decision = TypeVar("Decision")
 
 _ROWS_PER_CLASS = 15_000  # of a pilot; what more rows would find gains too little to matter
 _ADVICE_ROWS_PER_CLASS = 3000  # enough to show a gain that is worth a line
@@ -52,11 +53,13 @@ def _beyond_chance(trials: float) -> float:
 class _Fold:
     """The rows that `uses` takes, and a sample of each class for the pilot fits."""
 
-    def __init__(self, data: Dataset, encoding: Encoding, uses: Any, per_class: int) -> None:
+    def __init__(
+        self, data: Dataset, encoding: Encoding, uses: np.ndarray | int, per_class: int
+    ) -> None:
         parsed, weights = data.features, data.weights * uses
-        here, self.training = training_rows(data.y, weights, data.sampling, parsed.hosts)
+        self.training = parsed.training_rows(data.y, weights, data.sampling)
         inputs = encoding.training_inputs(parsed, data.y, weights, data.sampling)
-        self.inputs = {name: values[here] for name, values in inputs.items()}
+        self.inputs = {name: values[self.training.places] for name, values in inputs.items()}
         rows, rng = np.flatnonzero(weights > 0), np.random.default_rng(encoding.seed)
         # Sampling by class moves only the intercept, and keeps all rows of a rare class.
         classes = [rng.permutation(np.flatnonzero(data.y[rows] == c))[:per_class] for c in (0, 1)]
@@ -70,7 +73,7 @@ class _Fold:
     def pilot(self, encoding: Encoding) -> Pilot:
         return Pilot(self._data, self._rows, self.sample, encoding)
 
-    def agreed(self, decision: Any) -> Any:
+    def agreed(self, decision: Decision) -> Decision:
         """The first process's, lest round-off send them different ways."""
         return self.hosts.gather(decision)[0]
 
@@ -179,7 +182,11 @@ def _with_pairs(encoding: Encoding, fold: _Fold, barred: Collection[str]) -> Enc
 
 
 def shaped(
-    encoding: Encoding, data: Dataset, uses: Any, constraints: Constraints, is_penalised: bool
+    encoding: Encoding,
+    data: Dataset,
+    uses: np.ndarray | int,
+    constraints: Constraints,
+    is_penalised: bool,
 ) -> Encoding:
     """With the curves and pairs that its options ask for."""
     options, bounded = encoding.schema.options, constraints.bounded(encoding.schema)
