@@ -28,19 +28,13 @@ def _draw(count: int, units: int, rng: np.random.Generator) -> np.ndarray:
     mean = max(1 - 6 / np.sqrt(units), 0)  # six deviations short
     chances = np.exp(-mean) * np.cumprod([1, *(mean / np.arange(1, 12))])
     quantiles = chances.cumsum().searchsorted((np.arange(2**16) + 0.5) / 2**16).astype(np.uint8)
-    uses = np.empty((count, units), np.uint8)
-    for resample in uses:
-        quantiles.take(
-            rng.bit_generator.random_raw(units // 4 + 1).view(np.uint16)[:units],
-            out=resample,
-            mode="wrap",
-        )
-        np.add.at(
-            resample,
-            rng.integers(units, size=max(units - int(resample.sum(dtype=np.uint32)), 0)),
-            np.uint8(1),
-        )
-    return uses
+    draws = np.empty((count, units), np.uint8)
+    for resample in draws:
+        uniform = rng.bit_generator.random_raw(units // 4 + 1).view(np.uint16)[:units]
+        quantiles.take(uniform, out=resample, mode="wrap")
+        shortfall = max(units - int(resample.sum(dtype=np.uint32)), 0)
+        np.add.at(resample, rng.integers(units, size=shortfall), np.uint8(1))
+    return draws
 
 
 def _resample(count: int, data: Dataset, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,8 @@ from jaxlr.solvers.lanes import Lanes, select
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.quasi_newton.preconditioners import Dense, LowRank, Preconditioner
 
-MEMORY = 8  # pairs. Few lanes take more steps, and each pair costs eight vector operations
+_MEMORY = 8  # pairs. Few lanes take more steps, and each pair costs eight vector operations
+_SHORT_MEMORY = 3  # which took as few steps on sparse text, and on wide data under L1
 _MOST_CORRECTIONS = 12  # each solves a system; few steps need more than three
 
 
@@ -28,6 +29,12 @@ class Secant(NamedTuple):
         """For the entries that may move. A pair that was to be ignored still is."""
         masked = Secant.of(self.step * mask, self.change * mask)
         return masked._replace(inverse=masked.inverse * (self.inverse > 0))
+
+
+def memory(problem: Problem, preconditioner: Preconditioner) -> int:
+    """How many pairs to keep: fewer where they would cost as much as a pass."""
+    has_dear_pairs = problem.rows.is_sparse or not problem.is_smooth
+    return _SHORT_MEMORY if has_dear_pairs and isinstance(preconditioner, LowRank) else _MEMORY
 
 
 def movable(

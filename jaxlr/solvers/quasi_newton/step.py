@@ -15,8 +15,8 @@ from jaxlr.solvers.quasi_newton.convergence import (
 )
 from jaxlr.solvers.quasi_newton.curvature import OwnHessian
 from jaxlr.solvers.quasi_newton.direction import (
-    MEMORY,
     Secant,
+    memory,
     movable,
     quasi_newton_step,
     within_box,
@@ -69,7 +69,7 @@ def _learn(problem: Problem, old: State, here: Evaluated, lanes: Lanes) -> State
     """Bring the curvature and the BFGS pairs up to `here`."""
     curvature = old.curvature.at(problem, here, lanes)
     pair = Secant.of(here.point - old.here.point, here.gradient - old.here.gradient)
-    pairs = (pair, *old.pairs)[:MEMORY]
+    pairs = (pair, *old.pairs)[: memory(problem, curvature.preconditioner)]
     if isinstance(curvature, OwnHessian):  # a new Hessian outdates them
         kept = (~curvature.due).astype(here.loss.dtype)
         pairs = tuple(each._replace(inverse=each.inverse * kept) for each in pairs)

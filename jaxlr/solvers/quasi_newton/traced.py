@@ -9,7 +9,7 @@ from jaxlr.kernels.arrays import Array, map_arrays
 from jaxlr.solvers.lanes import select
 from jaxlr.solvers.problem import Evaluated, Problem
 from jaxlr.solvers.quasi_newton.curvature import OwnHessian, lone_curvature
-from jaxlr.solvers.quasi_newton.direction import MEMORY, Secant
+from jaxlr.solvers.quasi_newton.direction import Secant, memory
 from jaxlr.solvers.quasi_newton.state import Goal, State, init
 from jaxlr.solvers.quasi_newton.step import step
 from jaxlr.solvers.solution import Ending, History, Status
@@ -44,9 +44,8 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
         losses = lax.dynamic_update_slice_in_dim(
             loop.losses, loss, iteration, 0, allow_negative_indices=False
         )
-        return _Loop(
-            new, trial, iteration + 1, jnp.where(old.running, iteration, loop.steps), losses
-        )
+        steps = jnp.where(old.running, iteration, loop.steps)
+        return _Loop(new, trial, iteration + 1, steps, losses)
 
     if start is None:
         plain = problem.zero_is_plain
@@ -54,19 +53,18 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
     else:
         first = problem.evaluate(problem.as_start(start))
     zeros = jnp.zeros_like(first.point)
-    pairs = (Secant.of(zeros, zeros),) * MEMORY  # a loop's state cannot grow
-    state = init(problem, first.point, lone_curvature(problem, lanes), pairs)
+    curvature = lone_curvature(problem, lanes)
+    # A loop's state cannot grow, so it starts with all its pairs, empty.
+    pairs = (Secant.of(zeros, zeros),) * memory(problem, curvature.preconditioner)
+    state = init(problem, first.point, curvature, pairs)
     losses = jnp.full(goal.max_steps + 1, jnp.nan, zeros.dtype)
     begun = _Loop(state, first, jnp.int32(0), jnp.zeros(1, jnp.int32), losses)
-    state, _, _, steps, losses = lax.while_loop(
-        lambda loop: lanes.any(loop.state.running), one_step, begun
-    )
+    end = lax.while_loop(lambda loop: lanes.any(loop.state.running), one_step, begun)
 
     # Rounding may hide the spread of a column that lies far from its centre.
-    status = state.status[0]
-    is_unsure = (
-        problem.moments.blurred[0] & problem.fit_intercept & (status == Status.CONVERGED.value)
-    )
+    here, status = end.state.here, end.state.status[0]
+    is_unsure = problem.moments.blurred[0] & problem.fit_intercept
+    is_unsure &= status == Status.CONVERGED.value
     status = jnp.where(is_unsure, jnp.int32(Status.STALLED.value), status)
-    history = History(losses, None, jnp.int32(1))
-    return Ending(state.here.point[0], state.here.loss[0], steps[0], status, history)
+    history = History(end.losses, None, jnp.int32(1))
+    return Ending(here.point[0], here.loss[0], end.steps[0], status, history)
