@@ -12,7 +12,7 @@ from jaxlr.errors import ConvergenceWarning, InputError
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.final_fit import fit_candidate
 from jaxlr.fitting.grid import as_values
-from jaxlr.fitting.trainer import Placed, Trainer
+from jaxlr.fitting.trainer import Trainer
 from jaxlr.model import Model
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.descent.stretches import SECONDS
@@ -72,9 +72,7 @@ def timed_descent(
 ) -> Outcome:
     data, solver = trainer.data, trainer.solver
     assert isinstance(solver, Descent)
-    encoding = trainer.encoding(reference_level=not l2)
-    X = data.matrix(encoding)
-    placed = Placed(encoding, X, trainer.design(X, trainer.rules(encoding)))
+    placed = trainer.place(reference_level=not l2)
     # Falling short of the optimum is often the point; the outcome says how far.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = fit_candidate(
