@@ -50,7 +50,7 @@ def interleaved(
         for name, function in functions.items():
             time.sleep(SETTLE_SECONDS)
             if min([first[name][0], *later[name]]) < SHORT_SECONDS:
-                function()
+                seconds(function)  # which waits for it, as JAX would go on in the background
             later[name].append(seconds(function)[0])
     return {
         name: Timed(took, float(np.median(later[name])), result)

@@ -142,10 +142,7 @@ class LossSurface:
         return params._replace(coef=coef)
 
     def take(self, index: Array, stands_for: Array) -> BatchRows:
-        """The rows at `index` in the descent's columns, weighted so that a batch estimates the mean.
-
-        Each `stands_for` so many of all the rows.
-        """
+        """The rows at `index` in the descent's columns. Each `stands_for` so many of all rows."""
         problem, rows = self.problem, self.rows
         block, X = rows.take(index, problem.sets), gather(rows.X, index).astype(rows.dtype)
         if self.standardize:
