@@ -35,7 +35,8 @@ def unreliable_effects(
     rows, width = X.shape
     if width > _MOST_FEATURES or rows < 2 * width:
         return []
-    taken = np.arange(0, rows, max(rows // max(_FEWEST_ROWS, _ROWS_PER_FEATURE * width), 1))
+    size = min(rows, max(_FEWEST_ROWS, _ROWS_PER_FEATURE * width))
+    taken = np.arange(size) * rows // size
     sample = rows_at(X, taken)
     logits = np.clip(sample @ coef + intercept, -_LARGEST_LOGIT, _LARGEST_LOGIT)
     coef = coef.copy()
@@ -46,7 +47,7 @@ def unreliable_effects(
     curvatures = weights[taken] * probabilities(logits) * probabilities(-logits)
     if not curvatures.any():
         return []
-    gram = weighted_gram(sample, curvatures * (rows / len(taken)))
+    gram = weighted_gram(sample, curvatures * (rows / size))
     information, roots = unit_diagonal(gram.matrix[:-1, :-1])
     information += _JITTER * np.eye(width)
     contrasts = np.eye(width) - (baselines[:, None] == np.arange(width))
@@ -56,6 +57,6 @@ def unreliable_effects(
         (scaled * np.linalg.solve(matrix, scaled.T).T).sum(axis=1)
         for matrix in (information, information * (source == source[:, None]))
     )
-    is_inflated = together * (1 - width / len(taken)) > _INFLATED * alone
+    is_inflated = together * (1 - width / size) > _INFLATED * alone
     effects = contrasts @ coef
     return np.flatnonzero(is_inflated & (effects != 0) & (effects**2 < Z_95**2 * together)).tolist()

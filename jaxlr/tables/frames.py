@@ -100,7 +100,7 @@ def as_floats(column: pd.Series) -> PerRow:
 def as_cells(column: pd.Series) -> pa.Array:
     """A column as trimmed Arrow text, with null for a blank."""
     if isinstance(column.dtype, pd.StringDtype):
-        return trimmed(in_one_piece(pa.array(column, pa.large_string())))
+        return trimmed(in_one_piece(pa.array(column.array, pa.large_string())))
     try:
         codes, values = pd.factorize(column)
     except (TypeError, NotImplementedError):  # Lists and dicts cannot be hashed.

@@ -40,17 +40,18 @@ def _unsigned(decimal: str, thousands: str) -> str:
     return f"({plain}|{grouped})"
 
 
-_DIGIT = re.compile(r"\d")
+# Most words and ids: ASCII without a digit, or more letters in a row than a currency has.
+_PLAINLY_NO_NUMBER = re.compile(r"[ -/:-~]*$|.*[A-Za-z]{4}")
 _ANY_NUMBER = re.compile(rf"('?[-+]|[−(])?({_unsigned('.', ',')}|{_unsigned(',', '.')})[-−)]?")
 
 
 def is_number(text: str) -> bool:
     """A quick test of one cell, for telling what kind of row or column it stands in."""
-    if _ANY_NUMBER.fullmatch(text):
-        return True
-    if text.isascii() and not _DIGIT.search(text):
+    if _PLAINLY_NO_NUMBER.match(text):
         return False
-    return bool(_ANY_NUMBER.fullmatch(re.sub(_SIGNS, "", canonical(text))))
+    return bool(
+        _ANY_NUMBER.fullmatch(text) or _ANY_NUMBER.fullmatch(re.sub(_SIGNS, "", canonical(text)))
+    )
 
 
 def unread_quantity(texts: Iterable[str]) -> str | None:

@@ -4,7 +4,6 @@ import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -93,7 +92,8 @@ class Population:
             elif isinstance(column := columns[name], Levels):  # one row stands for each level
                 totals, levels = training.tally(column.codes, len(column.keys)), column.each_once()
                 effects = part.effect(coef[span], part.look_up(levels))
-                moments.append(_moments(effects, partial(np.average, weights=totals.weights)))
+                shares = totals.weights / totals.weights.sum()
+                moments.append(_moments(effects, shares.dot))
                 edges.append([])
                 counts.append(histogram(levels, part, [], totals.cases).tolist())
             else:

@@ -110,7 +110,7 @@ class Schema:
                 reader = self._level_readers.setdefault((name, decimal), reader)
                 columns[name] = reader.read(name, table.text(found[name]).spellings())
                 continue
-            values, failed, marks = _read_numbers(rule, table.series[found[name]], decimal)
+            values, failed, marks = _read_numbers(rule, table, found[name], decimal)
             if self.options.missing:
                 values = np.where(np.isin(values, self.options.missing), np.nan, values)
             columns[name] = values
@@ -130,14 +130,15 @@ class _Reading(NamedTuple):
     decimal_marks: set[str]  # those that the cells prove
 
 
-def _read_numbers(rule: Column, column: pd.Series, decimal: str) -> _Reading:
+def _read_numbers(rule: Column, table: Table, name: str, decimal: str) -> _Reading:
+    column = table.series[name]
     if rule.kind == DATE:
         days = to_days(column, rule.date_format)
         return _Reading(days, np.isnan(days) & column.notna().to_numpy(), set())
     if column.dtype.kind in NUMERIC_KINDS:
         infinite = np.isinf(values := as_floats(column))
         return _Reading(np.where(infinite, np.nan, values), infinite, set())
-    numbers = Numbers(as_cells(column), decimal, rule.percent_points)
+    numbers = Numbers(table.cells(name), decimal, rule.percent_points)
     if numbers.contradicts(decimal):
         raise numbers.ambiguity(rule.name, lambda row: "where other cells use another decimal mark")
     return _Reading(numbers.values(decimal), numbers.unreadable, numbers.proven)

@@ -100,7 +100,7 @@ class TrainingRows:
         weights = None if self.is_unweighted else self.weights
         by_class = np.bincount(2 * codes + self.y, weights, 2 * count).reshape(count, 2).T
         cases = by_class.sum(axis=0) if weights is None else np.bincount(codes, self.cases, count)
-        return Totals(*self.hosts.sum(np.vstack([cases, by_class], dtype=np.float64)))
+        return Totals(*self.hosts.sum(np.array([cases, *by_class], np.float64)))
 
     def count_groups(self, codes: PerRow, count: int) -> PerCode | None:
         """In how many groups each code occurs, if the rows are grouped."""
