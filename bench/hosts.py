@@ -12,7 +12,6 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -22,7 +21,10 @@ import jaxlr
 from bench.reference import make_problem
 from bench.timing import publish, rounded, seconds, size
 
-JOBS: dict[str, Callable[..., Any]] = {"fit": jaxlr.fit, "sweep 5 x 20": jaxlr.sweep}
+JOBS: dict[str, Callable[..., jaxlr.Model | jaxlr.Sweep]] = {
+    "fit": jaxlr.fit,
+    "sweep 5 x 20": jaxlr.sweep,
+}
 SIZES, REPEATS = ("20000x20", "500000x100"), 3
 
 
@@ -55,14 +57,13 @@ def work(address: str, count: int, index: int, cores: list[int], sizes: Sequence
         for name, function in JOBS.items():
             runs = [seconds(partial(function, *own, mesh=mesh)) for _ in range(1 + REPEATS)]
             warm = np.median([took for took, _ in runs[1:]])
-            found[f"{text} {name}"] = (
-                warm,
-                float(getattr(runs[0][1], "model", runs[0][1]).training["loss"]),
-            )
+            _, result = runs[0]
+            model = result.model if isinstance(result, jaxlr.Sweep) else result
+            found[f"{text} {name}"] = {"seconds": warm, "loss": float(model.training["loss"])}
     print(json.dumps(found))
 
 
-def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str, list[float]]:
+def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str, dict[str, float]]:
     address, count = free_address(), len(cores_by_process)
     processes = [
         subprocess.Popen(
@@ -88,8 +89,8 @@ def main(sizes: Sequence[str]) -> None:
     found = {name: launch(cores, sizes) for name, cores in setups.items()}
     rows = [
         {"job": job}
-        | {f"{name} (s)": rounded(times[job][0]) for name, times in found.items()}
-        | {"loss differs by": rounded(np.ptp([times[job][1] for times in found.values()]))}
+        | {f"{name} (s)": rounded(times[job]["seconds"]) for name, times in found.items()}
+        | {"loss differs by": rounded(np.ptp([times[job]["loss"] for times in found.values()]))}
         for job in found["2 processes"]
     ]
     publish("hosts", rows)

@@ -5,12 +5,14 @@ import gzip
 import io
 import tempfile
 import timeit
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+import jaxlr
 from jaxlr.assess.describe import describe
 from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.encoding import Encoding
@@ -56,6 +58,7 @@ def table_steps(path: Path, target: str) -> Steps:
     schema = infer_schema(features)
     parsed = schema.parse(features)
     encoding = Encoding.fit(parsed, y)
+    matrix = encoding.training_matrix(parsed, y)
     in_fold = (stratified_folds(y, 5, 0) > 0).astype(float)
     first = table.iloc[:, 0]
     scores = np.random.default_rng(0).random(len(y))
@@ -74,6 +77,8 @@ def table_steps(path: Path, target: str) -> Steps:
         "read and encode new rows": lambda: [
             encoding.transform(chunk)[1] for chunk in read_chunks(path, encoding)
         ],
+        "fit, from the table": lambda: jaxlr.fit(features, y),
+        "fit, from its matrix": lambda: jaxlr.fit(matrix, y),
         "write predictions": lambda: write_csv([scored], io.StringIO()),
     }
     if "joined" in table:
@@ -97,6 +102,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the generated table")
     parser.add_argument("--table", nargs=2, metavar=("FILE", "TARGET"), help="a small table too")
     args = parser.parse_args()
+    warnings.simplefilter("ignore", jaxlr.JaxlrWarning)
     rows = 5000 if args.quick else args.rows
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -3,12 +3,14 @@
 import io
 import json
 from collections import Counter
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxlr.errors import InputError
 from jaxlr.hosts.group import ALONE, Hosts
+from jaxlr.version import __version__
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
@@ -29,7 +31,17 @@ def hosts_of(mesh: "Mesh | None") -> Hosts:
                 "A mesh that spans processes needs equally many devices from every process, and "
                 f"the counts by process are {dict(counts)}."
             )
-    return Hosts(_exchange, jax.process_index())
+    return _all_processes()
+
+
+@cache
+def _all_processes() -> Hosts:
+    import jax
+
+    hosts = Hosts(_exchange, jax.process_index())
+    # Other versions would make other calls, and wait for one another for ever.
+    hosts.agree(version_of_jaxlr=__version__, version_of_JAX=jax.__version__)
+    return hosts
 
 
 def _encoded(value: object) -> bytes:

@@ -39,9 +39,12 @@ _ENTITY_ID = re.compile(
     r"|unnamed:0|indexlevel0|(客户|用户)(id|号)|.*编号|序号"
 )
 _ANY_ID = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[^A-Z]I[dD]$")
+_EVENT = (
+    "(created|updated|modified|deleted|opened|closed|started|ended|joined|registered|signed up"
+    "|cancell?ed|churned)"
+)
 _DATE_NAME = re.compile(
-    r"( date| birthdate|datum|日期)$|^ (date|fecha|dob)( |$)| (created|updated|modified|deleted"
-    r"|opened|closed|started|ended|joined|registered|signed up|cancell?ed|churned) (at|on)$"
+    rf"( date| birthdate|datum|日期)$|^ (date|fecha|dob)( |$)| {_EVENT} (at|on)$|^ {_EVENT}$"
 )
 # "balance_due_date" and "spend_to_date" are quantities, whatever their last word.
 _QUANTITY_NAME = re.compile(

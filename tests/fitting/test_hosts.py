@@ -8,9 +8,9 @@ import subprocess
 import sys
 import time
 import warnings
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import jax
 import numpy as np
@@ -37,6 +37,7 @@ LABELS = np.array(["NO"] * 150 + list(np.where(Y[150:], "yes", "no")), object)
 LABELS[[3, 400]] = None
 WEIGHTS, FOLDS, OWN = np.arange(900) % 4, np.arange(900) % 3, (slice(150), slice(150, None))
 BATCHES = jaxlr.Descent(epochs=3, batch_size=50, seed=1)
+CURVES = "train a.csv b.csv --target churn --l2 3 --folds 2 --curves --interactions auto"
 
 
 def results(rows, mesh):
@@ -64,6 +65,9 @@ def results(rows, mesh):
 def refusals(index, mesh):
     rows, second = OWN[index], index == 1
     pairs = [(np.arange(100), np.arange(100, 150))]
+    with patch("jaxlr.hosts.exchange.__version__", index), pytest.raises(jaxlr.InputError) as error:
+        jaxlr.fit(X[rows], LABELS[rows], mesh=mesh)
+    assert "same version_of_jaxlr" in str(error.value)
     changes = {
         r"X\[0, 0\] is nan": (jaxlr.fit, {"X": X[rows] * (np.nan if second else 1)}),
         "weight in row 3 is -1": (jaxlr.fit, {"sample_weight": WEIGHTS[rows] - index}),
@@ -84,6 +88,7 @@ def two_processes(folder, arguments):
     """`arguments(address, index)` follow `python`."""
     address = free_address()
     env = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"}
+    env["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling takes far longer than these fits
     env["XDG_CACHE_HOME"] = str(folder / "cache")
     options = {"cwd": folder, "env": env, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     commands = [[sys.executable, *map(str, arguments(address, index))] for index in (0, 1)]
@@ -104,11 +109,22 @@ def ended(processes, status):
     return outputs
 
 
-def test_arrays_on_two_processes_give_one_processs_results_and_share_their_errors(tmp_path):
-    with two_processes(tmp_path, lambda address, index: [__file__, address, index]) as processes:
+@pytest.fixture(scope="module")
+def worked(tmp_path_factory):
+    """Where two processes have run this file, and one process's results on the same arrays."""
+    folder, (features, y, _) = tmp_path_factory.mktemp("worked"), bent_table(1500)
+    table = features.assign(churn=y.astype(int))
+    table[:400].to_csv(folder / "a.csv", index=False)
+    table[400:].to_csv(folder / "b.csv", index=False)
+    with two_processes(folder, lambda address, index: [__file__, address, index]) as processes:
         alone = results(slice(None), None)
         ended(processes, 0)
-    first, second = (pickle.loads((tmp_path / f"{i}.pickle").read_bytes()) for i in (0, 1))
+    return folder, alone
+
+
+def test_arrays_on_two_processes_give_one_processs_results_and_share_their_errors(worked):
+    folder, alone = worked
+    first, second = (pickle.loads((folder / f"{i}.pickle").read_bytes()) for i in (0, 1))
     np.testing.assert_equal(first, second)
     for name, expected in alone.items():
         for found, value in zip(first[name], expected, strict=True):
@@ -161,6 +177,13 @@ def written(folder):
     return leaves({file.name: json.loads(file.read_text()) for file in Path(folder).glob("*.json")})
 
 
+def about(values):
+    return {
+        path: pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
+        for path, value in values.items()
+    }
+
+
 def test_train_writes_the_same_from_one_file_from_parts_and_from_two_processes(parts, tmp_path):
     flags = ["--l2", "3", "30", "--folds", "3", "--group", "household", "--weight", "weight"]
     with training(tmp_path, *parts, *flags) as processes:
@@ -171,27 +194,16 @@ def test_train_writes_the_same_from_one_file_from_parts_and_from_two_processes(p
     whole = written("whole")
     assert {"contract=weekly", "town (target encoded)", "collinear"} <= set(whole.values())
     for folder in ("parts", "run0"):
-        assert written(folder) == {
-            path: pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
-            for path, value in whole.items()
-        }
+        assert written(folder) == about(whole)
 
 
-def test_curves_and_pairs_on_two_processes_are_those_of_one(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    features, y, _ = bent_table(1500)
-    table = features.assign(churn=y.astype(int))
-    table[:400].to_csv("a.csv", index=False), table[400:].to_csv("b.csv", index=False)
-    flags = ["a.csv", "b.csv", "--l2", "3", "--folds", "2", "--curves", "--interactions", "auto"]
-    with training(tmp_path, *flags) as processes:
-        assert run("train", *flags, "--target", "churn", "--out", "alone").status == 0
-        ended(processes, 0)
-    alone = written("alone")
+def test_curves_and_pairs_on_two_processes_are_those_of_one(worked):
+    folder, _ = worked
+    with chdir(folder):
+        assert run(*CURVES.split(), "--out", "alone").status == 0
+    alone = written(folder / "alone")
     assert "usage:plan" in alone.values()
-    assert written("run0") == {
-        path: pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
-        for path, value in alone.items()
-    }
+    assert written(folder / "together") == about(alone)
 
 
 def test_a_bad_part_on_one_process_ends_both_with_its_message(parts, tmp_path):
@@ -206,11 +218,11 @@ def test_a_bad_part_on_one_process_ends_both_with_its_message(parts, tmp_path):
 
 
 def test_the_death_of_one_process_ends_the_other(parts, tmp_path):
-    with training(tmp_path, *parts, "--epochs", 10**6) as (first, second):
+    flags = ["--features", "tenure_months", "--l2", 1, "--folds", 2, "--epochs", 10**6]
+    with training(tmp_path, *parts, *flags) as (first, second):
         deadline = time.monotonic() + PATIENCE
-        while (
-            len(list(tmp_path.glob("cache/jaxlr/*on_rows*-cache"))) < 3
-        ):  # until training has begun
+        # Training has begun once its programs are compiled.
+        while len(list(tmp_path.glob("cache/jaxlr/*on_rows*-cache"))) < 3:
             assert first.poll() is None and time.monotonic() < deadline
             time.sleep(0.1)
         second.kill()
@@ -290,3 +302,4 @@ if __name__ == "__main__":
     mesh = Mesh(jax.devices()[::-1], ("any",))
     refusals(index, mesh)
     Path(f"{index}.pickle").write_bytes(pickle.dumps(results(OWN[index], mesh)))
+    sys.exit(run(*CURVES.split(), "--all-devices", "--out", "together").status)
