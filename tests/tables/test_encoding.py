@@ -69,6 +69,7 @@ def auc(scores, y):
         ("day", ["31.01.2024", "01.02.2024"], "date"),
         ("SignupDate", [45322, 43890.5], "date"),
         ("created_at", [20240131, 20200229], "date"),
+        ("joined", [45322, 43890], "date"),
         ("spend_to_date", [45322, 43890], "number"),
         ("days_since_update", [45322, 43890], "number"),
         ("votes_for_candidate", [45322, 43890], "number"),
