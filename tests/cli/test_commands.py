@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from jaxlr.tables.read import chunks
+from jaxlr.tables.read import streaming
 from tests.cli.test_support import CONFIGS, customers, predict, read_json, run, train
 
 PNG = b"\x89PNG"
@@ -139,7 +139,7 @@ def test_altered_ids_are_counted_and_parquet_alters_none():
 
 @pytest.mark.parametrize("ids", [[2**62 + 1, 7, None, 8], [None, None, b"\xff\0", b"a"]])
 def test_parquet_ids_keep_their_type_in_every_chunk(monkeypatch, ids):
-    monkeypatch.setattr(chunks, "_PARQUET_CHUNK_CELLS", 10)
+    monkeypatch.setattr(streaming, "_PARQUET_CHUNK_CELLS", 10)
     table = pa.table(customers()[:4]).set_column(0, "customer_id", pa.array(ids))
     pq.write_table(table, "new.parquet")
     assert run("predict", "run", "new.parquet", "--out", "scores.parquet").status == 0

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxlr
-from jaxlr.tables.read import chunks
+from jaxlr.tables.read import streaming
 from tests.cli.test_support import customers, predict, read_json, run, train
 from tests.model.test_sql import in_sqlite
 from tests.shaped_tables import bent_table
@@ -98,7 +98,7 @@ def test_predict_and_evaluate_name_the_columns_that_moved(trained):
 
 
 def test_a_sorted_fresh_sample_read_in_chunks_raises_nothing(trained, monkeypatch):
-    monkeypatch.setattr(chunks, "_PARQUET_CHUNK_CELLS", 1000)
+    monkeypatch.setattr(streaming, "_PARQUET_CHUNK_CELLS", 1000)
     labelled(2000, seed=1).sort_values("usage").to_parquet("fresh.parquet")
     assert run("predict", trained[0], "fresh.parquet").err == ""
 
