@@ -23,7 +23,7 @@ AWARE_OF_HOSTS = {
     *("assess/feature_scan", "assess/gram", "kernels/matrices"),
     # They gather a call's arguments, check that all processes agree on them, and place the rows.
     *("fitting/prepare", "fitting/fit", "fitting/sweep", "fitting/data", "fitting/folds"),
-    *("fitting/grouping", "fitting/design", "fitting/pilot"),
+    *("fitting/grouping", "fitting/placement", "fitting/pilot"),
     *("jobs/inputs", "jobs/study", "cli/commands/train"),
 }
 

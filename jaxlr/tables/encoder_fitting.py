@@ -19,36 +19,34 @@ _SAMPLE_ROWS = 1000  # enough to place the 1st and 99th percentiles roughly
 
 def fit_number(values: PerRow, training: TrainingRows, options: ColumnOptions) -> Filled:
     is_blank = np.isnan(values)
-    has_blanks = training.count(is_blank) > 0
-    if not len(first := training.sample(values[~is_blank] if has_blanks else values, 1)):
+    blanks = training.tally(is_blank.view(np.uint8), 2) if training.count(is_blank) else None
+    filled = values[~is_blank] if blanks else values
+    if not len(first := training.sample(filled, 1)):
         return Filled(0.0, True, units=[0, 1], least_l2=[0, 0])
     # Averaging offsets fills a constant column with exactly its value.
     offsets = values - first[0]
     offsets[is_blank] = 0
-    fill = float(first[0] + training.total(offsets) / training.total(~is_blank))
+    shift = training.total(offsets) / blanks.weights[0] if blanks else training.mean(offsets)
+    fill, is_nonzero = float(first[0] + shift), filled != 0
     unit, least_l2 = _number_penalty(values, fill, training)
-    is_nonzero = ~is_blank & (values != 0)
     number = Filled(
         fill,
         indicator=False,
-        sizes=_size_range(training.sample(values[is_nonzero], _SAMPLE_ROWS)),
+        sizes=_size_range(training.sample(filled.compress(is_nonzero), _SAMPLE_ROWS)),
         nonzero_share=training.count(is_nonzero) / training.count(~is_blank),
         units=[unit],
         least_l2=[least_l2],
     )
-    if not has_blanks:
-        return number
-    totals = training.tally(is_blank.view(np.uint8), 2)
     # An indicator for one or two blanks would say nothing but what their labels are.
-    if totals.cases[1] < min(FEWEST_CASES, options.min_level_rows):
+    if not blanks or blanks.cases[1] < min(FEWEST_CASES, options.min_level_rows):
         return number
     return replace(
         number,
         indicator=True,
-        blank_rows=float(totals.cases[1]),
-        blank_rate=totals.rates(options.min_level_rows)[1],
+        blank_rows=float(blanks.cases[1]),
+        blank_rate=blanks.rates(options.min_level_rows)[1],
         units=[unit, 1],
-        least_l2=[least_l2, _least_l2(totals)[1]],
+        least_l2=[least_l2, _least_l2(blanks)[1]],
     )
 
 
