@@ -3,22 +3,25 @@
 Inference gets all that it needs of X from here, so it need not know where the rows are held.
 """
 
-from collections.abc import Iterator
-from typing import Annotated, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from jaxlr.hosts.group import own_rows
+from jaxlr.hosts.group import Scattered, own_rows
 from jaxlr.kernels import sums
-from jaxlr.kernels.arrays import append
+from jaxlr.kernels.threads import at_work, share_out
 from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
 
+AnyRows: TypeAlias = DenseMatrix | Scattered  # a matrix, whichever processes hold it
 Square: TypeAlias = Annotated[np.ndarray, "columns columns"]
+Sums = TypeVar("Sums")
 
 MAX_COLUMNS = 2000  # wider than this, a Gram matrix and its eigenvectors cost more than the fit
 SINGULAR = 1e-12  # an eigenvalue below this share of the largest is round-off
 BLOCK_CELLS = 2**17  # a block of float64 that stays in the processor's cache
 _FEWEST_BLOCK_ROWS = 1024  # a product over fewer is slow, however wide they are
+_MOST_THREADS = 8  # each holds a Gram matrix of its own
 _ROUNDING = 1e-15  # of a column's size: a smaller deviation is that of a constant
 _LINKED = 1e-6  # an entry of a projector that is too large to be round-off
 
@@ -43,14 +46,22 @@ class Gram(NamedTuple):
         return unit_diagonal(covariance * np.outer(~is_constant, ~is_constant))
 
 
-def _centred_blocks(X: DenseMatrix, centre: PerColumn) -> Iterator[tuple[slice, DenseMatrix]]:
-    """[X - centre, 1] in float64, a block of rows at a time."""
-    for rows in row_blocks(X):
-        yield rows, append(np.subtract(X[rows], centre), 1)
+def _in_threads(work: Callable[[Iterator[slice]], Sums], X: DenseMatrix) -> list[Sums]:
+    """`work` of each thread's blocks. BLAS's own threads would mostly wait on a busy machine."""
+    with at_work():
+        return share_out(work, list(row_blocks(X)), _MOST_THREADS)
+
+
+def _centred(X: DenseMatrix, centre: PerColumn) -> DenseMatrix:
+    """[X - centre, 1], in float64."""
+    block = np.empty((len(X), X.shape[1] + 1))
+    np.subtract(X, centre, out=block[:, :-1])
+    block[:, -1] = 1
+    return block
 
 
 def weighted_gram(
-    X: DenseMatrix,
+    X: AnyRows,
     weights: PerRow,
     *,
     centre: PerColumn | None = None,
@@ -59,19 +70,29 @@ def weighted_gram(
     """The Gram matrix about `centre`, or else about the weighted mean."""
     (X, hosts), n, total = own_rows(X), X.shape[1], weights.sum()
     weights, target = weights[hosts.own], None if target is None else target[hosts.own]
+
+    def column_sums(share: Iterator[slice]) -> PerColumn:
+        return sum((weights[rows] @ X[rows] for rows in share), np.zeros(n))
+
     if centre is None:
-        column_sums = (weights[rows] @ X[rows] for rows in row_blocks(X))
-        centre = hosts.sum(sum(column_sums, np.zeros(n))) / (total or 1)
-    matrix, target_sums = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
-    for rows, block in _centred_blocks(X, centre):
-        matrix += sums.gram(block, np.sqrt(weights[rows]))
-        if target is not None:
-            target_sums += target[rows] @ block
-    return Gram(hosts.sum(matrix), centre, hosts.sum(target_sums))
+        centre = hosts.sum(np.sum(_in_threads(column_sums, X), axis=0)) / (total or 1)
+
+    def products(share: Iterator[slice]) -> tuple[Square, PerColumn]:
+        matrix, target_sums = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
+        for rows in share:
+            block = _centred(X[rows], centre)
+            matrix += sums.gram(block, np.sqrt(weights[rows]))
+            if target is not None:
+                target_sums += target[rows] @ block
+        return matrix, target_sums
+
+    matrices, target_sums = zip(*_in_threads(products, X), strict=True)
+    matrix = hosts.sum(np.sum(matrices, axis=0))
+    return Gram(matrix, centre, hosts.sum(np.sum(target_sums, axis=0)))
 
 
 def group_sums(
-    X: DenseMatrix, weights: PerRow, groups: PerRow, centre: PerColumn
+    X: AnyRows, weights: PerRow, groups: PerRow, centre: PerColumn
 ) -> Annotated[np.ndarray, "groups columns+1"]:
     """The weighted sum of [X - centre, 1] over the rows of each group."""
     from scipy.sparse import csc_array  # slow to import, and seldom needed
@@ -79,13 +100,14 @@ def group_sums(
     (X, hosts), groups = own_rows(X), np.unique(groups, return_inverse=True)[1]
     totals = np.zeros((groups.max() + 1, X.shape[1] + 1))
     weights, groups = weights[hosts.own], groups[hosts.own]
-    for rows, block in _centred_blocks(X, centre):
+    for rows in row_blocks(X):
+        block = _centred(X[rows], centre)
         present, members = np.unique(groups[rows], return_inverse=True)
         totals[present] += csc_array((weights[rows], members, np.arange(len(members) + 1))) @ block
     return hosts.sum(totals)
 
 
-def column_ranges(X: DenseMatrix) -> PerColumn:
+def column_ranges(X: AnyRows) -> PerColumn:
     """Each column's largest value less its smallest."""
     X, hosts = own_rows(X)
     blocks = (np.asarray(X[rows], np.float64) for rows in row_blocks(X))
@@ -93,7 +115,7 @@ def column_ranges(X: DenseMatrix) -> PerColumn:
     return np.ptp(hosts.concatenate(np.reshape(ends, (-1, X.shape[1]))), axis=0)
 
 
-def take_columns(X: DenseMatrix, columns: np.ndarray) -> DenseMatrix:
+def take_columns(X: AnyRows, columns: np.ndarray) -> AnyRows:
     X, hosts = own_rows(X)
     return hosts.matrix(X[:, columns])
 
@@ -135,7 +157,7 @@ def null_groups(root_inverse: np.ndarray, null_space: np.ndarray) -> list[list[i
 
 
 def dependent_columns(
-    X: DenseMatrix, weights: PerRow | None = None, fit_intercept: bool = True
+    X: AnyRows, weights: PerRow | None = None, fit_intercept: bool = True
 ) -> list[list[int]]:
     """Groups of columns that determine one another exactly, with the intercept's help if any.
 
