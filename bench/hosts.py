@@ -4,6 +4,7 @@ Each process is held to one core, as a stand-in for a host. A lone process with 
 what the same cores give without any exchange.
 """
 
+import argparse
 import json
 import os
 import socket
@@ -67,13 +68,7 @@ def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str,
     address, count = free_address(), len(cores_by_process)
     processes = [
         subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "bench.hosts",
-                "--work",
-                json.dumps([address, count, *own, sizes]),
-            ],
+            [sys.executable, "-m", "bench.hosts", json.dumps([address, count, *own, sizes])],
             stdout=subprocess.PIPE,
             env=os.environ | {"JAX_PLATFORMS": "cpu", "OPENBLAS_NUM_THREADS": "1"},
         )
@@ -83,7 +78,10 @@ def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str,
     return json.loads(next(line for line in outputs[0].splitlines() if line.startswith(b"{")))
 
 
-def main(sizes: Sequence[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", default=SIZES, metavar="ROWSxCOLUMNS")
+    sizes = parser.parse_args().sizes
     a, b = sorted(os.sched_getaffinity(0))[:2]
     setups = {"1 process, 1 core": [[a]], "1 process, 2 cores": [[a, b]], "2 processes": [[a], [b]]}
     found = {name: launch(cores, sizes) for name, cores in setups.items()}
@@ -96,8 +94,5 @@ def main(sizes: Sequence[str]) -> None:
     publish("hosts", rows)
 
 
-if __name__ == "__main__":
-    if sys.argv[1:2] == ["--work"]:
-        work(*json.loads(sys.argv[2]))
-    else:
-        main(sys.argv[1:] or SIZES)
+if __name__ == "__main__":  # one of the processes that `launch` starts
+    work(*json.loads(sys.argv[1]))
