@@ -4,6 +4,7 @@ Each process is held to one core, as a stand-in for a host. A lone process with 
 what the same cores give without any exchange.
 """
 
+import argparse
 import json
 import os
 import socket
@@ -12,7 +13,6 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -22,7 +22,10 @@ import jaxlr
 from bench.reference import make_problem
 from bench.timing import publish, rounded, seconds, size
 
-JOBS: dict[str, Callable[..., Any]] = {"fit": jaxlr.fit, "sweep 5 x 20": jaxlr.sweep}
+JOBS: dict[str, Callable[..., jaxlr.Model | jaxlr.Sweep]] = {
+    "fit": jaxlr.fit,
+    "sweep 5 x 20": jaxlr.sweep,
+}
 SIZES, REPEATS = ("20000x20", "500000x100"), 3
 
 
@@ -55,24 +58,17 @@ def work(address: str, count: int, index: int, cores: list[int], sizes: Sequence
         for name, function in JOBS.items():
             runs = [seconds(partial(function, *own, mesh=mesh)) for _ in range(1 + REPEATS)]
             warm = np.median([took for took, _ in runs[1:]])
-            found[f"{text} {name}"] = (
-                warm,
-                float(getattr(runs[0][1], "model", runs[0][1]).training["loss"]),
-            )
+            _, result = runs[0]
+            model = result.model if isinstance(result, jaxlr.Sweep) else result
+            found[f"{text} {name}"] = {"seconds": warm, "loss": float(model.training["loss"])}
     print(json.dumps(found))
 
 
-def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str, list[float]]:
+def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str, dict[str, float]]:
     address, count = free_address(), len(cores_by_process)
     processes = [
         subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "bench.hosts",
-                "--work",
-                json.dumps([address, count, *own, sizes]),
-            ],
+            [sys.executable, "-m", "bench.hosts", json.dumps([address, count, *own, sizes])],
             stdout=subprocess.PIPE,
             env=os.environ | {"JAX_PLATFORMS": "cpu", "OPENBLAS_NUM_THREADS": "1"},
         )
@@ -82,21 +78,21 @@ def launch(cores_by_process: list[list[int]], sizes: Sequence[str]) -> dict[str,
     return json.loads(next(line for line in outputs[0].splitlines() if line.startswith(b"{")))
 
 
-def main(sizes: Sequence[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", default=SIZES, metavar="ROWSxCOLUMNS")
+    sizes = parser.parse_args().sizes
     a, b = sorted(os.sched_getaffinity(0))[:2]
     setups = {"1 process, 1 core": [[a]], "1 process, 2 cores": [[a, b]], "2 processes": [[a], [b]]}
     found = {name: launch(cores, sizes) for name, cores in setups.items()}
     rows = [
         {"job": job}
-        | {f"{name} (s)": rounded(times[job][0]) for name, times in found.items()}
-        | {"loss differs by": rounded(np.ptp([times[job][1] for times in found.values()]))}
+        | {f"{name} (s)": rounded(times[job]["seconds"]) for name, times in found.items()}
+        | {"loss differs by": rounded(np.ptp([times[job]["loss"] for times in found.values()]))}
         for job in found["2 processes"]
     ]
     publish("hosts", rows)
 
 
-if __name__ == "__main__":
-    if sys.argv[1:2] == ["--work"]:
-        work(*json.loads(sys.argv[2]))
-    else:
-        main(sys.argv[1:] or SIZES)
+if __name__ == "__main__":  # one of the processes that `launch` starts
+    work(*json.loads(sys.argv[1]))
