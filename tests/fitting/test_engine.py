@@ -106,6 +106,20 @@ def test_each_unpenalised_lane_shows_whether_its_optimum_exists(dtype):
     assert verdicts.count((Status.CONVERGED, False)) > 50 < verdicts.count((Status.SEPARATED, True))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_separation_is_found_where_its_rows_no_longer_pull(mixed, dtype):
+    """Two columns differ in rows that a sampled Hessian misses, or a start lies far out."""
+    X, y = make_problem(30_000, 3, dtype=dtype)
+    flag = np.isin(np.arange(len(y)), [y.argmax(), y.argmin()][: 1 + mixed])
+    expected = Status.CONVERGED if mixed else Status.SEPARATED
+    pair = np.column_stack([X, X[:, 1].round() + flag, X[:, 1].round()]).astype(dtype)
+    assert jaxlr.fit(pair, y, l2=0).status == expected
+    repeated = np.column_stack([X, X[:, 0], flag]).astype(dtype)
+    start = jaxlr.Params(np.array([0, 0, 0, 0, 900]), 0)
+    assert jaxlr.fit(repeated, y, l2=0, init=start).status == expected
+
+
 @pytest.mark.parametrize("l2", [0, 2])
 def test_a_tables_folds_share_one_design_and_equal_their_own_fits(l2, monkeypatch):
     (X, y), rng = make_problem(1500, 3, dtype="f8"), np.random.default_rng(0)

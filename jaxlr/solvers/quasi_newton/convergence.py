@@ -12,6 +12,7 @@ from jaxlr.solvers.quasi_newton.curvature import (
     SharedHessian,
     SketchedHessian,
 )
+from jaxlr.solvers.quasi_newton.evidence import Probe
 from jaxlr.solvers.quasi_newton.state import Goal, Proposal, State
 
 _SLOW = 0.05  # of the last gap: a good Hessian leaves less than this after a step
@@ -102,6 +103,18 @@ class _Existence(NamedTuple):
     in_doubt: PerLane
 
 
+def _probe(problem: Problem, state: State, plan: Proposal, asked: PerLane, lanes: Lanes) -> Probe:
+    """Look for separation along the Newton step, and then along any direction without curvature."""
+    point = state.here.point
+    found = evidence.probe(problem, point, plan.direction, asked)
+    flat, has_flat = evidence.flat_part(problem, state.curvature.preconditioner, point, plan.free)
+    again = asked & has_flat & ~found.separated
+    separated = lanes.when(
+        again, lambda: evidence.probe(problem, point, flat, again).separated, found.separated
+    )
+    return found._replace(separated=separated)
+
+
 def _existence(
     problem: Problem, state: State, plan: Proposal, near: PerLane, is_slow: PerLane, lanes: Lanes
 ) -> _Existence:
@@ -113,13 +126,12 @@ def _existence(
         shown = evidence.optimum_exists(problem, point, gradient, near, lanes)
         return _Existence(shown, no, (near & ~shown) | fits_all)
     # The loss also flattens on the way to infinity.
+    is_slow = is_slow | (state.backtracks > 0)
     is_flat = near | (problem.unpenalised & is_slow & (state.gap <= _FLAT * loss))
     is_best = curvature.is_exact if isinstance(curvature, OwnHessian) else ~no  # that can be had
     asked = state.running & ((is_flat & is_best) | fits_all)
-    separated, settled = lanes.when(
-        asked, lambda: evidence.probe_separation(problem, point, plan.direction, asked), (no, no)
-    )
-    return _Existence(settled & is_best, separated, is_flat)
+    found = lanes.when(asked, lambda: _probe(problem, state, plan, asked, lanes), Probe(no, no))
+    return _Existence(found.settled & is_best, found.separated, is_flat)
 
 
 class Verdict(NamedTuple):

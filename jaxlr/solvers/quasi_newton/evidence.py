@@ -1,10 +1,12 @@
 """The evidence that a lane is at the optimum, or that there is none."""
 
+from typing import NamedTuple
+
 from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import PerLane, Points, inner, namespace
 from jaxlr.solvers.lanes import Lanes
 from jaxlr.solvers.problem import Problem
-from jaxlr.solvers.quasi_newton.preconditioners import Factored
+from jaxlr.solvers.quasi_newton.preconditioners import Factored, Preconditioner
 
 # Curvature is a sum of terms that are never negative, so a sample can overstate it only this
 # many times. The default tolerance is five times finer than the gap that we promise.
@@ -17,6 +19,8 @@ _SAFE_COST = (
 _SETTLED = (
     2e-3  # a logit's relative move. On the way to infinity, each Newton step moves one by about 1
 )
+_RESOLVED_MOVE = 16  # eps of a direction's largest entry: a smaller move of a logit is rounding
+_NO_CURVATURE = 1e6  # an inverse curvature: that of rows whose logits are past 14 or so
 
 
 def strides(problem: Problem) -> tuple[int, ...]:
@@ -102,22 +106,40 @@ def optimum_exists(
     return proven
 
 
-def probe_separation(
-    problem: Problem, point: Points, newton_step: Points, asked: PerLane
-) -> tuple[PerLane, PerLane]:
-    """Whether an unpenalised lane has no optimum, and whether its logits have settled.
+class Probe(NamedTuple):
+    separated: PerLane  # so that there is no optimum
+    settled: PerLane  # whether the direction hardly moves any logit
 
-    There is none if the point classifies every row rightly, or if the Newton step helps some
+
+def probe(problem: Problem, point: Points, direction: Points, asked: PerLane) -> Probe:
+    """One pass, for lanes without a penalty.
+
+    There is no optimum if the point classifies every row rightly, or if the direction helps some
     rows and hurts none: either can then be followed for ever.
     """
     xp = namespace(point)
-    point, newton_step = problem.receding(point), problem.receding(newton_step)
+    point, direction = problem.receding(point), problem.receding(direction)
     wrongest, benefit, harm, movement = problem.rows.total(
-        sums.margin_extremes, problem.sets, point, newton_step, where=asked
+        sums.margin_extremes, problem.sets, point, direction, where=asked
     )
     # An outlier alone can gain a lot from a step that is too small for other rows to feel.
-    ordinary = xp.abs(newton_step).max(axis=-1)
-    harmless = harm <= float(xp.finfo(problem.rows.dtype).eps) ** 0.5 * xp.minimum(
-        benefit, ordinary
-    )
-    return (wrongest < 0) | (harmless & (benefit > 0)), movement < _SETTLED
+    ordinary, rounding = xp.abs(direction).max(axis=-1), float(xp.finfo(problem.rows.dtype).eps)
+    is_harmless = harm <= rounding**0.5 * xp.minimum(benefit, ordinary)
+    # Along repeated columns a direction cancels, and leaves only its rounding.
+    is_helpful = benefit > _RESOLVED_MOVE * rounding * ordinary
+    return Probe((wrongest < 0) | (is_harmless & is_helpful), movement < _SETTLED)
+
+
+def flat_part(
+    problem: Problem, preconditioner: Preconditioner, point: Points, free: Points
+) -> tuple[Points, PerLane]:
+    """The part of a point along which the loss has no curvature left, and whether there is one.
+
+    Rows that are fitted far beyond doubt pull at nothing, so a Newton step cannot show that they
+    are separated. One round of inverse iteration finds the direction that they alone feel.
+    """
+    xp = namespace(point)
+    weighted = xp.where(free, problem.moments.mean_square * point, 0)
+    flat = preconditioner.solve(weighted, free)
+    is_flat = inner(flat, weighted) > _NO_CURVATURE * inner(point, weighted)
+    return flat / xp.abs(flat).max(axis=-1, keepdims=True), is_flat
