@@ -1,6 +1,7 @@
 """A user's matrix, whether it is NumPy's, JAX's or divided among processes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxlr.errors import InputError
 from jaxlr.hosts.group import Scattered, own_rows, sample_rows
 from jaxlr.kernels.arrays import is_jax
+from jaxlr.kernels.threads import at_work, share_out
 from jaxlr.system.limits import MAX_SPARSE_COLUMNS, check_bytes, check_columns
 from jaxlr.type_aliases import Array
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray
 
 _BLOCK_CELLS = 2**16  # that are widened to float64 at one time, and so stay in a core's cache
+_CELLS_PER_THREAD = 2**21  # about a millisecond's work
 # The columns, and the share of cells that are not zero, at which a sparse sweep starts to win.
 _WIDE, _FEW_STORED = 500, 0.04
 _MOST_STORED = 0.25  # of the cells: a fuller matrix is faster when dense, and hardly larger
@@ -156,14 +159,25 @@ def linear_scores(X: Matrix, coef: np.ndarray, intercept: np.ndarray | float) ->
     with np.errstate(all="ignore"):  # callers look for what is not finite
         if X.dtype == np.float64 or X.size <= _BLOCK_CELLS:
             return X @ coef.T + intercept
-        step = max(_BLOCK_CELLS // X.shape[1], 16)
-        scores, block = np.empty(X.shape[:1] + coef.shape[:-1]), np.empty((step, X.shape[1]))
-        for start in range(0, len(X), step):
-            rows = X[start : start + step]
-            block[: len(rows)] = rows
-            np.matmul(block[: len(rows)], coef.T, out=scores[start : start + step])
+        scores = _widened_product(X, coef)
         scores += intercept
         return scores
+
+
+def _widened_product(X: np.ndarray, coef: np.ndarray) -> np.ndarray:
+    """X @ coef.T, with a block of X at a time in float64."""
+    step, scores = max(_BLOCK_CELLS // X.shape[1], 16), np.empty(X.shape[:1] + coef.shape[:-1])
+
+    def multiply(starts: Iterator[int]) -> None:
+        block = np.empty((step, X.shape[1]))
+        for start in starts:
+            rows = X[start : start + step]
+            block[: len(rows)] = rows
+            np.dot(block[: len(rows)], coef.T, out=scores[start : start + step])
+
+    with at_work():
+        share_out(multiply, range(0, len(X), step), X.size // _CELLS_PER_THREAD)
+    return scores
 
 
 def refuse_non_finite(X: Matrix, name: str = "X") -> None:
