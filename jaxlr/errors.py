@@ -1,7 +1,9 @@
-"""What jaxlr raises and warns with."""
+"""What jaxlr raises and warns with, and the checks that many settings share."""
 
 import inspect
 import warnings
+from math import isfinite
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -22,3 +24,16 @@ def warn(message: str, category: type[Warning] = JaxlrWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("jaxlr", "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def check_number(name: str, value: object) -> None:
+    """Arrays pass, since they may be traced; a solver reports a bad one as a status."""
+    if value is None or (hasattr(value, "shape") and not isinstance(value, Real)):
+        return
+    if not (isinstance(value, Real) and isfinite(value) and float(value) > 0):
+        raise InputError(f"{name} must be a positive number; got {value!r}.")
+
+
+def check_count(name: str, value: object, most: int = 2**30) -> None:
+    if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")

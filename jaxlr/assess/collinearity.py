@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxlr.assess.gram import unit_diagonal, weighted_gram
 from jaxlr.assess.metrics import probabilities
-from jaxlr.kernels.matrices import rows_at
+from jaxlr.kernels.matrices import Matrix, rows_at
 from jaxlr.tables.sampling import Z_95
-from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
+from jaxlr.type_aliases import PerColumn, PerRow
 
 _MOST_FEATURES = 500  # beyond this the check would take longer than the fit
 _FEWEST_ROWS, _ROWS_PER_FEATURE = 5000, 20  # a sample this large shows a tenfold inflation
@@ -18,7 +18,7 @@ _JITTER = 1e-8  # makes an exact dependence a huge inflation, not an error
 
 
 def unreliable_effects(
-    X: DenseMatrix,
+    X: Matrix,
     weights: PerRow,
     coef: PerColumn,
     intercept: float,

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlr.hosts.group import Scattered, own_rows
 from jaxlr.kernels import sums
-from jaxlr.kernels.threads import at_work, share_out
+from jaxlr.kernels.threads import in_threads, thread_pool
 from jaxlr.type_aliases import DenseMatrix, PerColumn, PerRow
 
 AnyRows: TypeAlias = DenseMatrix | Scattered  # a matrix, whichever processes hold it
@@ -46,10 +46,10 @@ class Gram(NamedTuple):
         return unit_diagonal(covariance * np.outer(~is_constant, ~is_constant))
 
 
-def _in_threads(work: Callable[[Iterator[slice]], Sums], X: DenseMatrix) -> list[Sums]:
+def _by_thread(work: Callable[[Iterator[slice]], Sums], X: DenseMatrix) -> list[Sums]:
     """`work` of each thread's blocks. BLAS's own threads would mostly wait on a busy machine."""
-    with at_work():
-        return share_out(work, list(row_blocks(X)), _MOST_THREADS)
+    with thread_pool():
+        return in_threads(work, list(row_blocks(X)), _MOST_THREADS)
 
 
 def _centred(X: DenseMatrix, centre: PerColumn) -> DenseMatrix:
@@ -75,7 +75,7 @@ def weighted_gram(
         return sum((weights[rows] @ X[rows] for rows in share), np.zeros(n))
 
     if centre is None:
-        centre = hosts.sum(np.sum(_in_threads(column_sums, X), axis=0)) / (total or 1)
+        centre = hosts.sum(np.sum(_by_thread(column_sums, X), axis=0)) / (total or 1)
 
     def products(share: Iterator[slice]) -> tuple[Square, PerColumn]:
         matrix, target_sums = np.zeros((n + 1, n + 1)), np.zeros(n + 1)
@@ -86,7 +86,7 @@ def weighted_gram(
                 target_sums += target[rows] @ block
         return matrix, target_sums
 
-    matrices, target_sums = zip(*_in_threads(products, X), strict=True)
+    matrices, target_sums = zip(*_by_thread(products, X), strict=True)
     matrix = hosts.sum(np.sum(matrices, axis=0))
     return Gram(matrix, centre, hosts.sum(np.sum(target_sums, axis=0)))
 

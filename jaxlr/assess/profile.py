@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlr.assess.inference import Inference
-from jaxlr.solvers.firth import PenalisedLikelihood, Visit
+from jaxlr.solvers.firth import LocalModel, PenalisedLikelihood
 from jaxlr.solvers.problem import Problem
 from jaxlr.system.progress import Progress
 from jaxlr.tables.sampling import Z_95
@@ -22,16 +22,16 @@ _BEYOND_DOUBT = 10  # standard errors from zero: no p-value this small needs a r
 class _Profile:
     """The best fits with one coefficient, `axis` @ place, held at other values."""
 
-    def __init__(self, likelihood: PenalisedLikelihood, best: Visit, axis: np.ndarray) -> None:
+    def __init__(self, likelihood: PenalisedLikelihood, best: LocalModel, axis: np.ndarray) -> None:
         self.likelihood, self.best, self.axis = likelihood, best, axis
         self.others = np.linalg.svd(axis[None])[2][1:].T
 
-    def _along(self, here: Visit) -> np.ndarray:
+    def _along(self, here: LocalModel) -> np.ndarray:
         """The move that adds 1 to the coefficient, with the others following it."""
         move = np.linalg.solve(here.curvature, self.axis)
         return move / (move @ self.axis)
 
-    def at(self, value: float, near: Visit) -> tuple[Visit, float]:
+    def at(self, value: float, near: LocalModel) -> tuple[LocalModel, float]:
         """The fit, and the root of its likelihood-ratio statistic."""
         start = near.place + (value - near.place @ self.axis) * self._along(near)
         try:
@@ -71,7 +71,7 @@ def profiled(wald: Inference, problem: Problem, point: PerColumn) -> Inference:
     if problem.rows.count * count**2 * (count + 30) > _MOST_WORK:
         return wald
     likelihood, units = PenalisedLikelihood(problem), problem.rows.units
-    best = likelihood.visit(np.linalg.lstsq(likelihood.basis, point)[0])
+    best = likelihood.model_at(np.linalg.lstsq(likelihood.basis, point)[0])
     coef_axes, intercept_axis = units.to_params(likelihood.basis.T)
     axes = [*coef_axes.T[: count - problem.fit_intercept], intercept_axis][:count]
     estimates = zip(axes, np.array(wald.standard_errors), np.array(wald.z), strict=True)

@@ -48,7 +48,7 @@ def refusing_nan(data: Dataset) -> Iterator[None]:
         yield
     except InputError:
         try:
-            assert_all_finite(getattr(data.features, "csr", data.features), input_name="X")
+            assert_all_finite(getattr(data.array, "csr", data.array), input_name="X")
         except ValueError as error:
             raise InputError(
                 f"{error} Fill such cells first, for example with sklearn.impute.SimpleImputer."

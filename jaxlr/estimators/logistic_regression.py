@@ -69,7 +69,7 @@ class LogisticRegression(FittedByJaxlr):
             self.n_iter_ = np.zeros(1, np.int32)
             return self._set_coefficients(np.zeros(self.n_features_in_), intercept, data.dtype)
         with refusing_nan(data):
-            design = trainer.design(data.features, NO_RULES)
+            design = trainer.design(data.array, NO_RULES)
         fits = fit_all_rows(design, trainer.solver, candidate, self._warm_start())
         warn_if_unfinished(fits.status, "The fit")
         self.n_iter_ = np.array([fits.steps], np.int32)

@@ -66,7 +66,7 @@ class _Attribute:
 def _split(cv: object, data: Dataset, metadata: Metadata) -> list[tuple[np.ndarray, np.ndarray]]:
     splitter = check_cv(cv, np.arange(2), classifier=True)
     codes = data.y.view(np.uint8)  # splitters sort the labels, and bytes sort fastest
-    return list(splitter.split(getattr(data.features, "csr", data.features), codes, **metadata))
+    return list(splitter.split(getattr(data.array, "csr", data.array), codes, **metadata))
 
 
 class LogisticRegressionCV(FittedByJaxlr, linear_model.LogisticRegressionCV):
@@ -201,7 +201,7 @@ class LogisticRegressionCV(FittedByJaxlr, linear_model.LogisticRegressionCV):
         if isinstance(scoring, str):  # named scorers take the label 1 to be the positive one
             y, classes = data.y.astype(int), np.arange(2)
         for fold, rows in enumerate(held_out):
-            X, coefs, intercepts = data.features[rows], fits.coef[fold], fits.intercept[fold]
+            X, coefs, intercepts = data.array[rows], fits.coef[fold], fits.intercept[fold]
             own = {
                 name: np.asarray(value)[rows] if np.shape(value)[:1] == y.shape else value
                 for name, value in metadata.items()

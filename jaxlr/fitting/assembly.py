@@ -1,7 +1,7 @@
 """A finished fit as a `Model`, with its inference and what it should remember of its data."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Candidates
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.solution import Fits, Status
-from jaxlr.type_aliases import PerColumn
+from jaxlr.type_aliases import DenseMatrix, PerColumn
 
 if TYPE_CHECKING:
     from jaxlr.tables.population import Population
@@ -53,7 +53,7 @@ def _inference(
         fits = optimum
     coef = fits.coef[: X.shape[1]]
     inference = infer(
-        X,
+        cast(DenseMatrix, X),  # it reads blocks of rows, and `Sparse` makes each dense
         data.y,
         data.weights,
         coef,
@@ -96,9 +96,7 @@ def _population(
     from jaxlr.tables.population import Population
 
     chances = probabilities(data.with_offset(linear_scores(placed.X, coef, intercept)))
-    return Population.of(
-        encoding, data.features, coef, data.y, data.weights, data.sampling, chances
-    )
+    return Population.of(encoding, data.table, coef, data.y, data.weights, data.sampling, chances)
 
 
 def as_model(

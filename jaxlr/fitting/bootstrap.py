@@ -50,9 +50,9 @@ def _resample(count: int, data: Dataset, rng: np.random.Generator) -> np.ndarray
         drawn = _draw(count, len(present), rng)
     if len(present) == len(data):
         return drawn
-    uses = np.zeros((count, len(data)), drawn.dtype)
-    uses[:, present] = drawn
-    return uses
+    masks = np.zeros((count, len(data)), drawn.dtype)
+    masks[:, present] = drawn
+    return masks
 
 
 def resamples(count: int, data: Dataset, seed: int) -> np.ndarray:
@@ -61,10 +61,10 @@ def resamples(count: int, data: Dataset, seed: int) -> np.ndarray:
     if (data.sampling.clusters(data.weights) or FEWEST_GROUPS) < FEWEST_GROUPS:
         raise InputError(f"The bootstrap draws whole groups, and needs {FEWEST_GROUPS} or more.")
     rng = np.random.default_rng(seed)
-    uses = _resample(count, data, rng)
-    while len(wanted := np.flatnonzero(~data.has_both_classes(uses))):
-        uses[wanted] = _resample(len(wanted), data, rng)
-    return uses
+    masks = _resample(count, data, rng)
+    while len(wanted := np.flatnonzero(~data.has_both_classes(masks))):
+        masks[wanted] = _resample(len(wanted), data, rng)
+    return masks
 
 
 def _ends(estimates: np.ndarray, held: list[int]) -> Intervals:
@@ -82,8 +82,8 @@ def bootstrap_intervals(
 
     `fitted` is the candidate's fit to all rows.
     """
-    uses, encoding = resamples(count, trainer.data, trainer.seed), placed.encoding
-    design = trainer.design(placed.X, trainer.rules(encoding), RowSets(uses))
+    masks, encoding = resamples(count, trainer.data, trainer.seed), placed.encoding
+    design = trainer.design(placed.X, trainer.rules(encoding), RowSets(masks))
     fits = run(design, trainer.solver, candidate)
     is_finished = ~is_failure(fits.status[:, 0], trainer.solver.descends)
     if (failed := 1 - is_finished.mean()) > _MOST_FAILED:
@@ -91,7 +91,7 @@ def bootstrap_intervals(
             f"{failed:.0%} of the bootstrap refits have no optimum or failed, so the intervals "
             "would mislead. Use a penalty."
         )
-    intercept = fits.intercept[:, 0] + trainer.base_rate_shift(uses)
+    intercept = fits.intercept[:, 0] + trainer.base_rate_shift(masks)
     estimates = np.column_stack([fits.coef[:, 0], intercept])[is_finished]
     held = placed.design.at_bounds(fitted.coef[: design.width])
     intervals: Intervals = {"resamples": len(estimates), **_ends(estimates, held)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlr.kernels.arrays import map_arrays
-from jaxlr.kernels.threads import share_out, thread_count
+from jaxlr.kernels.threads import in_threads, thread_count
 from jaxlr.solvers.protocol import Batch
 from jaxlr.solvers.solution import Fits
 
@@ -38,7 +38,7 @@ class Chunk(NamedTuple):
             candidates=batch.candidates.take(self.candidates),
             start=start,
             watched=watched and watched._replace(sets=watched.sets[self.folds]),
-            wholes=None if batch.wholes is None else batch.wholes[self.folds],
+            full_sets=None if batch.full_sets is None else batch.full_sets[self.folds],
         )
 
 
@@ -62,7 +62,9 @@ def _chunks(batch: Batch, most: int) -> list[Chunk]:
     """Of up to `most` lanes each."""
     folds, count = batch.shape
     # A target's folds share a warm start, so they share a chunk.
-    together = folds if batch.wholes is None else int(np.sum(batch.wholes == batch.wholes[0]))
+    together = (
+        folds if batch.full_sets is None else int(np.sum(batch.full_sets == batch.full_sets[0]))
+    )
     length = most if together > most else together * max(most // (together * count), 1)
     fold_runs = np.split(np.arange(folds), range(length, folds, length))
     # So do neighbouring penalties, which take about as many steps.
@@ -86,5 +88,5 @@ def in_chunks(fit: Callable[[Batch], Fits], batch: Batch) -> Fits:
     def fit_chunks(chunks: Iterator[Chunk]) -> list[tuple[Chunk, Fits]]:
         return [(chunk, fit(chunk.of(batch))) for chunk in chunks]
 
-    shares = share_out(fit_chunks, _chunks(batch, max(most, 1)), threads)
+    shares = in_threads(fit_chunks, _chunks(batch, max(most, 1)), threads)
     return merged([part for share in shares for part in share], batch.shape)

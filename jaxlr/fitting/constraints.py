@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 PerColumnLike = ArrayLike | Mapping[str, float | None]
 BoundsLike = Sequence[PerColumnLike | None] | Mapping[str, Sequence[float | None]]
 
+Value = TypeVar("Value")
 _BOUNDS = "bounds must be (lower, upper), each a number or one for each column"
 
 
-def _named(given: Mapping[Any, Any], name: str, schema: "Schema | None") -> dict[int, Any]:
+def _named(given: Mapping[str, Value], name: str, schema: "Schema | None") -> dict[int, Value]:
     """By the position of each column."""
     from jaxlr.tables.frames import match_names
 

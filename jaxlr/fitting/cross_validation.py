@@ -113,7 +113,7 @@ class CrossValidation:
         data = self.trainer.data
         if self.encoding is None or self.folds.hold_nothing_out:
             return None
-        if data.features.is_plain and self._rules.unit is None:
+        if data.table.is_plain and self._rules.unit is None:
             return None
         from jaxlr.fitting.table_folds import TableFolds
 
@@ -127,7 +127,7 @@ class CrossValidation:
             sets = None if self.folds.hold_nothing_out else self.folds.sets
             return trainer.design(self.X, self._rules, sets)
         # Appended rows would change a descent's batches, and have no place among processes.
-        may_share = data.features.is_plain or not (trainer.solver.descends or data.hosts.many)
+        may_share = data.table.is_plain or not (trainer.solver.descends or data.hosts.many)
         shared = table.shared(self.X) if may_share else None
         return shared and trainer.design(shared[0], table.rules(trainer), shared[1])
 

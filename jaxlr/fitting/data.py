@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -126,7 +126,7 @@ class Dataset:
     Across processes, `features` are this one's only, and all other arrays cover every row.
     """
 
-    features: Any
+    features: "Matrix | Parsed"
     y: PerRow
     weights: PerRow
     labels: Labels
@@ -196,7 +196,7 @@ class Dataset:
             hosts=hosts,
         )
 
-        notes = _notes_on(data.features) if announce and data.is_table else []
+        notes = _notes_on(data.table) if announce and data.is_table else []
         if not labelled.all():
             notes.append(f"Left out {np.count_nonzero(~labelled):,} rows without a label")
             data = data.take(np.flatnonzero(labelled))
@@ -211,26 +211,40 @@ class Dataset:
 
     @property
     def is_table(self) -> bool:
-        return is_table(self.features)
+        return hasattr(self.features, "schema")  # `Parsed` is not imported for arrays
+
+    @property
+    def table(self) -> "Parsed":
+        """The features, if they are a table's."""
+        from jaxlr.tables.parsed import Parsed
+
+        assert isinstance(self.features, Parsed)
+        return self.features
+
+    @property
+    def array(self) -> Matrix:
+        """The features, if they are not."""
+        assert not hasattr(self.features, "schema")
+        return self.features
 
     def with_offset(self, logits: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return logits if self.offset is None else logits + self.offset[rows]
 
-    def has_both_classes(self, uses: np.ndarray | int) -> np.ndarray:
-        """For each fold in `uses`, whether both classes have weight."""
+    def has_both_classes(self, mask: np.ndarray | int) -> np.ndarray:
+        """For each fold, if `mask` has a row for each: whether both classes have weight."""
         classes = (
             np.flatnonzero((self.y == label) & (self.weights > 0)) for label in (False, True)
         )
-        uses = np.broadcast_to(uses, (*np.shape(uses)[:-1], len(self)))
+        mask = np.broadcast_to(mask, (*np.shape(mask)[:-1], len(self)))
         # The first few rows of a class nearly always settle it.
-        negative, positive = (uses[..., rows[:64]].any(-1) for rows in classes)
+        negative, positive = (mask[..., rows[:64]].any(-1) for rows in classes)
         if (has_both := np.logical_and(negative, positive)).all():
             return has_both
-        present = np.logical_and(uses, self.weights > 0)
+        present = np.logical_and(mask, self.weights > 0)
         return np.logical_and((present & self.y).any(-1), (present & ~self.y).any(-1))
 
     def take(self, rows: np.ndarray) -> "Dataset":
-        features = self.features.take(rows) if self.is_table else self.features[rows]
+        features = self.table.take(rows) if self.is_table else self.array[rows]
         return replace(
             self,
             features=features,
@@ -242,19 +256,19 @@ class Dataset:
 
     def encoding(
         self,
-        uses: np.ndarray | int,
+        mask: np.ndarray | int,
         reference_level: bool,
         seed: int,
         constraints: Constraints = UNCONSTRAINED,
     ) -> "Encoding | None":
-        """What a table's columns become, learned from the rows that `uses` takes."""
+        """What a table's columns become, learned from the rows that `mask` takes."""
         if not self.is_table:
             return None
         from jaxlr.tables.encoding import Encoding
 
-        weights = self.weights * uses
+        weights = self.weights * mask
         encoding = Encoding.fit(
-            self.features,
+            self.table,
             self.y,
             weights,
             reference_level=reference_level,
@@ -265,11 +279,11 @@ class Dataset:
             return encoding
         from jaxlr.fitting.shaping import shaped
 
-        return shaped(encoding, self, uses, constraints, is_penalised=not reference_level)
+        return shaped(encoding, self, mask, constraints, is_penalised=not reference_level)
 
-    def matrix(self, encoding: "Encoding | None", uses: np.ndarray | int = 1) -> Matrix:
+    def matrix(self, encoding: "Encoding | None", mask: np.ndarray | int = 1) -> Matrix:
         if encoding is None:
-            return self.features
+            return self.array
         return encoding.training_matrix(
-            self.features, self.y, self.weights * uses, sampling=self.sampling
+            self.table, self.y, self.weights * mask, sampling=self.sampling
         )

@@ -13,6 +13,7 @@ from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.final_fit import fit_candidate
 from jaxlr.fitting.grid import as_values
 from jaxlr.fitting.trainer import Trainer
+from jaxlr.kernels.matrices import linear_scores
 from jaxlr.model import Model
 from jaxlr.solvers.descent import Descent
 from jaxlr.solvers.descent.stretches import SECONDS
@@ -78,10 +79,10 @@ def timed_descent(
         model = fit_candidate(
             trainer, Candidates.one(l2), placed=placed, init=init, log_every=log_every
         )
-    right = np.asarray(model.logits_and_notes(data.features)[0]) >= 0
+    right = linear_scores(placed.X, model.coef, model.intercept) >= 0
     accuracy = float(np.average(right == data.y, weights=data.weights))
     epochs = model.training["steps"] / solver.timetable(len(data)).per_epoch
-    seconds = placed.design.notes[SECONDS]
+    seconds = placed.design.cache[SECONDS]
     assert isinstance(seconds, float)
     return Outcome(name, model, epochs, seconds, accuracy)
 

@@ -11,9 +11,9 @@ from jaxlr.fitting.placement import FLOAT64, DesignOptions, choose_units, place
 from jaxlr.kernels.arrays import Array, map_arrays
 from jaxlr.kernels.host_rows import HostRows
 from jaxlr.kernels.matrices import Matrix, Sparse, refuse_non_finite
-from jaxlr.kernels.rows import ALL_ROWS, Moments, Outcomes, survey
+from jaxlr.kernels.rows import ALL_ROWS, Moments, Outcomes, column_moments
 from jaxlr.kernels.sparse_rows import SparseRows, sparse_units, without_empty_columns
-from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.threads import thread_pool
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.rules import NO_RULES, ColumnRules
@@ -47,7 +47,7 @@ class RowSets(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """X, y and weights, placed and surveyed once for all the fits that use them."""
+    """X, y and weights, placed and summarised once for all the fits that use them."""
 
     X: Matrix
     outcomes: Outcomes
@@ -59,7 +59,7 @@ class Design:
     precision: np.dtype = FLOAT64  # that was asked for
     columns: np.ndarray | None = None  # those of X that `rows` hold, if not all
     given_rules: ColumnRules = NO_RULES  # for the columns of X
-    notes: dict[str, object] = field(default_factory=dict)  # what one batch leaves for the next
+    cache: dict[str, object] = field(default_factory=dict)  # what one batch leaves for the next
 
     @classmethod
     def of(
@@ -72,7 +72,7 @@ class Design:
         if isinstance(X, Sparse) and options.uses_jax:
             X = np.asarray(X)
         rows: HostRows | SparseRows | DeviceRows
-        with at_work(), np.errstate(all="ignore"):
+        with thread_pool(), np.errstate(all="ignore"):
             if isinstance(X, Sparse):
                 narrow, columns = without_empty_columns(X.csr)
                 units = sparse_units(narrow, options.fit_intercept)
@@ -80,14 +80,16 @@ class Design:
             else:
                 columns, units = None, choose_units(X, outcomes.weights, options)
                 rows = place(X, outcomes, sets.stacked(), units, dtype, options)
-            moments = survey(rows, np.arange(count), float(input_eps))
+            moments = column_moments(rows, np.arange(count), float(input_eps))
 
-        # The survey sums every cell, so it doubles as the search for NaN.
+        # The moments sum every cell, so they double as the search for NaN.
         is_finite = np.isfinite(moments.variance).all()
         if not is_finite:
             refuse_non_finite(X)
-        is_blurred = moments.blurred[ALL_ROWS] and (options.fit_intercept or options.standardize)
-        if rows.dtype != FLOAT64 and not options.needs_device and (is_blurred or not is_finite):
+        lacks_digits = moments.lacks_digits[ALL_ROWS] and (
+            options.fit_intercept or options.standardize
+        )
+        if rows.dtype != FLOAT64 and not options.needs_device and (lacks_digits or not is_finite):
             return cls.of(X, outcomes, sets, FLOAT64, options)
         if not is_finite:
             raise InputError(
@@ -169,9 +171,11 @@ class Design:
     def centred_on(self, fold: int, dtype: np.dtype) -> "Design":
         """The same, in units that suit one fold's training rows."""
         assert self.sets.train is not None
-        given, uses, options = self.outcomes.weights, self.sets.train[fold - 1], self.options
+        given, masks, options = self.outcomes.weights, self.sets.train[fold - 1], self.options
         with np.errstate(all="ignore"):
-            units = choose_units(self.X, uses * (1.0 if given is None else given), options)
+            units = choose_units(self.X, masks * (1.0 if given is None else given), options)
             rows = place(self.X, self.outcomes, self.sets.stacked(), units, dtype, options)
-            moments = survey(rows, np.arange(len(self.moments.mean)), float(np.finfo(dtype).eps))
+            moments = column_moments(
+                rows, np.arange(len(self.moments.mean)), float(np.finfo(dtype).eps)
+            )
         return Design(self.X, self.outcomes, self.sets, options, rows, moments, self.rules, dtype)

@@ -24,7 +24,7 @@ from jaxlr.fitting.sweep_result import Sweep
 from jaxlr.fitting.targets import Targets
 from jaxlr.fitting.trainer import Trainer
 from jaxlr.kernels.matrices import Matrix, as_matrix
-from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.threads import thread_pool
 from jaxlr.kernels.units import Params
 from jaxlr.model import Model
 from jaxlr.solvers.protocol import Candidates, Solver, check_solver
@@ -142,7 +142,7 @@ def fit_each(
         return _for_each(targets, partial(fit, X, l2=l2, l1=l1, solver=solver, **options), labels)
     X, candidate = as_matrix(X), grids.one_candidate(1 if l2 is None else l2, l1)
     models, prepared = [], partial(prepare, X, solver=solver, given=SharedArguments(**options))
-    with at_work():
+    with thread_pool():
         for some in _in_batches(len(targets), 2 * len(X)):
             trainers = _for_each(targets[some], prepared, labels[some])
             models += _fit_together(X, targets[some], trainers, candidate)
@@ -217,7 +217,7 @@ def sweep_each(
             trainer, as_folds(folds, trainer.data, trainer.seed), grid, False, metric
         )
 
-    with at_work():
+    with thread_pool():
         for some in _in_batches(len(targets), 12 * len(X)):
             validations = _for_each(targets[some], planned, labels[some])
             if len({len(each.folds.train) for each in validations}) > 1:

@@ -5,20 +5,19 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, check_count
 from jaxlr.fitting.constraints import BoundsLike, PerColumnLike
 from jaxlr.fitting.final_fit import fit_candidate
 from jaxlr.fitting.grid import one_candidate
 from jaxlr.fitting.prepare import SharedArguments, prepare
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.hosts.exchange import hosts_of
-from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.threads import thread_pool
 from jaxlr.kernels.units import Params
 from jaxlr.model import Model
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Solver, check_solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
-from jaxlr.solvers.settings import check_count
 from jaxlr.tables.labels import Label
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.type_aliases import Features
@@ -97,7 +96,7 @@ def fit(
     (-2.6734, array([0.5941]))
     """
     shared, hosts = SharedArguments.among(locals()), hosts_of(mesh)
-    with hosts.together(), at_work():
+    with hosts.together(), thread_pool():
         solver = QuasiNewton() if solver is None else solver
         check_solver(solver, validation is not None)
         check_count("bootstrap", bootstrap, MOST_LANES)

@@ -1,9 +1,10 @@
 """Rows that belong together although nobody said so: those of one id, and copies."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.errors import warn
 from jaxlr.fitting.data import Dataset
@@ -14,24 +15,27 @@ from jaxlr.tables.copies import Columns, find_copies, row_hashes
 from jaxlr.tables.splits import group_codes
 from jaxlr.tables.text import printable
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 UNDO = "To treat rows as independent, give --no-auto-group (auto_group=False in Python)."
 _ENOUGH_GROUPS = 20  # to fill the test rows and five folds with a few each
 _BANDS = 8  # sums that stand for a sparse row: enough to be shuffled as columns are
 _LARGEST_SHARE = 0.2  # of the rows: a larger group would be a whole fold
 
 
-def grouped(data: Dataset, groups: Any) -> Dataset:
+def grouped(data: Dataset, groups: ArrayLike) -> Dataset:
     """`groups` has a label for each labelled row."""
     return replace(data, sampling=data.sampling._replace(groups=group_codes(groups, len(data))))
 
 
-def _by_repeating_id(data: Dataset, frame: Any) -> tuple[Dataset, str | None]:
+def _by_repeating_id(data: Dataset, frame: object) -> tuple[Dataset, str | None]:
     """Grouped by the id that repeats most, since whole customers keep their orders whole too."""
     from jaxlr.tables.frames import as_frame
     from jaxlr.tables.summaries import whole_column
 
     best, chosen = (False, 0), None
-    for name in data.features.schema.id_columns:
+    for name in data.table.schema.id_columns:
         ids = whole_column(as_frame(frame)[name], data.hosts)[data.labelled]
         count = ids.nunique()
         repeats = ids.count() - count
@@ -40,7 +44,7 @@ def _by_repeating_id(data: Dataset, frame: Any) -> tuple[Dataset, str | None]:
     return (data, None) if chosen is None else (grouped(data, chosen), chosen.name)
 
 
-def _bands(X: Any) -> np.ndarray:
+def _bands(X: "csr_array") -> np.ndarray:
     """A few numbers for each sparse row: random sums over bands of neighbouring columns."""
     rows = np.arange(X.shape[0]).repeat(np.diff(X.indptr))
     cells = rows * _BANDS + X.indices.astype(np.int64) * _BANDS // X.shape[1]
@@ -55,9 +59,12 @@ def _columns(data: Dataset) -> tuple[Columns, int]:
         bands = _bands(data.features.csr)
         return lambda some: bands[:, some], _BANDS
     if not data.is_table:
-        own = on_host_if_free(own_rows(data.features)[0])
+        own = on_host_if_free(own_rows(data.array)[0])
         return lambda some: np.asarray(own[:, some]), own.shape[1]
-    cells = [getattr(column, "codes", column) for column in data.features.columns.values()]
+    cells = [
+        column if isinstance(column, np.ndarray) else column.codes
+        for column in data.table.columns.values()
+    ]
     return lambda some: np.stack(cells[some], axis=1, dtype=np.float64), len(cells)
 
 
@@ -74,7 +81,7 @@ def _joined(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
 
 def _with_copies_together(data: Dataset, has_named_groups: bool) -> tuple[Dataset, str | None]:
     """And a sentence on the copies, unless the groups that the user named explain them."""
-    hosts = data.features.hosts if data.is_table else own_rows(data.features)[1]
+    hosts = data.table.hosts if data.is_table else own_rows(data.array)[1]
     columns, width = _columns(data)
     plain, shuffled = (
         map(hosts.concatenate, row_hashes(columns, width, len(data), each))

@@ -10,7 +10,7 @@ from jaxlr.fitting.design import Design
 from jaxlr.fitting.placement import FLOAT64
 from jaxlr.kernels import sums
 from jaxlr.kernels.rows import ALL_ROWS
-from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.threads import thread_pool
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.protocol import Batch, Candidates, Solver, Watched
 from jaxlr.solvers.solution import Fits, Status, is_among
@@ -53,7 +53,7 @@ def run(
     score: bool = False,
     watched: Watched | None = None,
     log_every: int | None = None,
-    wholes: np.ndarray | None = None,
+    full_sets: np.ndarray | None = None,
 ) -> Fits:
     """`folds` are row sets of the design, all of its folds by default.
 
@@ -79,9 +79,9 @@ def run(
             log_every=log_every,
             sweep_lanes=shape[0] * shape[1],
             progress=progress,
-            notes=design.notes,
+            cache=design.cache,
             rules=design.rules,
-            wholes=wholes,
+            full_sets=full_sets,
             precision=design.precision,
         )
         return in_chunks(fit_batch, chunk.of(batch))
@@ -91,10 +91,10 @@ def run(
         return chunk, fits._replace(rescued=np.ones_like(fits.rescued))
 
     # A fold whose rows lie far from the others' centre needs units of its own.
-    is_far = design.moments.blurred[sets] & (sets != ALL_ROWS) & design.options.fit_intercept
+    is_far = design.moments.lacks_digits[sets] & (sets != ALL_ROWS) & design.options.fit_intercept
     is_far &= watched is None and not design.rows.is_sparse
     near, parts = Chunk(np.flatnonzero(~is_far), np.arange(shape[1])), []
-    with at_work(), np.errstate(all="ignore"), Progress() as progress:
+    with thread_pool(), np.errstate(all="ignore"), Progress() as progress:
         if len(near.folds):
             parts.append((near, fits := fit_chunk(design, near)))
             if dtype != FLOAT64 and not solver.descends:

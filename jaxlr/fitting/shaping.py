@@ -51,12 +51,12 @@ def _beyond_chance(trials: float) -> float:
 
 
 class _Fold:
-    """The rows that `uses` takes, and a sample of each class for the pilot fits."""
+    """The rows that `mask` takes, and a sample of each class for the pilot fits."""
 
     def __init__(
-        self, data: Dataset, encoding: Encoding, uses: np.ndarray | int, per_class: int
+        self, data: Dataset, encoding: Encoding, mask: np.ndarray | int, per_class: int
     ) -> None:
-        parsed, weights = data.features, data.weights * uses
+        parsed, weights = data.table, data.weights * mask
         self.training = parsed.training_rows(data.y, weights, data.sampling)
         inputs = encoding.training_inputs(parsed, data.y, weights, data.sampling)
         self.inputs = {name: values[self.training.places] for name, values in inputs.items()}
@@ -184,7 +184,7 @@ def _with_pairs(encoding: Encoding, fold: _Fold, barred: Collection[str]) -> Enc
 def shaped(
     encoding: Encoding,
     data: Dataset,
-    uses: np.ndarray | int,
+    mask: np.ndarray | int,
     constraints: Constraints,
     is_penalised: bool,
 ) -> Encoding:
@@ -202,7 +202,7 @@ def shaped(
             f"A pair could undo the direction or bounds given for {listing(clashes)}. Leave out "
             "the pair, or the bounds."
         )
-    fold = _Fold(data, encoding, uses, _ROWS_PER_CLASS)
+    fold = _Fold(data, encoding, mask, _ROWS_PER_CLASS)
     if options.curves:
         encoding = _with_curves(encoding, fold, is_penalised, constraints.straight(encoding.schema))
     if options.interactions and fold.has_both_classes:

@@ -16,7 +16,7 @@ from jaxlr.fitting.prepare import SharedArguments, prepare
 from jaxlr.fitting.refit import choose_and_refit
 from jaxlr.fitting.sweep_result import Sweep
 from jaxlr.hosts.exchange import hosts_of
-from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.threads import thread_pool
 from jaxlr.solvers.protocol import Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.tables.labels import Label
@@ -85,7 +85,7 @@ def sweep(
     ((5, 20), True)
     """
     shared, hosts = SharedArguments.among(locals()), hosts_of(mesh)
-    with hosts.together(), at_work():
+    with hosts.together(), thread_pool():
         lists: grids.Lists = {"learning_rate": learning_rate, "l1": l1, "l2": l2}
         if candidates is not None:
             if l2 is not None or learning_rate is not None or np.any(l1 != 0):

@@ -45,7 +45,7 @@ class TableFolds:
     ) -> None:
         self._data, self._folds, self._whole = trainer.data, folds, whole
         self.encodings: list[Encoding] = [
-            own for uses in folds.train if (own := trainer.encoding(reference_level, uses))
+            own for mask in folds.train if (own := trainer.encoding(reference_level, mask))
         ]
         places = {name: place for place, name in enumerate(whole.feature_names)}
         self.columns = [
@@ -65,18 +65,18 @@ class TableFolds:
         data, encoding = self._data, self.encodings[fold]
         if rows is None:
             return data.matrix(encoding, self._folds.train[fold])
-        return encoding.transform(data.features.take(rows))[0]
+        return encoding.transform(data.table.take(rows))[0]
 
     def _changed_rows(self) -> Iterator[np.ndarray]:
         for encoding in self.encodings:
             changed = np.zeros(len(self._data), bool)
-            for name, column in self._data.features.columns.items():
+            for name, column in self._data.table.columns.items():
                 changed |= _differences(self._whole.encoders[name], encoding.encoders[name], column)
             yield np.flatnonzero(changed)
 
     def shared(self, X: Matrix) -> tuple[Matrix, RowSets] | None:
         """X, the matrix of all rows, with the folds' own rows appended; or None if too many."""
-        if self._data.features.is_plain:
+        if self._data.table.is_plain:
             return X, self._folds.sets
         if not self._whole.schema.options.is_straight:  # a fold's own knots change every row
             return None

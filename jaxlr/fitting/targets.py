@@ -49,30 +49,30 @@ class Targets:
         self.trainers, self._folds = trainers, 0 if folds is None else len(folds[0].train)
         self._design = _design(X, trainers, folds, 1 + self._folds)
 
-    def _wholes(self, targets: list[int]) -> np.ndarray:
+    def _full_sets(self, targets: list[int]) -> np.ndarray:
         """The row set of all rows of each."""
         return 1 + (1 + self._folds) * np.array(targets)
 
     def placed(self, target: int) -> Placed:
         """What describes one target's fit to all its rows."""
-        moments = map_arrays(itemgetter(self._wholes([target])), self._design.moments)
+        moments = map_arrays(itemgetter(self._full_sets([target])), self._design.moments)
         design = replace(self._design, moments=moments)
-        X = self.trainers[target].data.matrix(None)
+        X = self.trainers[target].data.array
         return Placed(None, X, feature_names(None, X.shape[1]), design)
 
     def _run(self, targets: list[int], waves: list[Wave], on_folds: bool) -> list[Fits]:
         first, count = self.trainers[0], self._folds if on_folds else 1
-        wholes = self._wholes(targets).repeat(count)
+        full_sets = self._full_sets(targets).repeat(count)
         fits = run(
             self._design,
             first.solver,
             waves[0].candidates,
-            wholes + np.tile(1 + np.arange(count), len(targets)) if on_folds else wholes,
+            full_sets + np.tile(1 + np.arange(count), len(targets)) if on_folds else full_sets,
             start=map_arrays(lambda *each: np.concatenate(each), *(wave.start for wave in waves)),
             score=on_folds and not first.rebalances,
-            wholes=wholes,
+            full_sets=full_sets,
         )
-        return [fits.take(slice(start, start + count)) for start in range(0, len(wholes), count)]
+        return [fits.take(slice(start, start + count)) for start in range(0, len(full_sets), count)]
 
     def fit(self, waves: dict[int, Wave], on_folds: bool) -> dict[int, Fits]:
         """Targets that ask for the same candidates run together."""

@@ -97,13 +97,13 @@ class Trainer:
         totals = np.bincount(y, weights)
         return weights * (totals.mean() / totals)[y.astype(int)]
 
-    def base_rate_shift(self, uses: np.ndarray) -> np.ndarray:
+    def base_rate_shift(self, masks: np.ndarray) -> np.ndarray:
         """What to add to each fold's intercept to bring it back to the true base rate."""
         if not self.rebalances:
-            return np.zeros(len(uses))
+            return np.zeros(len(masks))
 
-        def log_odds(uses: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            positive, negative = (np.array([u @ (weights * c) for u in uses]) for c in (y, ~y))
+        def log_odds(masks: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            positive, negative = (np.array([u @ (weights * c) for u in masks]) for c in (y, ~y))
             if not negative.all():
                 raise InputError(
                     "Undersampling leaves a fold without negatives. Keep more of them."
@@ -111,8 +111,8 @@ class Trainer:
             return np.log(positive / negative)
 
         y, kept = self.data.y, self.kept
-        true = log_odds(uses, y, self.data.weights.astype(np.float64))
-        return true - log_odds(uses[:, kept], y[kept], self.weights.astype(np.float64))
+        true = log_odds(masks, y, self.data.weights.astype(np.float64))
+        return true - log_odds(masks[:, kept], y[kept], self.weights.astype(np.float64))
 
     @cached_property
     def _case_weight(self) -> float:
@@ -122,8 +122,8 @@ class Trainer:
             return float(self.weights.sum() / cases.sum())
         return float((np.bincount(y, self.weights) / np.bincount(y, cases)).max())
 
-    def encoding(self, reference_level: bool, uses: np.ndarray | int = 1) -> "Encoding | None":
-        return self.data.encoding(uses, reference_level, self.seed, self.constraints)
+    def encoding(self, reference_level: bool, mask: np.ndarray | int = 1) -> "Encoding | None":
+        return self.data.encoding(mask, reference_level, self.seed, self.constraints)
 
     def rules(self, encoding: "Encoding | None") -> ColumnRules:
         """How each feature is penalised and bounded."""

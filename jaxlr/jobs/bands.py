@@ -10,7 +10,6 @@ from jaxlr.assess.findings import distinct
 from jaxlr.fitting.data import Dataset
 from jaxlr.model.summary import Summary
 from jaxlr.tables.kinds import DATE
-from jaxlr.tables.parsed import Parsed
 from jaxlr.tables.training import TrainingRows
 
 _COLUMNS = 24  # as many as the report draws; each costs a few passes over the rows
@@ -57,7 +56,7 @@ def _label(low: float | None, high: float | None, mean: float, kind: str) -> str
 
 
 def _bands(name: str, train: Dataset, training: TrainingRows, slope: float | None) -> list[Band]:
-    parsed: Parsed = train.features
+    parsed = train.table
     sample = parsed.summarise(parsed.numbers[name]).sample(_SAMPLE_ROWS)
     if not len(sample) or not np.ptp(sample):
         return []
@@ -83,11 +82,11 @@ def _bands(name: str, train: Dataset, training: TrainingRows, slope: float | Non
 
 def number_bands(train: Dataset, summary: Summary) -> dict[str, list[Band]]:
     """The bands of the number columns that have the most influence."""
-    training = train.features.training_rows(train.y, train.weights, train.sampling)
+    training = train.table.training_rows(train.y, train.weights, train.sampling)
     rows = [row for row in summary.rows if row["influence"]]
     slopes = {row["column"]: row["coef"] for row in rows if row["level"] is None}
     return {
         name: _bands(name, train, training, slopes.get(name))
         for name in distinct(row["column"] for row in rows)[:_COLUMNS]
-        if name in train.features.numbers
+        if name in train.table.numbers
     }

@@ -6,9 +6,9 @@ from functools import cache, partial
 import optax
 from jax.typing import ArrayLike
 
+from jaxlr.errors import check_count
 from jaxlr.jobs.settings import DescentOptions
 from jaxlr.solvers.descent import Descent
-from jaxlr.solvers.settings import check_count
 
 _MOMENTUM = 0.9  # the usual choice; --momentum tries others
 _OPTIMIZERS = {

@@ -132,7 +132,7 @@ def diagnose(
         X = _dense(train, straight)
     in_data = data_findings(
         *(X, train.y, train.weights, straight.feature_names, straight.sources),
-        train.features.missing_rates,
+        train.table.missing_rates,
         completely_separated=is_separable,
     )
     in_scores = score_findings(
@@ -147,7 +147,7 @@ def diagnose(
         in_scores,
         _coefficient_findings(model, splits),
         _unreliable(summary, in_data),
-        [Finding("code", (code.column,), str(code)) for code in find_codes(train.features)],
+        [Finding("code", (code.column,), str(code)) for code in find_codes(train.table)],
         [Finding("copies", (), copies)] if copies else [],
         _descent_findings(model),
     )

@@ -14,7 +14,7 @@ from jaxlr.assess.thresholds import (
     threshold_table,
     top_share_table,
 )
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, check_count
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.shaping import curve_advice
@@ -31,7 +31,6 @@ from jaxlr.model import Model
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
-from jaxlr.solvers.settings import check_count
 from jaxlr.tables.frames import find_column
 from jaxlr.type_aliases import Json
 from jaxlr.version import __version__
@@ -88,7 +87,7 @@ def _trainer(frame: pd.DataFrame, settings: TrainSettings, mesh: "Mesh | None") 
 def _test_scores(model: Model, test: Dataset, costs: tuple[float, ...]) -> Scores | None:
     if not len(test):
         return None
-    logits = test.with_offset(model.score_table(test.features).logits)
+    logits = test.with_offset(model.score_table(test.table).logits)
     return scores(test.y, logits, test.weights, test.sampling, model.threshold, costs)
 
 
@@ -119,7 +118,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: "Mesh | None" 
     model = replace(model, threshold=threshold, settings=saved_settings)
 
     assert model.encoding is not None
-    schema, summary = data.features.schema, model.summary()
+    schema, summary = data.table.schema, model.summary()
     findings = diagnose(trainer, model, summary, splits, held_out, grouping.copies)
     record: StudyRecord = {
         "jaxlr_version": __version__,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, check_count
 from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.folds import as_folds
@@ -17,7 +17,6 @@ from jaxlr.fitting.trainer import Trainer
 from jaxlr.jobs.diagnosis import Split
 from jaxlr.jobs.settings import TrainSettings, ValidationOptions
 from jaxlr.model import Model
-from jaxlr.solvers.settings import check_count
 from jaxlr.tables.dates import sortable_times
 from jaxlr.tables.frames import find_column
 from jaxlr.tables.splits import Plan, plan_validation

@@ -46,12 +46,12 @@ class PlainBlock(NamedTuple):
             return (self.X * spread).sum(axis - 2)
         return dot(vector, self.X, axis)
 
-    def wrong_moves(self, points: Points) -> PerRow:
+    def signed_product(self, points: Points) -> PerRow:
         coef, intercept = unpack(points) if self.units is None else self.units.to_params(points)
         return (self._times(coef, 1) + intercept[..., None]) * self.sign
 
     def signed_sum(self, per_row: PerRow) -> Points:
-        """The weighted sum of the signed rows, each times `per_row`: `wrong_moves` transposed."""
+        """The weighted sum of the signed rows, each times `per_row`: `signed_product` transposed."""
         return self._sum(per_row * weighted(self, self.sign))
 
     def _sum(self, per_row: PerRow) -> Points:
@@ -94,7 +94,7 @@ class SignedBlock(NamedTuple):
     def sign(self) -> Array:
         return self.X[:, -1]
 
-    def wrong_moves(self, points: Points) -> PerRow:
+    def signed_product(self, points: Points) -> PerRow:
         return dot(points, self.X, 1)
 
     def signed_sum(self, per_row: PerRow) -> Points:
@@ -125,7 +125,7 @@ class ColumnMajorBlock(NamedTuple):
     softness: Array | None
     offset: Array | None
 
-    def wrong_moves(self, points: Points) -> PerRow:
+    def signed_product(self, points: Points) -> PerRow:
         return dot(points, self.X) * self.sign
 
     def signed_sum(self, per_row: PerRow) -> Points:
@@ -151,7 +151,7 @@ class SparseBlock(NamedTuple):
     offset: Array | None = None
     softness: None = None
 
-    def wrong_moves(self, points: Points) -> PerRow:
+    def signed_product(self, points: Points) -> PerRow:
         return ((self.X @ points[:, :-1].T).T + points[:, -1:]) * self.sign
 
     def _sum(self, per_row: PerRow, transposed: "csc_array") -> Points:
@@ -178,8 +178,8 @@ Block = PlainBlock | SignedBlock | ColumnMajorBlock | SparseBlock
 
 
 def wrong_logits(block: Block, points: Points) -> PerRow:
-    """`wrong_moves` is their part that is linear in the points."""
-    moves = block.wrong_moves(points)
+    """`signed_product` is their part that is linear in the points."""
+    moves = block.signed_product(points)
     return moves if block.offset is None else moves + block.offset * block.sign
 
 

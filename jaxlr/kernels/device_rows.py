@@ -14,7 +14,7 @@ from jaxlr.kernels.compiling import compiled
 from jaxlr.kernels.host_rows import HostRows
 from jaxlr.kernels.rows import HostSums, Outcomes
 from jaxlr.kernels.sums import Kernel, loss_and_gradient
-from jaxlr.kernels.threads import share_out, thread_count
+from jaxlr.kernels.threads import in_threads, thread_count
 from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
 from jaxlr.kernels.units import Units
 from jaxlr.type_aliases import Array
@@ -40,7 +40,7 @@ def _spec(node: object) -> object:
     split, whole = PartitionSpec(_AXIS), jax.tree.map(lambda _: PartitionSpec(), node)
     per_row = {
         name: PartitionSpec(*[None] * (values.ndim - 1), _AXIS)
-        for name in ("y", "weight", "uses", "offset")
+        for name in ("y", "weight", "masks", "offset")
         if (values := getattr(node, name)) is not None
     }
     return replace(whole, X=split, first=split, **per_row)
@@ -174,7 +174,7 @@ class DeviceRows:
         cls,
         X: Array,
         outcomes: Outcomes,
-        uses: np.ndarray | None,
+        masks: np.ndarray | None,
         units: Units,
         dtype: np.dtype,
         mesh: Mesh | None = None,
@@ -194,10 +194,10 @@ class DeviceRows:
             layout = _Placement(None, np.array([0, count]), count, devices[0])
         centre, in_memory = units.centre, None
         if mesh is None and (few_passes or isinstance(X, jax.Array)) and runs_on_cpu(X):
-            in_memory = HostRows.of(np.asarray(X), outcomes, uses, units, dtype, may_copy=False)
+            in_memory = HostRows.of(np.asarray(X), outcomes, masks, units, dtype, may_copy=False)
         if isinstance(X, np.ndarray) and X.dtype != dtype:
             # Subtracting the centre comes before any rounding, or a timestamp would lose digits.
-            with np.errstate(all="ignore"):  # the survey reports these
+            with np.errstate(all="ignore"):  # the column moments show these
                 X = np.subtract(X, centre, out=np.empty(X.shape, dtype), casting="unsafe")
             centre = np.zeros_like(centre)
         weights = np.ones(count, dtype) if weights is None else weights.astype(dtype)
@@ -207,7 +207,7 @@ class DeviceRows:
                 placed,
                 layout.per_row(y.astype(dtype)),
                 layout.per_row(weights),
-                None if uses is None else layout.per_row(uses),
+                None if masks is None else layout.per_row(masks),
                 Units(centre.astype(dtype), units.gain.astype(dtype)),
                 layout.put(layout.bounds[:-1].astype(np.int32)),
                 on_cpu=next(iter(placed.devices())).platform == "cpu",
@@ -270,7 +270,7 @@ class DeviceRows:
             return jax.device_get(self.call(function, kernel, len(sets), own, *arguments))
 
         combine = getattr(np, kernel.combine).reduce
-        parts = zip(*share_out(run, range(threads), threads), strict=True)
+        parts = zip(*in_threads(run, range(threads), threads), strict=True)
         return tuple(combine(each, dtype=np.float64) for each in parts)
 
     def total(
@@ -280,7 +280,7 @@ class DeviceRows:
             return self.in_memory.total(kernel, sets, *per_lane, where=where)
         # As lanes finish, those that are left fill a program that is compiled already.
         count = len(sets)
-        rounded = count if count == 1 and self.traced.uses is None else max(count, _LEAST_WIDTH)
+        rounded = count if count == 1 and self.traced.masks is None else max(count, _LEAST_WIDTH)
         width = min((each for each in self._widths if each >= count), default=rounded)
         self._widths.add(width)
         lanes = np.minimum(np.arange(width), count - 1)

@@ -13,7 +13,7 @@ from jaxlr.kernels.rows import ALL_ROWS, HostSums, Outcomes
 from jaxlr.kernels.segments import Segment, in_segments
 from jaxlr.kernels.storage import Storage, store
 from jaxlr.kernels.sums import Kernel
-from jaxlr.kernels.threads import share_out, thread_count
+from jaxlr.kernels.threads import in_threads, thread_count
 from jaxlr.kernels.units import Units
 from jaxlr.type_aliases import Array
 
@@ -165,7 +165,7 @@ class HostRows:
                 add(totals, index, summand(index, rows))
             return totals
 
-        totals, *others = share_out(add_up, *self._plan(kernel, segments, lanes))
+        totals, *others = in_threads(add_up, *self._plan(kernel, segments, lanes))
         for other in others:
             for index, parts in other.items():
                 add(totals, index, parts)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxlr.errors import InputError
 from jaxlr.hosts.group import Scattered, own_rows, sample_rows
 from jaxlr.kernels.arrays import is_jax
-from jaxlr.kernels.threads import at_work, share_out
+from jaxlr.kernels.threads import in_threads, thread_pool
 from jaxlr.system.limits import MAX_SPARSE_COLUMNS, check_bytes, check_columns
 from jaxlr.type_aliases import Array
 
@@ -175,8 +175,8 @@ def _widened_product(X: np.ndarray, coef: np.ndarray) -> np.ndarray:
             block[: len(rows)] = rows
             np.dot(block[: len(rows)], coef.T, out=scores[start : start + step])
 
-    with at_work():
-        share_out(multiply, range(0, len(X), step), X.size // _CELLS_PER_THREAD)
+    with thread_pool():
+        in_threads(multiply, range(0, len(X), step), X.size // _CELLS_PER_THREAD)
     return scores
 
 

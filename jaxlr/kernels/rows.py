@@ -83,7 +83,9 @@ class Moments(NamedTuple):
     mean: Points
     variance: Points  # exactly zero for a constant column
     mean_times_y: Points
-    blurred: PerLane  # whether rounding may hide a column's spread, as it lies far from its centre
+    lacks_digits: (
+        PerLane  # whether rounding may hide a column's spread, as it lies far from its centre
+    )
 
     @property
     def total(self) -> PerLane:
@@ -94,18 +96,18 @@ class Moments(NamedTuple):
         return self.variance + self.mean**2
 
 
-def survey(rows: Rows, sets: Array, input_eps: float) -> Moments:
+def column_moments(rows: Rows, sets: Array, input_eps: float) -> Moments:
     """One pass. A spread within `input_eps` of a column's size is the rounding of a constant."""
     positives, negatives, first, second, with_y = (
-        part[:, 0] for part in rows.total_by_set(sums.survey, sets)
+        part[:, 0] for part in rows.total_by_set(sums.moment_sums, sets)
     )
     xp = namespace(first)
     total, eps = (positives + negatives)[:, None], xp.finfo(rows.dtype).eps
     mean, mean_square = first / total, second / total
     variance = mean_square - mean**2
-    blurred = (variance < _THREE_DIGITS * eps * mean_square)[:, :-1].any(axis=-1)
+    lacks_digits = (variance < _THREE_DIGITS * eps * mean_square)[:, :-1].any(axis=-1)
     offset = append(rows.units.centre * rows.units.gain, 0)
     is_constant = variance <= _ROUNDING * eps * mean_square + (input_eps * (offset + mean)) ** 2
     return Moments(
-        positives, negatives, mean, xp.where(is_constant, 0, variance), with_y / total, blurred
+        positives, negatives, mean, xp.where(is_constant, 0, variance), with_y / total, lacks_digits
     )

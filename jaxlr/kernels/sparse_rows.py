@@ -11,7 +11,7 @@ from jaxlr.kernels.arrays import map_arrays, spread_index
 from jaxlr.kernels.blocks import SparseBlock
 from jaxlr.kernels.rows import HostSums, Outcomes
 from jaxlr.kernels.sums import Kernel
-from jaxlr.kernels.threads import share_out, thread_count
+from jaxlr.kernels.threads import in_threads, thread_count
 from jaxlr.kernels.units import Units
 from jaxlr.type_aliases import Array
 
@@ -63,7 +63,7 @@ class SparseRows:
     units: Units
     X: "csr_array"  # conditioned
     outcomes: Outcomes
-    uses: np.ndarray | None
+    masks: np.ndarray | None
     mean_offset: float | None
     _samples: dict[int, "SparseRows"] = field(default_factory=dict)
     _views: dict[tuple[int, int], "tuple[csr_array, csc_array]"] = field(default_factory=dict)
@@ -76,14 +76,14 @@ class SparseRows:
 
     @classmethod
     def of(
-        cls, X: "csr_array", outcomes: Outcomes, uses: np.ndarray | None, units: Units
+        cls, X: "csr_array", outcomes: Outcomes, masks: np.ndarray | None, units: Units
     ) -> "SparseRows":
         data = X.data.astype(cls.dtype, copy=False)
         if units.centre.any() or (units.gain != 1).any():
             data = (data - units.centre[X.indices]) * units.gain[X.indices]
         X = type(X)((data, X.indices, X.indptr), X.shape)
         signs = outcomes._replace(y=1 - 2 * outcomes.y.view(np.int8))
-        return cls(units, X, signs, uses, outcomes.mean_offset)
+        return cls(units, X, signs, masks, outcomes.mean_offset)
 
     @property
     def count(self) -> int:
@@ -96,11 +96,11 @@ class SparseRows:
     def sample(self, stride: Array | int) -> "SparseRows":
         if (stride := int(stride)) > 1 and stride not in self._samples:
             rows = spread_index(np.arange(max(self.count // stride, 1)), min(stride, self.count))
-            outcomes, uses = map_arrays(
-                lambda values: values[..., rows], (self.outcomes, self.uses)
+            outcomes, masks = map_arrays(
+                lambda values: values[..., rows], (self.outcomes, self.masks)
             )
             self._samples[stride] = replace(
-                self, X=self.X[rows], outcomes=outcomes, uses=uses, _samples={}, _views={}
+                self, X=self.X[rows], outcomes=outcomes, masks=masks, _samples={}, _views={}
             )
         return self._samples.get(stride, self)
 
@@ -115,8 +115,8 @@ class SparseRows:
             self._views[span] = both
         part, transposed = self._views[span]
         signs, weight, offset = map_arrays(lambda values: values[..., rows], self.outcomes)
-        if self.uses is not None:
-            weight = self.uses[sets, rows] * (1.0 if weight is None else weight)
+        if self.masks is not None:
+            weight = self.masks[sets, rows] * (1.0 if weight is None else weight)
         sign = (signs if signs.ndim == 1 else signs[sets]).astype(self.dtype)
         return SparseBlock(part, transposed, sign, weight, offset)
 
@@ -138,7 +138,7 @@ class SparseRows:
         def add_up(spans: Iterator[tuple[int, int]]) -> HostSums:
             return combined(kernel(self._block(sets, span), *per_lane) for span in spans)
 
-        return combined(iter(share_out(add_up, list(pairwise(edges)), threads)))
+        return combined(iter(in_threads(add_up, list(pairwise(edges)), threads)))
 
     def total(
         self, kernel: Kernel, sets: Array, *per_lane: Array, where: Array | None = None
@@ -151,4 +151,4 @@ class SparseRows:
     def total_by_set(self, kernel: Kernel, sets: Array, *per_lane: Array) -> HostSums:
         lanes = len(sets) * (len(per_lane[0]) if per_lane else 1)
         sums = self._pass(kernel, sets[:, None], lanes, per_lane)
-        return sums if self.uses is not None else tuple(part[None] for part in sums)
+        return sums if self.masks is not None else tuple(part[None] for part in sums)

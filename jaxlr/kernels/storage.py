@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlr.kernels.blocks import PlainBlock, SignedBlock
-from jaxlr.kernels.threads import share_out
+from jaxlr.kernels.threads import in_threads
 from jaxlr.kernels.units import Units
 
 _COPY_BYTES = 2**19  # of the rows that are copied at one time, so that they stay in a core's cache
@@ -26,7 +26,7 @@ def _filled(out: np.ndarray, write: Callable[[slice], object]) -> np.ndarray:
         for start in starts:
             write(slice(start, start + size))
 
-    share_out(write_runs, range(0, len(out), size), out.nbytes // _BYTES_PER_THREAD)
+    in_threads(write_runs, range(0, len(out), size), out.nbytes // _BYTES_PER_THREAD)
     return out
 
 

@@ -142,7 +142,7 @@ def right_answers(block: Block, points: Points) -> tuple[PerLane]:
 
 
 @Kernel
-def survey(block: Block) -> tuple[PerLane, PerLane, Points, Points, Points]:
+def moment_sums(block: Block) -> tuple[PerLane, PerLane, Points, Points, Points]:
     """The weight of each class; and the sums of the columns, their squares, and them times y."""
     weights, y = _unit_weights(block), (1 - block.sign) / 2
     if block.softness is not None:
@@ -161,7 +161,7 @@ def log_sizes(block: Block) -> tuple[Points, Points]:
 @Kernel
 def gram_times(block: Block, vectors: Points) -> tuple[Points]:
     """The weighted Gram matrix of the columns times each vector, without forming the matrix."""
-    return (block.signed_sum(block.wrong_moves(vectors)),)
+    return (block.signed_sum(block.signed_product(vectors)),)
 
 
 @Kernel
@@ -211,7 +211,7 @@ def _margin_extremes(block: Block, points: Points, steps: Points) -> tuple[PerLa
     raises it, and that move as a share of 1 + |logit|.
     """
     xp = namespace(points)
-    wrong, move = block.wrong_moves(points), block.wrong_moves(steps)
+    wrong, move = block.signed_product(points), block.signed_product(steps)
     each = [wrong, -move, move, xp.abs(move) / (1 + xp.abs(wrong))]
     if block.softness is not None:  # such a row is hurt by a move either way
         each[0] = xp.where(block.softness > 0, abs(wrong), wrong)

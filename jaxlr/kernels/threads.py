@@ -82,7 +82,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def at_work() -> Iterator[None]:
+def thread_pool() -> Iterator[None]:
     """Keep a pool for the length of one call: a forked child would inherit a dead one."""
     if _state.pool is not None or _state.stopped is not None:
         yield
@@ -97,14 +97,14 @@ def at_work() -> Iterator[None]:
 
 
 def thread_count() -> int:
-    """How many threads `share_out` may use here. From now on, BLAS is held to one.
+    """How many threads `in_threads` may use here. From now on, BLAS is held to one.
 
     Within a share the answer is one, as the others are busy.
     """
     return 1 if _state.pool is None or _state.stopped is not None else _state.pool.size
 
 
-def share_out(
+def in_threads(
     work: Callable[[Iterator[Item]], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:
     """`work` of each thread's share of `items`. Shares are fixed, so that sums are repeatable."""

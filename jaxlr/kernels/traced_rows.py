@@ -59,7 +59,7 @@ class TracedRows:
     X: jax.Array
     y: Array  # (rows,), or (sets, rows)
     weight: Array
-    uses: Array | None  # (sets, rows): how often each row set holds each row
+    masks: Array | None  # (sets, rows): how often each row set holds each row
     units: Units
     first: Array = field(default_factory=lambda: np.zeros((), np.int32))
     stride: Index | None = None  # read only one row in every so many
@@ -93,7 +93,7 @@ class TracedRows:
     def total_by_set(self, kernel: Kernel, sets: Array, *per_lane: Array) -> Sums:
         lanes = len(sets) * (len(per_lane[0]) if per_lane else 1)
         sums = self._pass(kernel, sets[:, None], lanes, per_lane)
-        return sums if self.uses is not None else tuple(part[None] for part in sums)
+        return sums if self.masks is not None else tuple(part[None] for part in sums)
 
     def sample(self, stride: Array | int) -> "TracedRows":
         is_whole = isinstance(stride, int) and stride == 1
@@ -147,8 +147,8 @@ class TracedRows:
     ) -> PlainBlock:
         """`pick` takes this block's entries from an array that has one for each row."""
         weight = jnp.where(counted, pick(self.weight), 0)
-        if self.uses is not None:
-            weight = weight * gather(pick(self.uses, axis=1), sets).astype(self.dtype)
+        if self.masks is not None:
+            weight = weight * gather(pick(self.masks, axis=1), sets).astype(self.dtype)
         y = pick(self.y) if self.y.ndim == 1 else gather(pick(self.y, axis=1), sets)
         offset = None if self.offset is None else pick(self.offset)
         block = PlainBlock.of_labels(X, y, weight, offset)

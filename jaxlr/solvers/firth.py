@@ -20,7 +20,7 @@ _SHORT = 1e-4  # a step of this length changes the cost by less than its roundin
 _SINGULAR = 1e-12  # an eigenvalue below this share of the largest is round-off
 
 
-class Visit(NamedTuple):
+class LocalModel(NamedTuple):
     """A point, and the quadratic model of the cost there. Vectors are in a basis's coordinates."""
 
     place: np.ndarray
@@ -50,13 +50,13 @@ class PenalisedLikelihood:
             for part in self.problem.rows.total(kernel, self.problem.sets, *lane)
         ]
 
-    def visit(self, place: np.ndarray) -> Visit:
+    def model_at(self, place: np.ndarray) -> LocalModel:
         basis, point = self.basis, self.basis @ place
         values, vectors = np.linalg.eigh(basis.T @ self._total(sums.hessian, point)[0] @ basis)
         root = basis @ (vectors / np.sqrt(values))
         loss, slope, curvature = self._total(sums.firth, point, root)
         cost, log_loss = loss - np.log(values).sum() / 2, loss / self.problem.total[0]
-        return Visit(
+        return LocalModel(
             place, float(cost), float(log_loss), slope @ basis, basis.T @ curvature @ basis
         )
 
@@ -66,10 +66,10 @@ class PenalisedLikelihood:
         progress: Progress,
         directions: np.ndarray | None = None,
         tolerance: float = _TOLERANCE,
-    ) -> tuple[Visit, int, bool]:
+    ) -> tuple[LocalModel, int, bool]:
         """From `start`, moving only along `directions`: the end, the steps, and if it converged."""
         directions = np.eye(len(start)) if directions is None else directions
-        here, last_length = self.visit(start), np.inf
+        here, last_length = self.model_at(start), np.inf
         for steps in range(_MAX_STEPS):
             curvature = directions.T @ here.curvature @ directions
             step = -directions @ np.linalg.solve(curvature, here.slope @ directions)
@@ -77,10 +77,10 @@ class PenalisedLikelihood:
             # Nearly repeated columns set a floor of rounding, at which steps stop shrinking.
             if not length > tolerance or last_length <= length < _SHORT**1.5:
                 return here, steps, bool(np.isfinite(length))
-            trial = self.visit(here.place + step)
+            trial = self.model_at(here.place + step)
             while length > _SHORT and not trial.cost <= here.cost + 1e-12 * (1 + abs(here.cost)):
                 step, length = step / 2, length / 2
-                trial = self.visit(here.place + step)
+                trial = self.model_at(here.place + step)
             here, last_length = trial, length
             progress.show("fitting", float(np.clip(np.log(length) / np.log(_TOLERANCE), 0, 1)))
         return here, _MAX_STEPS, False

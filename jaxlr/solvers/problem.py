@@ -59,7 +59,7 @@ class Problem(NamedTuple):
     lasso: Points | None  # the L1 penalty's slope along each entry; None if no lane has one
     bounds: Bounds | None
     free: Points  # whether each entry may move
-    loose: Points | None  # whether nothing holds it, where entries differ in that
+    unrestrained: Points | None  # whether nothing holds it, where entries differ in that
     mean: Points  # what the intercept takes off each column; its own entry is zero
     spread: Points  # each column's mean square about that
     unpenalised: PerLane  # in some entry at least, so that there may be no optimum
@@ -82,7 +82,7 @@ class Problem(NamedTuple):
         unit = gain = xp.broadcast_to(rows.units.gain, variance.shape)
         if standardize:
             unit = xp.where(variance > 0, xp.sqrt(variance), gain)
-        scale, bounds, loose = unit, None, None
+        scale, bounds, unrestrained = unit, None, None
         if rules.unit is not None and standardize:
             unit = xp.where(rules.unit > 0, rules.unit * gain, unit)
         ridge, least_ridge, lasso = _penalties(unit, gain, l2, l1, rules, total)
@@ -93,10 +93,13 @@ class Problem(NamedTuple):
         if rules.lower is not None and rules.upper is not None:
             bounds = Bounds(append(rules.lower / gain, -xp.inf), append(rules.upper / gain, xp.inf))
         if rules.factor is not None or bounds is not None:
-            loose = (spread != 0) & (ridge == 0) & (True if lasso is None else lasso == 0)
+            unrestrained = (spread != 0) & (ridge == 0) & (True if lasso is None else lasso == 0)
             if rules.lower is not None and rules.upper is not None:
-                loose &= xp.isinf(rules.upper - rules.lower)
-            unpenalised, loose = loose.any(axis=-1), append(loose, fit_intercept)
+                unrestrained &= xp.isinf(rules.upper - rules.lower)
+            unpenalised, unrestrained = (
+                unrestrained.any(axis=-1),
+                append(unrestrained, fit_intercept),
+            )
         return cls(
             rows=rows,
             sets=sets,
@@ -110,7 +113,7 @@ class Problem(NamedTuple):
             ridge=append(ridge, 0),
             lasso=None if lasso is None else append(lasso, 0),
             bounds=bounds,
-            loose=loose,
+            unrestrained=unrestrained,
             free=append(spread != 0, fit_intercept),  # the intercept does a constant's work
             mean=append(moments.mean[..., :-1] * float(fit_intercept), 0),
             spread=append(spread, 1),
@@ -158,9 +161,9 @@ class Problem(NamedTuple):
 
     def receding(self, direction: Points) -> Points:
         """The part of a direction that can be followed for ever at no penalty."""
-        if self.loose is None:
+        if self.unrestrained is None:
             return direction
-        xp, is_open = namespace(direction), self.loose
+        xp, is_open = namespace(direction), self.unrestrained
         if self.bounds is not None:
             is_open &= xp.isinf(xp.where(direction > 0, self.bounds.upper, self.bounds.lower))
         return xp.where(is_open, direction, 0)
@@ -169,7 +172,7 @@ class Problem(NamedTuple):
     def base_rate(self) -> Evaluated:
         """At the best points whose coefficients are all zero, or as near to those as may be.
 
-        All rows share one probability there, so the survey's sums take the place of a pass.
+        All rows share one probability there, so the column moments take the place of a pass.
         """
         xp, moments = namespace(self.total), self.moments
         shares = xp.stack([moments.positives, moments.negatives]) / moments.total

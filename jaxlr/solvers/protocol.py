@@ -62,11 +62,11 @@ class Batch:
     log_every: int | None = None
     sweep_lanes: int = 1  # of all the batches that make up the job
     progress: Progress = field(default_factory=Progress)
-    notes: dict[str, object] = field(
+    cache: dict[str, object] = field(
         default_factory=dict
     )  # left for later batches on the same rows
     rules: ColumnRules = NO_RULES  # by row set, like `moments`
-    wholes: np.ndarray | None = None  # each fold's set of all rows, if labels differ by set
+    full_sets: np.ndarray | None = None  # each fold's set of all rows, if labels differ by set
     precision: np.dtype | None = None  # that the user asked for, if the passes' is finer
 
     @property

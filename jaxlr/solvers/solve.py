@@ -20,15 +20,15 @@ from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import map_arrays
 from jaxlr.kernels.compiling import compiled, is_small_job, our_arithmetic
 from jaxlr.kernels.objective import Labelled, as_labelled, as_params, is_invalid
-from jaxlr.kernels.rows import ALL_ROWS, survey
+from jaxlr.kernels.rows import ALL_ROWS, column_moments
 from jaxlr.kernels.traced_rows import TracedRows, gather, runs_on_cpu
 from jaxlr.kernels.units import Params, Units, gains, log_sizes, medians, sample_index
 from jaxlr.solvers.implicit import Inputs, differentiable
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import check_solver
+from jaxlr.solvers.pytrees import register_pytree, unsigned
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.rules import ColumnRules
-from jaxlr.solvers.settings import register_pytree, unsigned
 from jaxlr.solvers.solution import Solution, Status, is_converged
 from jaxlr.solvers.traced_lanes import TracedLanes, lane_aware
 from jaxlr.type_aliases import Array
@@ -120,7 +120,9 @@ def _solve_lane(variant: _Variant, lanes: TracedLanes, inputs: Inputs, extras: _
     watched = None if validation is None else _rows(validation, units, variant, lanes)
 
     sets = jnp.array([ALL_ROWS], jnp.int32)
-    moments = map_arrays(lambda part: part[0], survey(rows, sets, float(jnp.finfo(rows.dtype).eps)))
+    moments = map_arrays(
+        lambda part: part[0], column_moments(rows, sets, float(jnp.finfo(rows.dtype).eps))
+    )
     problem = Problem.of(rows, sets[0], moments, l2, l1, False, variant.fit_intercept, rules)
     start = None
     if init is not None:

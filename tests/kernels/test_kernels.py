@@ -14,7 +14,7 @@ from jaxlr.kernels.blocks import PlainBlock
 from jaxlr.kernels.device_rows import DeviceRows
 from jaxlr.kernels.host_rows import HostRows
 from jaxlr.kernels.rows import Outcomes
-from jaxlr.kernels.threads import at_work
+from jaxlr.kernels.threads import thread_pool
 from jaxlr.kernels.units import Units, pack
 from jaxlr.solvers.descent.shuffle import shuffled
 from jaxlr.solvers.lanes import Lanes
@@ -78,14 +78,14 @@ def test_every_form_of_rows_gives_numpys_sums(form, count, monkeypatch):
     (X, y), rng = make_problem(count, 4), np.random.default_rng(0)
     weights, points = rng.random(count), rng.normal(size=(3, 5))
     units, sets = Units(rng.normal(size=4), rng.uniform(0.5, 2, 4)), np.array([2, 0, 1])
-    uses = (np.arange(count) % 3 != np.arange(3)[:, None]).view(np.uint8)
-    uses[:, :7] = 1  # too few for a segment of their own
+    masks = (np.arange(count) % 3 != np.arange(3)[:, None]).view(np.uint8)
+    masks[:, :7] = 1  # too few for a segment of their own
     if form == "resampled":
-        uses = rng.poisson(size=uses.shape).astype(np.uint8)
-    given = Outcomes(y > 0, weights), uses, units, X.dtype
+        masks = rng.poisson(size=masks.shape).astype(np.uint8)
+    given = Outcomes(y > 0, weights), masks, units, X.dtype
     if form == "in place":
         rows = HostRows.of(X, given[0], None, units, X.dtype)
-        uses, sets = np.ones((1, count)), 0 * sets
+        masks, sets = np.ones((1, count)), 0 * sets
     elif form in ("device", "mesh"):
         mesh = jax.sharding.Mesh(jax.devices("cpu"), ("any",)) if form == "mesh" else None
         rows = DeviceRows.of(jax.device_put(X), *given, mesh)
@@ -93,9 +93,9 @@ def test_every_form_of_rows_gives_numpys_sums(form, count, monkeypatch):
         rows = HostRows.of(X, *given)
 
     design = np.column_stack([(X - units.centre) * units.gain, np.ones(count)])
-    z, shares = points @ design.T, uses[sets] * weights
+    z, shares = points @ design.T, masks[sets] * weights
     losses, p = np.logaddexp(0, z) - y * z, 1 / (1 + np.exp(-z))
-    with at_work():
+    with thread_pool():
         loss, gradient = rows.total(sums.loss_and_gradient, sets, points)
         by_set, _ = rows.total_by_set(
             sums.loss_and_gradient, sets[:1] if form == "in place" else sets, points
@@ -173,7 +173,7 @@ def test_sums_of_many_lanes_on_many_rows(lanes):
     """At these sizes the CPU compiler fuses and tiles operations, which it can get wrong."""
     X, y = make_problem(16_384, 3)
     arrays, units = jax.device_put((X, y * 1.0, np.ones(len(y)))), Units(np.zeros(3), np.ones(3))
-    rows = traced_rows.TracedRows(*arrays, uses=None, units=jax.device_put(units), lanes=64)
+    rows = traced_rows.TracedRows(*arrays, masks=None, units=jax.device_put(units), lanes=64)
     points = np.random.default_rng(0).normal(size=(*lanes, 4)).astype("f4")
     one_lane = partial(rows.total, sums.loss_and_gradient, 0)
     summed, slopes = jax.jit(jax.vmap(jax.vmap(one_lane)))(points)

@@ -18,7 +18,7 @@ from jaxlr.tables.text import printable
 def _outcomes(data: Dataset, outcomes: Comparison) -> str:
     names = ", ".join(["intercept", *map(printable, outcomes[0].model.feature_names)])
     lines = [f"{len(data):,} rows; positive class {data.labels.positive!r} in {data.target!r}"]
-    lines += [*map(printing.wrapped, data.features.schema.notes()), f"  Parameters: {names}", ""]
+    lines += [*map(printing.wrapped, data.table.schema.notes()), f"  Parameters: {names}", ""]
     for number, outcome in enumerate(outcomes, 1):
         training = outcome.model.training
         lines += [

@@ -57,7 +57,7 @@ def run(flags: Namespace) -> int:
     else:
         settings = config.from_flags(TableSettings, flags, {})
         data = inputs.dataset(read(flags.data, settings), settings)
-        printing.show(*map(printing.wrapped, data.features.schema.notes()))
+        printing.show(*map(printing.wrapped, data.table.schema.notes()))
         problems = {flags.data.name: checks.gradient_problem(data)}
     results = {name: jaxlr.check_gradient(**problem, **own) for name, problem in problems.items()}
     printing.show(verdicts(results))

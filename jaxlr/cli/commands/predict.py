@@ -10,8 +10,7 @@ import pandas as pd
 
 from jaxlr.cli import printing
 from jaxlr.cli.saved_model import open_scorer, standard_output
-from jaxlr.errors import InputError, warn
-from jaxlr.solvers.settings import check_count
+from jaxlr.errors import InputError, check_count, warn
 from jaxlr.system.files import replacing
 from jaxlr.tables.write import write_csv, write_parquet
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, check_count, check_number
 from jaxlr.kernels.rows import ALL_ROWS
 from jaxlr.kernels.traced_rows import TracedRows
 from jaxlr.kernels.units import Params
@@ -21,7 +21,7 @@ from jaxlr.solvers.descent.stretches import descend
 from jaxlr.solvers.descent.timetable import Timetable
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
-from jaxlr.solvers.settings import check_count, check_number, register_pytree, with_values
+from jaxlr.solvers.pytrees import register_pytree, with_values
 from jaxlr.solvers.solution import Ending, Fits
 from jaxlr.solvers.traced_lanes import TracedLanes
 from jaxlr.type_aliases import Array

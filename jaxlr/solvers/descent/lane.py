@@ -12,7 +12,7 @@ from jaxlr.errors import InputError
 from jaxlr.kernels.compiling import quick_products
 from jaxlr.kernels.traced_rows import window
 from jaxlr.kernels.units import Params, pack, unpack
-from jaxlr.solvers.descent.loss_surface import LossSurface, Measured, Totals
+from jaxlr.solvers.descent.loss_surface import LossSurface, Measured, PassSums
 from jaxlr.solvers.descent.minibatches import MiniBatches, Updated
 from jaxlr.solvers.descent.optimizer import LossAt
 from jaxlr.solvers.descent.stopping import BestEpoch, LastEpoch, is_flat, loss_ceiling
@@ -68,7 +68,7 @@ class Lane:
                 "momentum does not minimise the objective. Leave optimizer out, or use QuasiNewton."
             )
 
-    def init(self, start: Array, totals: Totals | None = None) -> Run:
+    def init(self, start: Array, totals: PassSums | None = None) -> Run:
         """Start from a conditioned point. Its `totals`, if known, spare a pass to compile."""
         if self.surface.problem.bounds is not None:  # which may move the start
             totals = None
@@ -157,7 +157,7 @@ class Lane:
         params = jax.tree.map(jnp.add, params, moves)
         return self.surface.proximal(params, rule.rate_at(clock)), state
 
-    def _measure(self, point: Array, totals: Totals | None = None) -> Measured:
+    def _measure(self, point: Array, totals: PassSums | None = None) -> Measured:
         here, solver = self.surface.measure(point, totals), self.solver
         if self.timetable.has_batches and solver.grad_tol is None and solver.loss_tol is None:
             # Nothing reads the gradient on all rows, and so XLA need not compute it.

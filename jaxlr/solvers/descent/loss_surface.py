@@ -26,7 +26,7 @@ class ValidationSet(NamedTuple):
     row_set: Array | int
 
 
-class Totals(NamedTuple):
+class PassSums(NamedTuple):
     """The sums over rows at one point, before any penalty."""
 
     loss: Array
@@ -93,22 +93,22 @@ class LossSurface:
         shifted = append(point[:-1], point[-1] + inner(point, self._origin))
         return self._rescaled.feasible(shifted * self.problem.scale)
 
-    def measure(self, point: Array, totals: Totals | None = None) -> Measured:
+    def measure(self, point: Array, totals: PassSums | None = None) -> Measured:
         """One pass over all rows, unless their `totals` are known."""
         conditioned = self.to_conditioned(point)
         if totals is None:
             loss, gradient = self.rows.total(sums.loss_and_gradient, self.problem.sets, conditioned)
-            totals = Totals(loss, gradient, self._validation_loss(conditioned))
+            totals = PassSums(loss, gradient, self._validation_loss(conditioned))
         penalised = self.problem.penalised(conditioned, totals.loss, totals.gradient)
         return Measured(point, penalised.loss, penalised.gradient, totals.validation_loss)
 
-    def totals_at_zero(self) -> Totals | None:
+    def totals_at_zero(self) -> PassSums | None:
         """Without an offset every probability is one half there, so no pass is needed."""
         if not self.problem.zero_is_plain:
             return None
         zero, total = self.problem._replace(fit_intercept=False).base_rate, self.problem.total
         validation_loss = None if self.validation is None else zero.loss
-        return Totals(zero.loss * total, zero.gradient * total, validation_loss)
+        return PassSums(zero.loss * total, zero.gradient * total, validation_loss)
 
     def _validation_loss(self, conditioned: Array) -> Array | None:
         if self.validation is None:

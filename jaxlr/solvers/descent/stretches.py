@@ -17,16 +17,16 @@ from jaxlr.kernels.arrays import Array, Tree, map_arrays
 from jaxlr.kernels.compiling import is_small_job
 from jaxlr.kernels.device_rows import DeviceRows
 from jaxlr.kernels.rows import Moments
-from jaxlr.kernels.threads import share_out, thread_count
+from jaxlr.kernels.threads import in_threads, thread_count
 from jaxlr.kernels.traced_rows import TracedRows
 from jaxlr.kernels.units import Params
 from jaxlr.solvers.descent.lane import Lane, Run
-from jaxlr.solvers.descent.loss_surface import LossSurface, Totals, ValidationSet
+from jaxlr.solvers.descent.loss_surface import LossSurface, PassSums, ValidationSet
 from jaxlr.solvers.descent.timetable import Timetable
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch
+from jaxlr.solvers.pytrees import with_values
 from jaxlr.solvers.rules import ColumnRules
-from jaxlr.solvers.settings import with_values
 from jaxlr.solvers.solution import Ending, Fits, Status
 from jaxlr.solvers.traced_lanes import TracedLanes
 
@@ -60,7 +60,7 @@ class _PerFold(NamedTuple):
     moments: Moments
     rules: ColumnRules
     validation_set: Array | None
-    at_start: Totals  # summed outside the program, which halves the time to compile it
+    at_start: PassSums  # summed outside the program, which halves the time to compile it
 
 
 class _Job(NamedTuple):
@@ -150,7 +150,7 @@ def _job(batch: Batch, rows: DeviceRows, solver: "Descent", start: Array) -> _Jo
         validation_sets = batch.watched.sets.astype(np.int32)
         validation_loss = np.divide(*batch.watched.rows.total(sums.loss, validation_sets, starts))
     moments, rules = map_arrays(lambda values: values[batch.folds], (batch.moments, batch.rules))
-    at_start = Totals(loss, gradient, validation_loss)
+    at_start = PassSums(loss, gradient, validation_loss)
 
     def narrowed(values: np.ndarray) -> np.ndarray:
         return values.astype(rows.dtype) if values.dtype.kind == "f" else values
@@ -221,7 +221,7 @@ class _ThreadedRun:
             return np.concatenate(parts, self._axis)[: self._shape[0], : self._shape[1]]
 
         count = len(self._jobs)
-        clocks, ending = map_arrays(joined, *share_out(advance_one, range(count), count))
+        clocks, ending = map_arrays(joined, *in_threads(advance_one, range(count), count))
         return int(clocks.max()), ending
 
 
@@ -256,7 +256,7 @@ def descend(batch: Batch, solver: "Descent", timetable: Timetable) -> Fits:
         elif clock >= next_log or (ending.status != Status.RUNNING).all():
             next_log += log_interval
             _log(batch, clock / timetable.per_epoch, ending)
-    batch.notes[SECONDS] = time.perf_counter() - begun
+    batch.cache[SECONDS] = time.perf_counter() - begun
 
     def by_lane(values: np.ndarray) -> np.ndarray:
         return values.swapaxes(0, 1).reshape(-1, *values.shape[2:])

@@ -12,7 +12,7 @@ from jaxlr.solvers.quasi_newton.curvature import (
     SharedHessian,
     SketchedHessian,
 )
-from jaxlr.solvers.quasi_newton.evidence import Probe
+from jaxlr.solvers.quasi_newton.evidence import Separation
 from jaxlr.solvers.quasi_newton.state import Goal, Proposal, State
 
 _SLOW = 0.05  # of the last gap: a good Hessian leaves less than this after a step
@@ -103,7 +103,9 @@ class _Existence(NamedTuple):
     in_doubt: PerLane
 
 
-def _probe(problem: Problem, state: State, plan: Proposal, asked: PerLane, lanes: Lanes) -> Probe:
+def _probe(
+    problem: Problem, state: State, plan: Proposal, asked: PerLane, lanes: Lanes
+) -> Separation:
     """Look for separation along the Newton step, and then along any direction without curvature."""
     point = state.here.point
     found = evidence.probe(problem, point, plan.direction, asked)
@@ -130,7 +132,9 @@ def _existence(
     is_flat = near | (problem.unpenalised & is_slow & (state.gap <= _FLAT * loss))
     is_best = curvature.is_exact if isinstance(curvature, OwnHessian) else ~no  # that can be had
     asked = state.running & ((is_flat & is_best) | fits_all)
-    found = lanes.when(asked, lambda: _probe(problem, state, plan, asked, lanes), Probe(no, no))
+    found = lanes.when(
+        asked, lambda: _probe(problem, state, plan, asked, lanes), Separation(no, no)
+    )
     return _Existence(found.settled & is_best, found.separated, is_flat)
 
 

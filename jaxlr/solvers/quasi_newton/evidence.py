@@ -85,7 +85,10 @@ def optimum_exists(
     the rows. Along a direction v that separates the classes all rows pull the same way, so
     (g . v)^2 >= v G v. There is therefore no such direction if g G^-1 g < 1.
     """
-    xp, free = namespace(point), problem.free if problem.loose is None else problem.loose
+    xp, free = (
+        namespace(point),
+        problem.free if problem.unrestrained is None else problem.unrestrained,
+    )
     gradient = xp.where(free, problem.steepest(point, gradient), 0)
     summed = gradient * problem.total[:, None]
     proven = xp.zeros_like(asked)
@@ -106,12 +109,12 @@ def optimum_exists(
     return proven
 
 
-class Probe(NamedTuple):
+class Separation(NamedTuple):
     separated: PerLane  # so that there is no optimum
     settled: PerLane  # whether the direction hardly moves any logit
 
 
-def probe(problem: Problem, point: Points, direction: Points, asked: PerLane) -> Probe:
+def probe(problem: Problem, point: Points, direction: Points, asked: PerLane) -> Separation:
     """One pass, for lanes without a penalty.
 
     There is no optimum if the point classifies every row rightly, or if the direction helps some
@@ -127,7 +130,7 @@ def probe(problem: Problem, point: Points, direction: Points, asked: PerLane) ->
     is_harmless = harm <= rounding**0.5 * xp.minimum(benefit, ordinary)
     # Along repeated columns a direction cancels, and leaves only its rounding.
     is_helpful = benefit > _RESOLVED_MOVE * rounding * ordinary
-    return Probe((wrongest < 0) | (is_harmless & is_helpful), movement < _SETTLED)
+    return Separation((wrongest < 0) | (is_harmless & is_helpful), movement < _SETTLED)
 
 
 def flat_part(

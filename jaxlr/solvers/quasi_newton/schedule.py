@@ -132,9 +132,9 @@ def _together(batch: Batch, common: Common, goal: Goal) -> Results:
 
 def minimise_batch(batch: Batch, goal: Goal) -> Results:
     """A sweep's refit and its later chunks reuse the curvature that its first lanes shared."""
-    common = batch.notes.get("curvature")
+    common = batch.cache.get("curvature")
     if batch.shape == (1, 1) and (common is None or not batch.candidates.strength[0]):
         return _alone(batch, goal)
     if not isinstance(common, Common):
-        common = batch.notes["curvature"] = common_curvature(batch)
+        common = batch.cache["curvature"] = common_curvature(batch)
     return _together(batch, common, goal)

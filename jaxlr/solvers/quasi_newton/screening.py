@@ -29,7 +29,7 @@ def _narrowed(batch: Batch, chosen: np.ndarray, start: Points) -> Batch:
         moments=map_arrays(lambda each: each[:, chosen] if each.ndim > 1 else each, batch.moments),
         rules=map_arrays(lambda each: each[:, chosen[:-1]], batch.rules),
         start=np.asarray(start)[:, chosen].reshape(*batch.shape, -1),
-        notes={},
+        cache={},
     )
 
 

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from jaxlr.errors import check_count, check_number
 from jaxlr.kernels.arrays import Points
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
+from jaxlr.solvers.pytrees import register_pytree
 from jaxlr.solvers.quasi_newton.schedule import minimise_batch
 from jaxlr.solvers.quasi_newton.screening import is_worth_screening, minimise_screened
 from jaxlr.solvers.quasi_newton.state import Goal
-from jaxlr.solvers.settings import check_count, check_number, register_pytree
 from jaxlr.solvers.solution import Ending, Fits, History
 
 if TYPE_CHECKING:

@@ -63,7 +63,7 @@ def minimise(problem: Problem, start: Array | None, goal: Goal, lanes: TracedLan
 
     # Rounding may hide the spread of a column that lies far from its centre.
     here, status = end.state.here, end.state.status[0]
-    is_unsure = problem.moments.blurred[0] & problem.fit_intercept
+    is_unsure = problem.moments.lacks_digits[0] & problem.fit_intercept
     is_unsure &= status == Status.CONVERGED.value
     status = jnp.where(is_unsure, jnp.int32(Status.STALLED.value), status)
     history = History(end.losses, None, jnp.int32(1))

@@ -130,7 +130,7 @@ def common_curvature(batch: Batch) -> Common:
     problem = batch.problem_of(np.array([ALL_ROWS]), batch.candidates.take(weak))
     if not _shares_a_hessian(batch):
         return CommonFactors(sketch(problem))
-    if batch.wholes is None:
+    if batch.full_sets is None:
         factors = sketch(problem) if problem.size > SKETCH_FROM else None
         point, log_loss = pilot_fit(batch, problem, factors)
     else:  # one target's fit says nothing of another's
@@ -139,16 +139,16 @@ def common_curvature(batch: Batch) -> Common:
     stride = hessian_stride(problem, lanes=batch.shape[0] * batch.shape[1] // 5 + 1)
     hessian = sampled_hessians(problem, point, stride, None)
     spectrum = Spectrum.of(problem, hessian) if problem.is_smooth else None
-    return CommonHessian(hessian, spectrum, log_loss, point if batch.wholes is None else None)
+    return CommonHessian(hessian, spectrum, log_loss, point if batch.full_sets is None else None)
 
 
-def _on_all_rows(batch: Batch, common: Common, wholes: np.ndarray) -> Results:
-    """Each candidate roughly on each of `wholes`, under the penalty per row that a fold has."""
+def _on_all_rows(batch: Batch, common: Common, full_sets: np.ndarray) -> Results:
+    """Each candidate roughly on each of `full_sets`, under the penalty per row that a fold has."""
     count, totals = batch.shape[1], batch.moments.total
-    growth = totals[wholes].mean() / totals[batch.folds].mean()
+    growth = totals[full_sets].mean() / totals[batch.folds].mean()
     penalties = Candidates(batch.candidates.l2, batch.candidates.l1)
-    candidates = map_arrays(lambda penalty: np.tile(penalty * growth, len(wholes)), penalties)
-    problem = batch.problem_of(wholes.repeat(count), candidates)
+    candidates = map_arrays(lambda penalty: np.tile(penalty * growth, len(full_sets)), penalties)
+    problem = batch.problem_of(full_sets.repeat(count), candidates)
 
     # Weak penalties end near the pilot, and strong ones near the fit without columns.
     first = problem.base_rate
@@ -169,14 +169,14 @@ def warm_start(
     (folds, count), start = batch.shape, batch.start
     pairs: tuple[Secant, ...] = ()
     if start is None:
-        if batch.wholes is not None and (batch.wholes == batch.folds).all():
+        if batch.full_sets is not None and (batch.full_sets == batch.folds).all():
             return problem.base_rate, pairs
-        given = np.full(folds, ALL_ROWS) if batch.wholes is None else batch.wholes
-        wholes, places = np.unique(given, return_inverse=True)
-        rough = _on_all_rows(batch, common, wholes)
+        given = np.full(folds, ALL_ROWS) if batch.full_sets is None else batch.full_sets
+        full_sets, places = np.unique(given, return_inverse=True)
+        rough = _on_all_rows(batch, common, full_sets)
         pairs = (take_lanes(rough.pair, (places[:, None] * count + np.arange(count)).ravel()),)
-        start = rough.point.reshape(len(wholes), count, -1)
-        start = start[places] if len(wholes) > 1 else start
+        start = rough.point.reshape(len(full_sets), count, -1)
+        start = start[places] if len(full_sets) > 1 else start
     given = np.broadcast_to(start, (folds, count, start.shape[-1])).reshape(folds * count, -1)
     points = problem.as_start(np.nan_to_num(given))
     if len(start) == 1 and folds > 1 and (points == given).all():

@@ -1,48 +1,58 @@
-"""Solver settings: pytrees whose numbers are traced and whose counts are static."""
+"""Solver settings as pytrees, whose numbers are traced and whose counts are static."""
 
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import Field, fields
 from functools import cache
-from math import isfinite
-from numbers import Integral, Real
-from typing import Any, TypeVar
-
-from jaxlr.errors import InputError
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 Settings = TypeVar("Settings")
 
 
-def with_values(settings: Settings, **values: Any) -> Settings:
+class Traceable(Protocol):
+    """A dataclass of settings that names the fields which may be traced."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+    traced: ClassVar[tuple[str, ...]]
+
+
+class _Layout(NamedTuple):
+    traced: tuple[str, ...]
+    static: tuple[tuple[str, object], ...]
+    static_options: tuple[tuple[str, object], ...]
+
+
+def with_values(settings: Settings, **values: object) -> Settings:
     """A copy with other `values`, unchecked: they may be tracers or `vmap` axes."""
     copy = object.__new__(type(settings))
     vars(copy).update(vars(settings), **values)
     return copy
 
 
-def _is_static(value: Any) -> bool:
+def _is_static(value: object) -> bool:
     """Whether an optimizer's option shapes its program: a count, a flag, a name or a function."""
     return type(value) is int or isinstance(value, bool | str | None) or _is_function(value)
 
 
-def _is_function(value: Any) -> bool:
+def _is_function(value: object) -> bool:
     """Other than a `jax.tree_util.Partial`, which is a pytree."""
     import jax
 
     return callable(value) and not isinstance(value, jax.tree_util.Partial)
 
 
-def unsigned(settings: Any) -> list[Any]:
+def unsigned(settings: Traceable) -> list[object]:
     """The traced numbers that may not be negative."""
     names = (name for name in settings.traced if name not in ("options", "seed"))
     return [value for name in names if not callable(value := getattr(settings, name))]
 
 
 @cache
-def register_pytree(cls: Any) -> None:
+def register_pytree(cls: type[Traceable]) -> None:
     """Let a solver pass through `jit`. A `traced` field that holds a function is static."""
     import jax
 
-    def flatten(settings: Any) -> tuple[list[Any], Any]:
+    def flatten(settings: Traceable) -> tuple[list[object], _Layout]:
         values = {field.name: getattr(settings, field.name) for field in fields(cls)}
         options = values.get("options", {})
         # JAX rebuilds pytrees with axes and flags for leaves, so a copy keeps the first split.
@@ -52,27 +62,14 @@ def register_pytree(cls: Any) -> None:
             values["options"] = {k: v for k, v in options.items() if k not in fixed}
         names = tuple(name for name in cls.traced if not _is_function(values[name]))
         leaves = [values.pop(name) for name in names]
-        return leaves, (names, tuple(values.items()), tuple(fixed.items()))
+        return leaves, _Layout(names, tuple(values.items()), tuple(fixed.items()))
 
-    def unflatten(layout: Any, leaves: Any) -> Any:
-        names, static, fixed = layout
-        values = dict(static) | dict(zip(names, leaves, strict=True))
-        if fixed:
-            values["options"] = dict(fixed) | values["options"]
-        return with_values(object.__new__(cls), **values, _static=tuple(dict(fixed)))
+    def unflatten(layout: _Layout, leaves: Iterable[Any]) -> Traceable:
+        values = dict(zip(layout.traced, leaves, strict=True))
+        values.update(layout.static)
+        if fixed := dict(layout.static_options):
+            values["options"] = fixed | values["options"]
+        return with_values(object.__new__(cls), **values, _static=tuple(fixed))
 
     with suppress(ValueError):  # another thread came first
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
-
-
-def check_number(name: str, value: Any) -> None:
-    """Arrays pass, since they may be traced; a solver reports a bad one as a status."""
-    if value is None or (hasattr(value, "shape") and not isinstance(value, Real)):
-        return
-    if not (isinstance(value, Real) and isfinite(value) and value > 0):  # type: ignore[operator]
-        raise InputError(f"{name} must be a positive number; got {value!r}.")
-
-
-def check_count(name: str, value: Any, most: int = 2**30) -> None:
-    if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
-        raise InputError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")
