@@ -51,7 +51,7 @@ class PlainBlock(NamedTuple):
         return (self._times(coef, 1) + intercept[..., None]) * self.sign
 
     def signed_sum(self, per_row: PerRow) -> Points:
-        """The weighted sum of the signed rows, each times `per_row`: `signed_product` transposed."""
+        """The weighted sum of the signed rows, each times `per_row`."""
         return self._sum(per_row * weighted(self, self.sign))
 
     def _sum(self, per_row: PerRow) -> Points:

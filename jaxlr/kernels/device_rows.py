@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlr.kernels.compiling import compiled
+from jaxlr.kernels.compiling import compiled, is_small_job
 from jaxlr.kernels.host_rows import HostRows
 from jaxlr.kernels.rows import HostSums, Outcomes
 from jaxlr.kernels.sums import Kernel, loss_and_gradient
@@ -21,6 +21,7 @@ from jaxlr.type_aliases import Array
 
 _AXIS = "rows"
 _LEAST_WIDTH = 20  # lanes: fewer take nearly as long, and the default grid has this many
+_USUAL_PASSES = 4  # of a lane that has a good start or few columns
 _WORTH_THREADS = 2**20  # rows x (lanes + columns): a smaller pass ends before a thread wakes
 
 
@@ -51,15 +52,12 @@ class _Call(NamedTuple):
     static: Hashable
     mesh: Mesh | None
     has_many_lanes: bool
+    is_small: bool
 
     @property
     def options(self) -> dict[str, int]:
         """Wide vectors halve the time of many lanes, but slow down one lane on few columns."""
         return {"xla_cpu_prefer_vector_width": 512} if self.has_many_lanes else {}
-
-    @property
-    def is_small(self) -> bool:
-        return getattr(self.static, "is_small", False)
 
 
 @compiled
@@ -234,8 +232,12 @@ class DeviceRows:
         self, function: Callable[..., Any], static: Hashable, lanes: int, *args: object
     ) -> Any:
         """Compile and run `function(static, *args)`, where `args` hold `traced` rows."""
+        is_small = getattr(static, "is_small", False)
+        if isinstance(static, Kernel):
+            passes = lanes * _USUAL_PASSES
+            is_small = self.on_cpu and is_small_job(self.count, len(self.units.gain), passes)
         with _scope(self.dtype, self.traced.X, self.mesh):
-            return on_rows(_Call(function, static, self.mesh, lanes > 1), *args)
+            return on_rows(_Call(function, static, self.mesh, lanes > 1, is_small), *args)
 
     @property
     def samples_freely(self) -> bool:
