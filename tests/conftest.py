@@ -24,6 +24,16 @@ def data_file():
     return find
 
 
+@pytest.fixture(scope="module")
+def quick_compiles():
+    """For files of small jobs, whose programs would take longer to optimise than to run."""
+    name = "jax_disable_most_optimizations"
+    before = jax.config.values[name]
+    jax.config.update(name, True)
+    yield
+    jax.config.update(name, before)
+
+
 @pytest.fixture(params=["numpy", "jax"])
 def placed(request):
     """Turns a matrix into one that NumPy passes read, or one that compiled passes read."""

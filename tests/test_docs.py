@@ -15,7 +15,6 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
-import jax
 import pytest
 
 import jaxlr
@@ -23,6 +22,7 @@ from jaxlr.cli import main
 from jaxlr.cli.config import keys_of
 from jaxlr.jobs.settings import Experiment, TrainSettings
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.name: path.read_text(encoding="utf-8")
@@ -42,16 +42,6 @@ MODULES_WITH_EXAMPLES = [
     for path in sorted((ROOT / "jaxlr").rglob("*.py"))
     if ">>>" in path.read_text(encoding="utf-8")
 ]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_compiles():
-    """The examples are small, so optimising their programs would take longer than running them."""
-    name = "jax_disable_most_optimizations"
-    before = jax.config.values[name]
-    jax.config.update(name, True)
-    yield
-    jax.config.update(name, before)
 
 
 @pytest.fixture(scope="module")

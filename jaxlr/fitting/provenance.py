@@ -3,7 +3,6 @@
 import hashlib
 import math
 import time
-from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
@@ -41,7 +40,7 @@ def _describe(solver: Solver) -> dict[str, Json]:
             return str(value.dtype)
         return value.tolist() if hasattr(value, "tolist") else value
 
-    values = {field.name: plain(getattr(solver, field.name)) for field in fields(solver)}  # type: ignore[arg-type]
+    values = {name: plain(value) for name, value in vars(solver).items() if name[0] != "_"}
     return {"name": type(solver).__name__, **values}
 
 

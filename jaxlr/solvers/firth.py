@@ -10,7 +10,7 @@ from jaxlr.kernels import sums
 from jaxlr.kernels.arrays import Array, map_arrays
 from jaxlr.solvers.problem import Problem
 from jaxlr.solvers.protocol import Batch, Candidates
-from jaxlr.solvers.solution import Ending, Fits, History, Status
+from jaxlr.solvers.solution import Ending, Fits, Status
 from jaxlr.system.progress import Progress
 
 MAX_COLUMNS = 2000  # each step forms two n x n matrices from all rows
@@ -107,8 +107,7 @@ class Firth:
             endings.append((basis @ end.place, end.log_loss, steps, status.value))
         points, losses, counts, codes = map(np.array, zip(*endings, strict=True))
         # The plain loss is not what the steps lower, so it makes no curve.
-        history = History(losses[:, None], None, np.ones_like(counts))
-        return batch.fits(Ending(points, losses, counts, codes, history))
+        return batch.fits(Ending.at(points, losses, counts, codes))
 
     def for_refit(self, candidate: Candidates, fits: Fits) -> Self:
         return self

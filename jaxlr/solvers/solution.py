@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlr.kernels.arrays import Array, PerLane, Points, map_arrays, namespace
 from jaxlr.kernels.units import Params
@@ -115,6 +116,13 @@ class Ending(NamedTuple):
     steps: PerLane
     status: PerLane
     history: History
+
+    @classmethod
+    def at(cls, point: Points, loss: PerLane, steps: ArrayLike, status: ArrayLike) -> "Ending":
+        """For a solver that keeps no loss curve. One count or status may serve all lanes."""
+        ones = np.ones(len(point), np.int32)
+        history = History(loss[:, None], None, ones)
+        return cls(point, loss, ones * np.asarray(steps), ones * np.asarray(status), history)
 
 
 class Solution(NamedTuple):

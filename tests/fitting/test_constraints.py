@@ -15,7 +15,7 @@ from scipy.special import expit
 import jaxlr
 from jaxlr import InputError, Status
 from jaxlr.cli.main import main
-from tests.cases import X8, Y8
+from tests.cases import X8, Y8, quick_jit
 
 INF = np.inf
 BOTH = np.column_stack([X8, [40, 10, 30, 20, 10, 40, 20, 30]])
@@ -140,7 +140,9 @@ def test_the_default_lasso_grid_starts_where_the_penalised_coefficients_leave_ze
 @pytest.mark.parametrize("l1", [0, 2.0])
 def test_solve_takes_them_under_vmap(l1):
     X, y, rules = problem(3)
-    solutions = jax.vmap(lambda l2: jaxlr.solve(X, y, l2=l2, l1=l1, **rules))(jnp.array([0.0, 9]))
+    solutions = quick_jit(jax.vmap(lambda l2: jaxlr.solve(X, y, l2=l2, l1=l1, **rules)))(
+        jnp.array([0.0, 9])
+    )
     assert solutions.converged.all()
     rules["bounds"] = tuple(np.float32(rules["bounds"]).astype(float))
     for l2, coef, intercept in zip((0, 9), *map(np.float64, solutions.params), strict=True):
@@ -158,8 +160,9 @@ def test_a_fit_has_derivatives_in_them():
             solution = jaxlr.solve(X, y, l2=3.0, l1=1.0, **moved)
             return jnp.append(solution.params.coef, solution.loss)
 
-        numeric = (outcome(0.010001) - outcome(0.009999)) / 2e-6
-        np.testing.assert_allclose(jax.jacfwd(outcome)(0.01), numeric, atol=1e-6)
+        both = quick_jit(lambda shift: jax.jvp(outcome, (shift,), (1.0,)))
+        numeric = (both(0.010001)[0] - both(0.009999)[0]) / 2e-6
+        np.testing.assert_allclose(both(0.01)[1], numeric, atol=1e-6)
 
 
 @pytest.mark.parametrize("batch_size", [None, 150])

@@ -18,7 +18,10 @@ from jaxlr.kernels import compiling, device_rows
 from jaxlr.kernels.traced_rows import runs_on_cpu
 from tests.cases import estimates
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning"),
+    pytest.mark.usefixtures("quick_compiles"),
+]
 SOLVERS = [QuasiNewton(), Descent(epochs=5), Descent(epochs=2, batch_size=50, seed=1)]
 
 
@@ -134,7 +137,7 @@ def test_prediction_on_a_device_array_stays_there(dtype):
 def test_old_programs_are_dropped():
     """Each holds hundreds of memory maps, and a process that runs out of them crashes."""
     backend, rng = jax.extend.backend.get_backend(), np.random.default_rng(0)
-    program = compiling.compiled(lambda _, values: values.sum())
+    program = compiling.compiled(lambda _, values: values + 1)
     jax.clear_caches()
     for size in range(1, 2 * compiling._MOST_PROGRAMS):
         program(None, rng.random(size))

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import sys
 import threading
-from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -20,11 +19,14 @@ from bench.reference import make_problem, newton, relative_gap, standard_deviati
 from jaxlr import Status
 from jaxlr.estimators import LogisticRegression
 from jaxlr.fitting.cross_validation import CrossValidation
-from jaxlr.solvers.solution import Ending, History
+from jaxlr.solvers.solution import Ending
 from jaxlr.system import progress
 from tests.cases import estimates
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning"),
+    pytest.mark.usefixtures("quick_compiles"),
+]
 
 
 @pytest.mark.parametrize(("dtype", "code"), [("f4", 9999), ("f8", 999_999_999)])
@@ -180,7 +182,6 @@ def test_a_long_fit_shows_progress_and_ctrl_c_leaves_nothing_behind(monkeypatch)
     assert (threading.active_count(), [pool["num_threads"] for pool in threadpool_info()]) == before
 
 
-@dataclass(frozen=True)
 class BoundedSteps:
     """Gradient steps under the curvature's upper bound: a solver in one small class."""
 
@@ -191,11 +192,7 @@ class BoundedSteps:
         here, bound = problem.base_rate, problem.moments.mean_square.sum(axis=1) / 4
         for _ in range(2000):
             here = problem.evaluate(here.point - here.gradient / (bound[:, None] + problem.ridge))
-        ones = np.ones(len(bound), int)
-        history = History(here.loss[:, None], None, ones)
-        return batch.fits(
-            Ending(here.point, here.loss, 2000 * ones, Status.CONVERGED * ones, history)
-        )
+        return batch.fits(Ending.at(here.point, here.loss, 2000, Status.CONVERGED))
 
     def for_refit(self, candidate, fits):
         return self
