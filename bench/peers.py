@@ -97,8 +97,6 @@ def main() -> None:
             for name, python in _pythons(flags).items()
             for dtype in DTYPES
         }
-        for worker in workers.values():
-            worker.start_afresh()  # waits for its import
         for problem in _problems(flags):
             if problem.name in finished:
                 continue

@@ -34,11 +34,9 @@ class _Entrant:
     times: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.worker.start_afresh()
+        self.worker.stop()
         time.sleep(SETTLE_SECONDS)
         self.first = self.worker.run(self.settings)
-        if np.isnan(self.first["seconds"]):
-            raise SystemExit(f"{self.worker.name} failed at {self.settings}. See workers.log.")
         self.fit = self.worker.last_fit()
 
     def time_again(self) -> None:
@@ -131,7 +129,7 @@ def race(
         for entrant in entrants.values():
             entrant.time_again()
     for worker in workers.values():
-        worker.start_afresh()  # lets go of this task
+        worker.stop()  # lets go of this task
 
     rows = []
     for dtype in problem.dtypes:

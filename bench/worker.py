@@ -1,8 +1,8 @@
 """One library in a process of its own, with its own threads, memory and environment.
 
-It answers each line of JSON on stdin with a line of timings, and leaves its fit in a file. The
-work is done in a fork of a process that has only imported the library, so that starting afresh,
-or cutting a run off, costs no second import. Linux only.
+It answers each line of JSON on stdin with a line of timings, and leaves its fit in a file. While
+settings are tuned, the work is done in a fork, so that cutting a run off costs no second import.
+A fork pays to copy each page that it touches, so the race itself uses new processes. Linux only.
 """
 
 import json
@@ -17,52 +17,61 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, NoReturn, Self, TextIO
 
 import numpy as np
 
 from bench.contenders import LIBRARIES, Fit, Library, Task, thread_limits
 from bench.reference import make_problem
 
-_NO_MORE_REQUESTS = 3
-
 
 class Worker:
     """The caller's end. Tasks and fits pass through `folder`; the library prints to `log`."""
 
     def __init__(self, name: str, python: str, folder: Path, log: TextIO) -> None:
-        self.name, self._folder = name, folder
-        self._process = subprocess.Popen(
-            [python, "-m", "bench.worker", name, folder],
-            cwd=Path(__file__).parents[1],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-        )
-        self._log = log
+        self.name, self._python, self._folder, self._log = name, python, folder, log
+        self._process: subprocess.Popen[str] | None = None
+        self._forks = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.communicate()
+        self.stop()
 
-    def _ask(self, request: object) -> dict[str, float]:
+    def stop(self) -> None:
+        """The next run is then the first call of a new process."""
+        if self._process is not None:
+            self._process.communicate()
+            _end_group(self._process.pid)
+        self._process, self._forks = None, False
+
+    def _ask(self, request: object, may_be_cut_off: bool) -> dict[str, float]:
+        if may_be_cut_off and not self._forks:
+            self.stop()
+        if self._process is None:
+            self._forks = may_be_cut_off
+            arguments = [self.name, str(self._folder), *["fork"] * self._forks]
+            self._process = subprocess.Popen(
+                [self._python, "-m", "bench.worker", *arguments],
+                cwd=Path(__file__).parents[1],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                text=True,
+                process_group=0,
+            )
         assert self._process.stdout is not None
         print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (line := self._process.stdout.readline()):
-            raise SystemExit(f"{self.name} did not start. See {self._log.name}.")
+            raise SystemExit(f"{self.name} failed. See {self._log.name}.")
         return json.loads(line)
-
-    def start_afresh(self) -> None:
-        self._ask(None)
 
     def run(
         self, settings: dict[str, Any], limit: float = 0, first_fold_only: bool = False
     ) -> dict[str, float]:
         """{seconds, peak bytes}. Seconds are infinite past a `limit`, and NaN after an error."""
-        answer = self._ask([settings, limit, first_fold_only])
+        answer = self._ask([settings, limit, first_fold_only], may_be_cut_off=limit > 0)
         run = f"{self.name} {settings}" + " on one fold" * first_fold_only
         print(f"{time.strftime('%X')} {run}: {answer['seconds']:.3g} s", file=self._log, flush=True)
         return answer
@@ -70,6 +79,11 @@ class Worker:
     def last_fit(self) -> Fit:
         with np.load(self._folder / "fit.npz") as fit:
             return Fit(**fit)
+
+
+def _end_group(leader: int) -> None:
+    with suppress(ProcessLookupError):  # joblib's processes would outlive their parent
+        os.killpg(leader, signal.SIGTERM)
 
 
 def save_task(task: Task, folder: Path) -> None:
@@ -122,34 +136,34 @@ def _time(
     return {"seconds": seconds, "peak bytes": _resident_bytes("VmHWM") - idle}
 
 
-def _serve(library: Library, folder: Path, answers: TextIO) -> int:
+def _serve(library: Library, folder: Path, answers: TextIO) -> NoReturn:
     for line in sys.stdin:
-        if (request := json.loads(line)) is None:
-            return 0
-        print(json.dumps(_time(library, folder, *request)), file=answers)
-    return _NO_MORE_REQUESTS
+        print(json.dumps(_time(library, folder, *json.loads(line))), file=answers)
+    os._exit(0)  # a tidy exit is slow
 
 
-def main(library: Library, folder: Path) -> None:
+def main(library: Library, folder: Path, forks: bool) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # some libraries print
     import_module(library.module)
     if library.module.startswith("jaxlr"):
+        import_module("jaxlr.fitting.fit")
         import_module("jaxlr.fitting.sweep")
     warnings.simplefilter("ignore")
+    if not forks:
+        _serve(library, folder, answers)
     while True:
         if not (child := os.fork()):
             os.setpgid(0, 0)
-            os._exit(_serve(library, folder, answers))  # a tidy exit is slow
+            _serve(library, folder, answers)
         try:
             code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         finally:
-            with suppress(ProcessLookupError):  # joblib's processes would outlive it
-                os.killpg(child, signal.SIGTERM)
-        if code == _NO_MORE_REQUESTS:
+            _end_group(child)
+        if code == 0:
             return
         print(json.dumps({"seconds": np.inf if code == -signal.SIGALRM else np.nan}), file=answers)
 
 
 if __name__ == "__main__":
-    main(LIBRARIES[sys.argv[1]], Path(sys.argv[2]))
+    main(LIBRARIES[sys.argv[1]], Path(sys.argv[2]), forks="fork" in sys.argv[3:])
