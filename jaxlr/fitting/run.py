@@ -1,7 +1,5 @@
 """`run`: every candidate on every fold of a design. All batches of fits go through it."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from jaxlr.errors import InputError
@@ -36,11 +34,16 @@ def _with_held_out_loss(design: Design, batch: Batch, fits: Fits) -> Fits:
     return fits._replace(held_out_loss=(summed / total).reshape(batch.shape))
 
 
-def _unsure_lanes(chunk: Chunk, fits: Fits) -> Iterator[Chunk]:
-    """The least chunk, if any, that holds the lanes whose optimum float32 could not show."""
+def _unsure_lanes(fits: Fits) -> Chunk:
+    """The least chunk that holds the lanes whose optimum float32 could not show."""
     is_unsure = is_among(fits.status, Status.STALLED, Status.NON_FINITE)
-    if is_unsure.any():
-        yield Chunk(chunk.folds[is_unsure.any(axis=1)], chunk.candidates[is_unsure.any(axis=0)])
+    return Chunk(np.flatnonzero(is_unsure.any(axis=1)), np.flatnonzero(is_unsure.any(axis=0)))
+
+
+def _is_good_start(fits: Fits, candidates: Candidates, chunk: Chunk) -> bool:
+    """Unless it overflowed, or may have drifted to where only an L2 penalty has curvature."""
+    is_finite = np.isfinite(fits.coef).all() and np.isfinite(fits.loss + fits.intercept).all()
+    return bool(is_finite and candidates.l2[chunk.candidates].all())
 
 
 def run(
@@ -62,7 +65,7 @@ def run(
     sets = design.folds if folds is None else folds
     shape, dtype = (len(sets), len(candidates.l2)), design.rows.dtype
 
-    def fit_chunk(design: Design, chunk: Chunk) -> Fits:
+    def fit_chunk(design: Design, chunk: Chunk, start: Params | None) -> Fits:
         def fit_batch(batch: Batch) -> Fits:
             fits = solver.run(batch)
             return _with_held_out_loss(design, batch, fits) if score else fits
@@ -86,8 +89,8 @@ def run(
         )
         return in_chunks(fit_batch, chunk.of(batch))
 
-    def rescue(design: Design, chunk: Chunk) -> tuple[Chunk, Fits]:
-        fits = fit_chunk(design, chunk)
+    def rescue(design: Design, chunk: Chunk, start: Params | None) -> tuple[Chunk, Fits]:
+        fits = fit_chunk(design, chunk, start)
         return chunk, fits._replace(rescued=np.ones_like(fits.rescued))
 
     # A fold whose rows lie far from the others' centre needs units of its own.
@@ -96,12 +99,15 @@ def run(
     near, parts = Chunk(np.flatnonzero(~is_far), np.arange(shape[1])), []
     with thread_pool(), np.errstate(all="ignore"), Progress() as progress:
         if len(near.folds):
-            parts.append((near, fits := fit_chunk(design, near)))
-            if dtype != FLOAT64 and not solver.descends:
-                parts += [rescue(design.in_float64, chunk) for chunk in _unsure_lanes(near, fits)]
+            parts.append((near, fit_chunk(design, near, start)))
+            fits = merged(parts, shape)
+            unsure = _unsure_lanes(fits) if dtype != FLOAT64 and not solver.descends else None
+            if unsure and len(unsure.folds):
+                onward = fits.params if _is_good_start(fits, candidates, unsure) else start
+                parts.append(rescue(design.in_float64, unsure, onward))
         for fold in np.flatnonzero(is_far):
             own = design.centred_on(sets[fold], dtype if solver.descends else FLOAT64)
-            parts.append(rescue(own, Chunk(np.array([fold]), near.candidates)))
+            parts.append(rescue(own, Chunk(np.array([fold]), near.candidates), start))
 
     fits = merged(parts, shape)
     coef, rules = design.widened(fits.coef), design.given_rules

@@ -20,6 +20,7 @@ from jaxlr.solvers.quasi_newton.curvature import (
     is_wide,
 )
 from jaxlr.solvers.quasi_newton.loop import Results, minimise, take_lanes
+from jaxlr.solvers.quasi_newton.preconditioners import Factored
 from jaxlr.solvers.quasi_newton.state import Goal, State, init
 from jaxlr.solvers.quasi_newton.warm_start import (
     Common,
@@ -92,6 +93,11 @@ def _with_rescue(
     brief = brief._replace(max_steps=min(brief.max_steps, goal.max_steps))
     results = minimise(problem, state, brief, batch.progress, first)
     is_unfinished = ~is_among(results.status, Status.CONVERGED, Status.SEPARATED) | is_misled
+    preconditioner = state.curvature.preconditioner
+    if problem.rows.dtype == np.float32 and isinstance(preconditioner, Factored):
+        # A Hessian of its own would be as deep in rounding. Such a lane goes on in float64.
+        is_too_fine = (results.status == Status.STALLED) & ~preconditioner.resolved
+        is_unfinished &= ~is_too_fine | problem.unpenalised
     lanes = np.flatnonzero(is_unfinished & (results.steps < goal.max_steps))
     return _rescue(batch, problem, results, lanes, goal) if len(lanes) else results
 
