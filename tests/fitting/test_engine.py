@@ -22,6 +22,7 @@ from jaxlr.fitting.cross_validation import CrossValidation
 from jaxlr.solvers.solution import Ending
 from jaxlr.system import progress
 from tests.cases import estimates
+from tests.hard_problems import hard_problem
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning"),
@@ -120,6 +121,14 @@ def test_separation_is_found_where_its_rows_no_longer_pull(mixed, dtype):
     repeated = np.column_stack([X, X[:, 0], flag]).astype(dtype)
     start = jaxlr.Params(np.array([0, 0, 0, 0, 900]), 0)
     assert jaxlr.fit(repeated, y, l2=0, init=start).status == expected
+
+
+def test_float32_does_not_take_a_saturated_column_for_a_settled_one():
+    X, y, weights, _ = hard_problem(139, 3000, 12)
+    trained = (np.arange(3000) % 3 != 1) & (weights > 0)
+    assert not y[trained & (X[:, 10] != np.median(X[:, 10]))].any()
+    options = {"l2": [0, 0.01, 3, 30, 1e4], "folds": np.arange(3000) % 3, "sample_weight": weights}
+    assert jaxlr.sweep(X.astype("f4"), y, **options).status[1, 0] == Status.SEPARATED
 
 
 @pytest.mark.parametrize("l2", [0, 2])

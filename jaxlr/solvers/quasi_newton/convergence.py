@@ -12,7 +12,6 @@ from jaxlr.solvers.quasi_newton.curvature import (
     SharedHessian,
     SketchedHessian,
 )
-from jaxlr.solvers.quasi_newton.evidence import Separation
 from jaxlr.solvers.quasi_newton.state import Goal, Proposal, State
 
 _SLOW = 0.05  # of the last gap: a good Hessian leaves less than this after a step
@@ -101,20 +100,23 @@ class _Existence(NamedTuple):
     shown: PerLane
     disproved: PerLane
     in_doubt: PerLane
+    needs_float64: PerLane
 
 
 def _probe(
     problem: Problem, state: State, plan: Proposal, asked: PerLane, lanes: Lanes
-) -> Separation:
+) -> _Existence:
     """Look for separation along the Newton step, and then along any direction without curvature."""
-    point = state.here.point
+    point, no = state.here.point, asked & False
     found = evidence.probe(problem, point, plan.direction, asked)
     flat, has_flat = evidence.flat_part(problem, state.curvature.preconditioner, point, plan.free)
     again = asked & has_flat & ~found.separated
+    if problem.rows.dtype == "float32":  # whose rounding would hide what that direction does
+        return _Existence(found.settled & ~again, found.separated, no, again & found.settled)
     separated = lanes.when(
         again, lambda: evidence.probe(problem, point, flat, again).separated, found.separated
     )
-    return found._replace(separated=separated)
+    return _Existence(found.settled, separated, no, no)
 
 
 def _existence(
@@ -126,16 +128,15 @@ def _existence(
     fits_all = problem.unpenalised & (loss * problem.rows.count < 0.5)
     if isinstance(curvature, SharedHessian):
         shown = evidence.optimum_exists(problem, point, gradient, near, lanes)
-        return _Existence(shown, no, (near & ~shown) | fits_all)
+        return _Existence(shown, no, (near & ~shown) | fits_all, no)
     # The loss also flattens on the way to infinity.
     is_slow = is_slow | (state.backtracks > 0)
     is_flat = near | (problem.unpenalised & is_slow & (state.gap <= _FLAT * loss))
     is_best = curvature.is_exact if isinstance(curvature, OwnHessian) else ~no  # that can be had
     asked = state.running & ((is_flat & is_best) | fits_all)
-    found = lanes.when(
-        asked, lambda: _probe(problem, state, plan, asked, lanes), Separation(no, no)
-    )
-    return _Existence(found.settled & is_best, found.separated, is_flat)
+    unknown = _Existence(no, no, no, no)
+    found = lanes.when(asked, lambda: _probe(problem, state, plan, asked, lanes), unknown)
+    return found._replace(shown=found.shown & is_best, in_doubt=is_flat)
 
 
 class Verdict(NamedTuple):
@@ -162,7 +163,7 @@ def _check_claims(
     optimum = lanes.when(
         problem.unpenalised,
         lambda: _existence(problem, state, plan, estimate.near, estimate.is_slow, lanes),
-        _Existence(~no, no, no),
+        _Existence(~no, no, no, no),
     )
     claims = estimate.near & ~estimate.proven
     resolved = lanes.when(
@@ -190,10 +191,11 @@ def _check_claims(
         return passed, xp.where(collapsed & (not is_own), 1 / diagonal, 0)
 
     passed, extra_inverse = lanes.when(asked, audit, (passed, extra_inverse))
+    is_in_shared_doubt = optimum.in_doubt & isinstance(curvature, SharedHessian)
     return Verdict(
         converged=estimate.proven | passed,
         separated=optimum.disproved,
-        gives_up=gives_up | (optimum.in_doubt & isinstance(curvature, SharedHessian)),
+        gives_up=gives_up | optimum.needs_float64 | is_in_shared_doubt,
         wants_exact_hessian=optimum.in_doubt | (claims & (resolved | ~exact)),
         extra_inverse=extra_inverse,
     )

@@ -142,7 +142,8 @@ def flat_part(
     are separated. One round of inverse iteration finds the direction that they alone feel.
     """
     xp = namespace(point)
-    weighted = xp.where(free, problem.moments.mean_square * point, 0)
+    # An ordinary value has size 1, and what a column has beyond that is due to outliers.
+    weighted = xp.where(free, xp.minimum(problem.moments.mean_square, 1) * point, 0)
     flat = preconditioner.solve(weighted, free)
     is_flat = inner(flat, weighted) > _NO_CURVATURE * inner(point, weighted)
     return flat / xp.abs(flat).max(axis=-1, keepdims=True), is_flat
