@@ -50,4 +50,37 @@ def test_an_absurd_option(tmp_path, capsys, flag, value, cause):
 def test_help_does_not_speak_python(capsys):
     with pytest.raises(SystemExit):
         main(["train", "--help"])
-    assert "None" not in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "None" not in shown and "--costs FP FN" in shown and "COLUMN=LOW:HIGH" in shown
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("t.csv --threshold 0.5", "give --threshold to predict"),
+        ("--drop x t.csv", "Put the file before the flags"),
+        ("t.csv --costs 5", "--costs: expected 2 arguments"),
+    ],
+)
+def test_a_slip_among_the_flags_gets_one_line(capsys, words, remedy):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", *words.split()])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert remedy in line
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ('out = "run"', "on the command line, as --out"),
+        ("threshold = 0.5", "give --threshold to predict"),
+        ("top_share = 10", "--top-share is 10. Give a share above 0 and up to 1, such as 0.1."),
+        ("costs = [5]", "--costs takes two positive numbers"),
+    ],
+)
+def test_a_slip_among_the_settings(tmp_path, monkeypatch, capsys, line, remedy):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("t.csv", index=False)
+    (tmp_path / "c.toml").write_text(line)
+    assert main(["train", "t.csv", "--config", "c.toml"]) == 2
+    assert remedy in capsys.readouterr().err

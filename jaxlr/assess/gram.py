@@ -24,6 +24,7 @@ _FEWEST_BLOCK_ROWS = 1024  # a product over fewer is slow, however wide they are
 _MOST_THREADS = 8  # each holds a Gram matrix of its own
 _ROUNDING = 1e-15  # of a column's size: a smaller deviation is that of a constant
 _LINKED = 1e-6  # an entry of a projector that is too large to be round-off
+_JITTER = 1e-10  # lets a singular matrix of correlations be factored, despite round-off
 
 
 def row_blocks(X: DenseMatrix) -> Iterator[slice]:
@@ -156,6 +157,23 @@ def null_groups(root_inverse: np.ndarray, null_space: np.ndarray) -> list[list[i
     return linked_groups((np.abs(projector) > _LINKED) & np.outer(is_member, is_member))
 
 
+def _correlations(X: AnyRows, weights: PerRow, fit_intercept: bool) -> Square:
+    """About zero, if there is no intercept."""
+    shares = weights / weights.sum()
+    if fit_intercept:
+        return weighted_gram(X, shares).correlations()[0]
+    gram = weighted_gram(X, shares, centre=np.zeros(X.shape[1]))
+    return unit_diagonal(gram.matrix[:-1, :-1])[0]
+
+
+def redundant_columns(X: AnyRows, weights: PerRow, fit_intercept: bool) -> np.ndarray:
+    """The columns that earlier ones determine. Without them, no dependence is left."""
+    correlations = _correlations(X, weights, fit_intercept)
+    _, null_space = split_spectrum(correlations)
+    unexplained = np.diag(np.linalg.cholesky(correlations + _JITTER * np.eye(X.shape[1])))
+    return np.argsort(unexplained)[: null_space.shape[1]]
+
+
 def dependent_columns(
     X: AnyRows, weights: PerRow | None = None, fit_intercept: bool = True
 ) -> list[list[int]]:
@@ -166,10 +184,4 @@ def dependent_columns(
     if X.shape[1] > MAX_COLUMNS:
         return []
     weights = np.ones(len(X)) if weights is None else np.asarray(weights, np.float64)
-    shares = weights / weights.sum()
-    if fit_intercept:
-        correlations, _ = weighted_gram(X, shares).correlations()
-    else:
-        gram = weighted_gram(X, shares, centre=np.zeros(X.shape[1]))
-        correlations, _ = unit_diagonal(gram.matrix[:-1, :-1])
-    return null_groups(*split_spectrum(correlations))
+    return null_groups(*split_spectrum(_correlations(X, weights, fit_intercept)))

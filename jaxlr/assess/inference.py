@@ -1,6 +1,7 @@
 """Standard errors, p-values and intervals of an unpenalised fit, or why there are none."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from jaxlr.assess import remedies
+from jaxlr.assess.findings import distinct
 from jaxlr.assess.gram import (
     MAX_COLUMNS,
     AnyRows,
@@ -17,6 +19,7 @@ from jaxlr.assess.gram import (
     dependent_columns,
     group_sums,
     null_groups,
+    redundant_columns,
     split_spectrum,
     take_columns,
     unit_diagonal,
@@ -26,6 +29,7 @@ from jaxlr.assess.metrics import log_loss, probabilities, scored_rows
 from jaxlr.kernels import sums
 from jaxlr.solvers.solution import Status
 from jaxlr.tables.sampling import FEWEST_GROUPS, INDEPENDENT, Sampling, quantile_95
+from jaxlr.tables.terms import numbered_names
 from jaxlr.tables.text import listing
 from jaxlr.type_aliases import Json, PerColumn, PerRow
 
@@ -35,11 +39,12 @@ _MAX_DISTANCE = 0.1  # from the optimum, in standard errors: no reader would not
 _SATURATED = 200  # a logit whose curvature counts as none, as its inverse could overflow
 _SEPARATING_SHARE = 1e-3  # of the largest move of a logit; a column that gives less has settled
 _WORSE_THAN_NULL = 1.001  # times the null deviance, which leaves room for round-off
+_MOST_TO_DROP = 30  # columns that a message names: more would not be typed
 REASONS: dict[Cause, str] = {
     "penalty": f"A penalty biases the estimates. {remedies.NO_PENALTY} {remedies.BOOTSTRAP}",
     "too_wide": f"They are not computed for over {MAX_COLUMNS:,} columns. {remedies.BOOTSTRAP}",
     "dependent": "Some columns are constant or determine one another exactly{}, so their "
-    "coefficients are not identified. Drop one column of each such group.",
+    "coefficients are not identified.",
     "separation": "The classes are separated{}, so no finite optimum exists. "
     f"{remedies.FINITE_FIT}",
     "not_converged": f"The fit stopped short of the optimum. {remedies.DEFAULT_SOLVER} "
@@ -82,7 +87,7 @@ class Inference:
 
 
 def _withhold(cause: Cause, columns: Sequence[int] = (), names: Sequence[str] = ()) -> Inference:
-    where = [names[j] if len(names) else f"x{j}" for j in columns]
+    where = distinct(names[j] for j in columns)
     reason = REASONS[cause].format(f" ({listing(where)})" if where else "")
     return Inference(cause=cause, withheld=reason, columns=list(columns))
 
@@ -156,6 +161,15 @@ def _separating_columns(X: AnyRows, newton: _Newton) -> list[int]:
     return np.flatnonzero(moves > _SEPARATING_SHARE * moves.max(initial=0)).tolist()
 
 
+def _redundant(
+    X: AnyRows, weights: PerRow, fit_intercept: bool, dependent: list[int], sources: Sequence[str]
+) -> list[int]:
+    """Features to do without, from the sources with the fewest features, which lose the least."""
+    sizes = Counter(sources)
+    order = np.array(sorted(dependent, key=lambda j: (-sizes[sources[j]], j)))
+    return sorted(order[redundant_columns(take_columns(X, order), weights, fit_intercept)].tolist())
+
+
 def _null_intercept(y: PerRow, weights: PerRow, offset: PerRow) -> float:
     """The intercept of the model without columns, whose probabilities add up to the positives."""
     log_odds = float(np.log((weights @ y) / (weights @ ~y)))
@@ -188,6 +202,7 @@ def infer(
     *,
     status: Status = Status.CONVERGED,
     feature_names: Sequence[str] = (),
+    sources: Sequence[str] = (),
     penalised: bool = False,
     firth: bool = False,
     sampling: Sampling = INDEPENDENT,
@@ -199,12 +214,15 @@ def infer(
     `status` is how the search for the optimum ended, and alone decides whether the classes are
     separated. With `firth`, the estimates are taken to be Firth's, which are not meant to
     maximise the plain likelihood. Coefficients `held` at a bound are taken as known.
+    `sources` names the table's column that each feature came from.
     """
     if penalised:
         return _withhold("penalty")
     if X.shape[1] > MAX_COLUMNS:
         return _withhold("too_wide")
     coef = np.asarray(coef, np.float64)
+    feature_names = feature_names or numbered_names(len(coef))
+    sources = sources or feature_names
     offset = np.zeros(len(X)) if offset is None else offset
     if len(held):
         is_held = np.isin(np.arange(len(coef)), held)
@@ -212,7 +230,8 @@ def infer(
         rest = infer(
             *(take_columns(X, free), y, weights, coef[free], intercept, fit_intercept),
             status=status,
-            feature_names=[feature_names[j] for j in free.tolist()] if len(feature_names) else (),
+            feature_names=[feature_names[j] for j in free.tolist()],
+            sources=[sources[j] for j in free.tolist()],
             sampling=sampling,
             offset=offset + X @ (coef * is_held),
         )
@@ -220,10 +239,19 @@ def infer(
     y, logits, weights = scored_rows(y, X @ coef + intercept + offset, weights)
     weights = sampling.rescaled(weights)
     newton = _newton(X, y, weights, logits, fit_intercept)
-    if newton.flat and (groups := dependent_columns(X, weights, fit_intercept)):
-        return _withhold("dependent", [j for group in groups for j in group], feature_names)
+    groups = dependent_columns(X, weights, fit_intercept) if newton.flat else []
+    dependent = [j for group in groups for j in group]
+    redundant = _redundant(X, weights, fit_intercept, dependent, sources) if dependent else []
     if status == Status.SEPARATED:
-        return _withhold("separation", _separating_columns(X, newton), feature_names)
+        kept = np.delete(np.arange(len(coef)), redundant)
+        if redundant:  # they have no curvature either, and would be taken for the cause
+            X = take_columns(X, kept)
+            newton = _newton(X, y, weights, logits, fit_intercept)
+        return _withhold("separation", kept[_separating_columns(X, newton)].tolist(), feature_names)
+    if dependent:
+        found = _withhold("dependent", dependent, sources)
+        to_drop = listing(distinct(sources[j] for j in redundant), _MOST_TO_DROP)
+        return replace(found, withheld=f"{found.withheld} For p-values, drop {to_drop}.")
 
     deviance = _deviance(y, logits, weights)
     null_logits = offset + (_null_intercept(y, weights, offset) if fit_intercept else 0)

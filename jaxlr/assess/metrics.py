@@ -21,11 +21,25 @@ from jaxlr.assess.intervals import (
     share_interval,
 )
 from jaxlr.assess.ranking import CurvePoints, Ranking, rank
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, call_depth, warn
 from jaxlr.kernels import sums
 from jaxlr.tables.sampling import Sampling
 from jaxlr.tables.splits import group_codes
 from jaxlr.type_aliases import PerRow
+
+_ROWS_TO_SUSPECT = 20  # fewer true logits may well all lie between 0 and 1
+
+
+def warn_of_probabilities(logits: PerRow) -> None:
+    """For a public function that takes logits. What jaxlr itself passes is never in doubt."""
+    is_the_users = call_depth() == 2
+    if is_the_users and np.size(logits) >= _ROWS_TO_SUSPECT:
+        values = np.asarray(logits)
+        if 0 <= values.min() < values.max() <= 1:
+            warn(
+                "All the logits lie between 0 and 1. If they are probabilities, the result is "
+                "wrong: pass decision_function(X), not predict_proba(X)."
+            )
 
 
 def probabilities(logits: ArrayLike) -> np.ndarray:
@@ -48,6 +62,7 @@ def decide(logits: PerRow, threshold: float) -> PerRow:
     >>> decide([-2, 0, 2], threshold=0.5)
     array([False,  True,  True])
     """
+    warn_of_probabilities(logits)
     return probabilities(logits) >= threshold
 
 
@@ -77,6 +92,7 @@ def log_loss(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> float:
     >>> round(log_loss([0, 1], [0.0, 0.0]), 4)
     0.6931
     """
+    warn_of_probabilities(logits)
     return float(np.average(row_log_losses(y, logits), weights=weights))
 
 
@@ -90,6 +106,7 @@ def brier(y: PerRow, logits: PerRow, weights: PerRow | None = None) -> float:
     >>> brier([0, 1], [0.0, 0.0])
     0.25
     """
+    warn_of_probabilities(logits)
     return float(np.average(_row_squared_errors(y, logits), weights=weights))
 
 
@@ -293,6 +310,7 @@ def evaluate(
     (0.5, [0.09, 0.91])
     """
     y, logits, weights = scored_rows(y, logits, weights)
+    warn_of_probabilities(logits)
     sampling = Sampling(None if groups is None else group_codes(groups, len(y)), counts)
     ranking, flagged = rank(y, logits, weights), decide(logits, threshold)
     confusion = Confusion.tally(y, flagged, weights)

@@ -4,7 +4,7 @@ from typing import NotRequired
 
 import numpy as np
 
-from jaxlr.assess.metrics import Confusion, Rates, probabilities, scored_rows
+from jaxlr.assess.metrics import Confusion, Rates, probabilities, scored_rows, warn_of_probabilities
 from jaxlr.assess.ranking import Ranking, rank
 from jaxlr.errors import InputError
 from jaxlr.type_aliases import PerRow
@@ -29,18 +29,28 @@ def check_threshold_rule(
     min_precision: float | None,
     costs: tuple[float, float] | None,
     top_share: float | None = None,
+    as_flags: bool = False,
 ) -> None:
     """Raise unless at most one rule is given and its values make sense."""
+
+    def spelled(name: str) -> str:
+        return f"--{name.replace('_', '-')}" if as_flags else name
+
     shares = {"min_recall": min_recall, "min_precision": min_precision, "top_share": top_share}
-    given = [name for name, value in (shares | {"costs": costs}).items() if value is not None]
+    rules = shares | {"costs": costs}
+    given = [spelled(name) for name, value in rules.items() if value is not None]
     if len(given) > 1:
         raise InputError(f"{' and '.join(given)} each decide the threshold. Give only one.")
     for name, share in shares.items():
         if share is not None and not 0 < share <= 1:
-            raise InputError(f"{name} is {share}. Give a share above 0 and up to 1, such as 0.8.")
+            example = 0.1 if name == "top_share" else 0.8
+            raise InputError(
+                f"{spelled(name)} is {share:g}. Give a share above 0 and up to 1, "
+                f"such as {example}."
+            )
     if costs is not None and not (len(costs) == 2 and all(0 < cost < np.inf for cost in costs)):
         raise InputError(
-            f"costs is {costs}. Give two positive numbers: the cost of a false positive, then "
+            f"{spelled('costs')} takes two positive numbers: the cost of a false positive, then "
             "that of a false negative."
         )
 
@@ -85,6 +95,7 @@ def choose_threshold(
     """
     check_threshold_rule(min_recall, min_precision, costs, top_share)
     ranking = _by_probability(y, logits, weights)
+    warn_of_probabilities(logits)
     if not ranking.has_both_classes:
         raise InputError("A threshold cannot be chosen on one class. Give rows of both.")
     positives = ranking.true_positives[-1]
@@ -94,7 +105,7 @@ def choose_threshold(
             least = ranking.flagged[0] / ranking.flagged[-1]
             raise InputError(
                 f"No threshold flags as small a share as {top_share:g}: the likeliest rows, which "
-                f"have one probability, make up {least:.4g}. Raise top_share."
+                f"have one probability, make up {least:.4g}. Give a larger share."
             )
         return _threshold_below(ranking, cut)
     if min_recall is not None:
@@ -104,7 +115,7 @@ def choose_threshold(
         if merit.max() < 0:
             raise InputError(
                 f"No threshold reaches a precision of {min_precision:g}; the best is "
-                f"{ranking.precision.max():.4g}. Lower min_precision."
+                f"{ranking.precision.max():.4g}. Ask for less."
             )
     elif costs is not None:
         # The saving over flagging no row at all.
@@ -160,6 +171,7 @@ def threshold_table(y: PerRow, logits: PerRow, weights: PerRow | None = None) ->
     (0.2, 0.75, 1.0)
     """
     y, logits, weights = scored_rows(y, logits, weights)
+    warn_of_probabilities(logits)
     thresholds = np.arange(1, 20) / 20
     # One pass serves them all: count each class by how many thresholds its rows reach.
     reached = np.searchsorted(thresholds, probabilities(logits), side="right")
@@ -188,6 +200,7 @@ def top_share_table(y: PerRow, logits: PerRow, weights: PerRow | None = None) ->
     [(0.3, 1.0), (0.5, 0.5)]
     """
     ranking, last = _by_probability(y, logits, weights), -1
+    warn_of_probabilities(logits)
     table: list[ThresholdRow] = []
     hits, alarms = ranking.true_positives, ranking.false_positives
     for share in TOP_SHARES:

@@ -21,7 +21,15 @@ from jaxlr.tables.text import listing
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
 _NAMING_COLUMNS = ("target", "weight", "offset", "group", "time", "increasing", "decreasing")
-_METAVARS = dict.fromkeys((*_NAMING_COLUMNS, *COLUMN_LISTS), "COLUMN") | {"interactions": "A:B"}
+_METAVARS = dict.fromkeys((*_NAMING_COLUMNS, *COLUMN_LISTS), "COLUMN")
+_METAVARS |= {"interactions": "A:B", "bounds": "COLUMN=LOW:HIGH"}
+_FLAGS_ONLY = (
+    "out", "config", "device", "all_devices", "coordinator", "processes", "process_index", "slurm"
+)  # fmt: skip
+NO_THRESHOLD = (
+    "train chooses the threshold, by F1 or by a rule such as --top-share or --costs. To set one "
+    "yourself, give --threshold to predict, evaluate or export."
+)
 
 
 class _Form(NamedTuple):
@@ -67,7 +75,10 @@ def _parsing(option: Field[object]) -> dict[str, Any]:
     if form.choices:
         return {"choices": form.choices}
     if form.is_mapping:
-        return {"type": partial(_pair, form.kind), "metavar": "COLUMN=VALUE", **several}
+        metavar = _METAVARS.get(option.name, "COLUMN=VALUE")
+        return {"type": partial(_pair, form.kind), "metavar": metavar, **several}
+    if option.name == "costs":
+        return {"type": float, "metavar": ("FP", "FN"), "nargs": 2}
     metavar = _METAVARS.get(option.name, "TEXT" if form.kind is str else "N")
     return {"type": form.kind, "metavar": metavar, **(several if form.is_list else {})}
 
@@ -127,6 +138,10 @@ def build(settings: type[SomeSettings], values: Mapping[str, object]) -> SomeSet
         hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {listing(known, 60)}."
         if isinstance(values[key], dict):
             hint = f"Keys stand at the top of the file, without a [{key}] heading."
+        elif key in _FLAGS_ONLY:
+            hint = f"Give it on the command line, as --{key.replace('_', '-')}."
+        elif key == "threshold":
+            hint = NO_THRESHOLD
         raise InputError(f"Unknown setting {key!r}. {hint}")
     return settings(
         *(

@@ -1,18 +1,39 @@
 """The commands and their flags. Nothing here imports JAX, so `--help` is instant."""
 
 import argparse
+import re
 from pathlib import Path
+from typing import NoReturn
 
-from jaxlr.cli.config import add_flags, groups_of
+from jaxlr.cli.config import NO_THRESHOLD, add_flags, groups_of
 from jaxlr.jobs.settings import TableSettings, TrainSettings
 from jaxlr.tables.options import ReadOptions
+from jaxlr.tables.text import printable
 from jaxlr.version import __version__
 
 _TABLE = "a CSV, text, gzip, Parquet or Excel table"
+_PURPOSE = (
+    "Predict a yes-or-no column of a table by logistic regression, and see what drives it. Start "
+    "with `jaxlr demo`, or with `jaxlr describe` on your own file."
+)
+_DEVICE = "where to compute (default: any GPU, but the CPU for a small training job)"
+_HINTS = {  # by what argparse says
+    "unrecognized arguments:.* --threshold": NO_THRESHOLD,
+    "are required: (data|config)": "Put the file before the flags: one that takes a list, such as "
+    "--drop, also takes any file that follows it.",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """With a hint in place of the usage, which for `train` fills a screen."""
+        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, message))
+        hint = next(hints, f"See `{self.prog} --help`.")
+        self.exit(2, f"error: {printable(message)}. {hint}\n")
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="jaxlr", description="Binary logistic regression in JAX.")
+    parser = _Parser(prog="jaxlr", description=_PURPOSE)
     parser.add_argument("--version", action="version", version=f"jaxlr {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -22,7 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_flags(sub, *groups)
         if computes:
-            sub.add_argument("--device", choices=("cpu", "gpu"), help="a GPU if JAX finds one")
+            sub.add_argument("--device", choices=("cpu", "gpu"), help=_DEVICE)
         return sub
 
     def folder(sub: argparse.ArgumentParser, default: str) -> None:

@@ -69,7 +69,8 @@ def _findings(record: RunRecord, judged: Overview) -> list[str]:
 
 def _next(judged: Overview) -> str:
     if judged.command is None:
-        return _block("Next", *judged.steps)
+        # The first step is the gravest finding, which stands just above.
+        return _block("Next", "Deal with the first finding above.", *judged.steps[1:])
     # Not wrapped, so that it can be pasted.
     return f"{_block('Next', *judged.steps, 'Score new rows with:')}\n    {judged.command}"
 

@@ -61,6 +61,7 @@ def _inference(
         trainer.fit_intercept,
         status=status,
         feature_names=placed.feature_names,
+        sources=placed.encoding.sources if placed.encoding else (),
         penalised=penalised,
         firth=firth,
         sampling=data.sampling,

@@ -102,12 +102,14 @@ class Grouping(NamedTuple):
     data: Dataset
     id_column: str | None = None
     copies: str | None = None  # a sentence on them
+    in_splits: bool = True  # whether groups decide the splits, as well as the intervals
 
     @property
     def id_note(self) -> str | None:
         if self.id_column is None:
             return None
-        rule = f"Rows with the same {self.id_column!r} are one case, in splits and intervals."
+        where = "splits and intervals" if self.in_splits else "intervals"
+        rule = f"Rows with the same {self.id_column!r} are one case, in {where}."
         return printable(f"{rule} {UNDO}")
 
 
@@ -118,7 +120,7 @@ def find_groups(data: Dataset, X: object, splits: bool) -> Grouping:
         data, id_column = _by_repeating_id(data, X)
     if splits:
         data, copies = _with_copies_together(data, has_named_groups)
-    return Grouping(data, id_column, copies)
+    return Grouping(data, id_column, copies, splits)
 
 
 def auto_grouped(data: Dataset, X: object, splits: bool) -> Dataset:

@@ -174,8 +174,8 @@ def check_gradient(
     *,
     l2: float = 0.0,
     sample_weight: ArrayLike | None = None,
-    gradient: Callback = objective.gradient,
-    loss: Callback = objective.loss,
+    gradient: Callback | None = None,
+    loss: Callback | None = None,
     step: float = 1e-6,
     seed: int = 0,
 ) -> GradientCheck:
@@ -202,6 +202,7 @@ def check_gradient(
     >>> jaxlr.check_gradient(jaxlr.Params([0.3], -1.0), [[1], [2], [3]], [0, 1, 0]).verdict
     'ok'
     """
+    gradient, loss = gradient or objective.gradient, loss or objective.loss
     problem = checked_problem(params, X, y, l2, sample_weight)
     check_step(step)
     rng, notes = np.random.default_rng(seed), []

@@ -38,8 +38,8 @@ def step_size_study(
     *,
     l2: float = 0.0,
     sample_weight: ArrayLike | None = None,
-    gradient: Callback = objective.gradient,
-    loss: Callback = objective.loss,
+    gradient: Callback | None = None,
+    loss: Callback | None = None,
     seed: int = 0,
 ) -> StepSizeStudy:
     """The error of finite differences against their step, which makes a V if the gradient is right.
@@ -66,6 +66,7 @@ def step_size_study(
     >>> round(study.taylor_order)
     2
     """
+    gradient, loss = gradient or objective.gradient, loss or objective.loss
     problem = checked_problem(params, X, y, l2, sample_weight)
     given, seeded, *_ = probe_points(problem, seed)
     point = given._replace(theta=given.theta + seeded.theta * seeded.scale / given.scale)

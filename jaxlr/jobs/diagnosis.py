@@ -1,5 +1,6 @@
 """All the findings about one trained model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
@@ -27,6 +28,8 @@ from jaxlr.type_aliases import DenseMatrix, PerRow
 
 _NEARLY_SEPARATED = 0.99  # the AUC from which a search for separation is worth its time
 _QUOTABLE = 0.1  # a column of less influence moves the odds by under a tenth
+# Warnings of the fit that follow from leakage or separation.
+_SYMPTOM = re.compile(r"The best l[12], \S+ is the smallest|The classes are separated")
 
 
 class Split(NamedTuple):
@@ -92,6 +95,25 @@ def _unreliable(summary: Summary, explained: list[Finding]) -> list[Finding]:
     return [Finding("collinear", columns, message)]
 
 
+def _has_parted_classes(findings: list[Finding]) -> bool:
+    return any(finding.code in ("leakage", "separation") for finding in findings)
+
+
+def is_explained(warning: str, findings: list[Finding]) -> bool:
+    """Whether a finding gives the cause of this warning, which would only repeat or mislead."""
+    return _has_parted_classes(findings) and bool(_SYMPTOM.match(warning))
+
+
+def _separation(model: Model, explained: list[Finding]) -> list[Finding]:
+    """The solver also meets separation in so few rows that the data alone raise no suspicion."""
+    assert model.encoding is not None
+    inference, sources = model.inference, model.encoding.sources
+    if inference.cause != "separation" or _has_parted_classes(explained):
+        return []
+    columns = distinct(sources[j] for j in inference.columns)
+    return [Finding("separation", columns, str(inference.withheld))]
+
+
 def _coefficient_findings(model: Model, splits: list[Split]) -> list[Finding]:
     assert model.encoding is not None
     positives = np.mean([split.y.sum() for split in splits])
@@ -144,6 +166,7 @@ def diagnose(
     )
     findings = merge_findings(
         in_data,
+        _separation(model, in_data),
         in_scores,
         _coefficient_findings(model, splits),
         _unreliable(summary, in_data),

@@ -34,7 +34,9 @@ class ValidationOptions:
     design: Literal["kfold", "holdout", "time", "grouped", "repeated"] | None = _option(
         None, "kfold, unless a time or group column, or a repeating id, says otherwise"
     )
-    group: str | None = _option(None, "a column whose rows must stay on one side of every split")
+    group: str | None = _option(
+        None, "a column whose rows are one case in intervals and, without --time, in splits"
+    )
     auto_group: bool = _option(True, "keep copied rows, and the rows of a repeating id, together")
     time: str | None = _option(None, "a column of dates or numbers: train on earlier rows")
     folds: int = _option(5, "number of folds")
@@ -60,7 +62,7 @@ class ModelOptions:
     undersample: float | None = _option(None, "share of the negatives to train on")
     bootstrap: int | None = _option(None, "number of refits for the coefficients' intervals")
     increasing: tuple[str, ...] = _option((), "columns whose rise may only raise the probability")
-    decreasing: tuple[str, ...] = _option((), "columns whose rise may only lower it")
+    decreasing: tuple[str, ...] = _option((), "columns whose rise may only lower the probability")
     bounds: Mapping[str, str] = _mapping("a coefficient's range, as age=0:0.5; an end may be blank")
     penalty_factor: Mapping[str, float] = _mapping("what a column's penalties are multiplied by")
     dtype: Literal["float64", "float32"] = _option("float64", "precision")

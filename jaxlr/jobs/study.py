@@ -1,6 +1,7 @@
 """The main job: split, sweep, choose a threshold, refit, test once, and look for faults."""
 
 import time
+import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from jaxlr.assess.thresholds import (
     threshold_table,
     top_share_table,
 )
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, warn
 from jaxlr.fitting.data import Dataset
 from jaxlr.fitting.run import MOST_LANES
 from jaxlr.fitting.shaping import curve_advice
@@ -23,16 +24,17 @@ from jaxlr.hosts.exchange import hosts_of
 from jaxlr.jobs import inputs, recording
 from jaxlr.jobs.bands import number_bands
 from jaxlr.jobs.costs import scores, with_costs
-from jaxlr.jobs.diagnosis import diagnose, pooled
+from jaxlr.jobs.diagnosis import diagnose, is_explained, pooled
 from jaxlr.jobs.results import Scores, StudyRecord
 from jaxlr.jobs.settings import DescentOptions, TrainSettings, flat
-from jaxlr.jobs.validating import split_rows, validate
+from jaxlr.jobs.validating import Splitting, split_rows, validate
 from jaxlr.model import Model
 from jaxlr.solvers.firth import Firth
 from jaxlr.solvers.protocol import Solver
 from jaxlr.solvers.quasi_newton import QuasiNewton
 from jaxlr.solvers.settings import check_count
 from jaxlr.tables.frames import find_column
+from jaxlr.tables.schema import Schema
 from jaxlr.type_aliases import Json
 from jaxlr.version import __version__
 
@@ -99,11 +101,20 @@ def _job(frame: pd.DataFrame, settings: TrainSettings) -> dict[str, Json]:
     return recording.plain(job | {role: find_column(frame, job[role]) for role in roles})
 
 
+def _reading(schema: Schema, job: dict[str, Json], splitting: Splitting) -> list[str]:
+    """How the columns were read. One that has a role is left out for that reason."""
+    roles = {job[role]: f"the {role}" for role in ("group", "weight", "offset")}
+    roles[splitting.time] = "the time"
+    columns = (replace(c, left_out=roles.get(c.name, c.left_out)) for c in schema.columns)
+    notes, id_note = replace(schema, columns=tuple(columns)).notes(), splitting.grouping.id_note
+    return [*notes, with_flags(id_note)] if id_note else notes
+
+
 def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: "Mesh | None" = None) -> Study:
     """If `mesh` spans processes, `frame` holds this one's rows; call it in `Hosts.together`."""
     started, costs = time.perf_counter(), settings.threshold.costs
     rule: dict[str, Any] = vars(settings.threshold) | {"costs": costs or None}
-    check_threshold_rule(**rule)
+    check_threshold_rule(**rule, as_flags=True)
     trainer = _trainer(frame, settings, mesh)
     splitting = split_rows(frame, trainer.data, settings.validation)
     grouping, is_test = splitting.grouping, splitting.plan.test
@@ -111,7 +122,8 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: "Mesh | None" 
     train, test = data.take(np.flatnonzero(~is_test)), data.take(np.flatnonzero(is_test))
     trainer = replace(trainer, data=replace(train, labelled=np.ones(len(train), bool)))
 
-    model, sweep, splits = validate(trainer, splitting.plan, settings)
+    with warnings.catch_warnings(record=True) as warned:  # held until the findings are known
+        model, sweep, splits = validate(trainer, splitting.plan, settings)
     held_out, job = pooled(splits), _job(frame, settings)
     scored = held_out.y, held_out.logits, held_out.weights
     threshold = choose_threshold(*scored, **rule)
@@ -121,6 +133,9 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: "Mesh | None" 
     assert model.encoding is not None
     schema, summary = data.features.schema, model.summary()
     findings = diagnose(trainer, model, summary, splits, held_out, grouping.copies)
+    for warning in warned:
+        if not is_explained(str(warning.message), findings):
+            warn(str(warning.message), warning.category)
     record: StudyRecord = {
         "jaxlr_version": __version__,
         "target": str(data.target),
@@ -137,7 +152,7 @@ def run_study(frame: pd.DataFrame, settings: TrainSettings, mesh: "Mesh | None" 
             for each in findings
         ],
         "advice": curve_advice(model.encoding, train),
-        "reading": [*schema.notes(), *([with_flags(grouping.id_note)] if grouping.id_note else [])],
+        "reading": _reading(schema, job, splitting),
         "columns": [
             {"name": c.name, "kind": c.kind, "left_out": c.left_out} for c in schema.columns
         ],

@@ -48,8 +48,8 @@ def split_rows(frame: pd.DataFrame, data: Dataset, options: ValidationOptions) -
         find_column(frame, name) if name else None for name in (options.group, options.time)
     )
     design = options.design or ("time" if when else None)
-    if (when and design != "time") or (group and design == "time"):
-        raise InputError("A time column goes with the time design, and a group with any other.")
+    if when and design != "time":
+        raise InputError(f"--time splits the rows by time, so leave out --design {design}.")
     check_count("repeats", options.repeats, _MOST_SPLITS)
     check_count("folds", options.folds, _MOST_SPLITS)
 
@@ -70,7 +70,7 @@ def split_rows(frame: pd.DataFrame, data: Dataset, options: ValidationOptions) -
         groups=groups,
         times=times,
     )
-    return Splitting(plan, design, None if when else group or grouping.id_column, when, grouping)
+    return Splitting(plan, design, group or grouping.id_column, when, grouping)
 
 
 def validate(trainer: Trainer, plan: Plan, settings: TrainSettings) -> Validated:

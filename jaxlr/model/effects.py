@@ -40,7 +40,7 @@ class Shapes(NamedTuple):
 
 
 class SummaryRow(TypedDict):
-    """One effect. A curve or a pair has neither a coefficient nor an odds ratio."""
+    """One effect. Curves and pairs have no coefficient or odds ratio, target encodings no ratio."""
 
     feature: str
     column: str  # of the table that the feature came from

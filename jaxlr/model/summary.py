@@ -164,7 +164,9 @@ class _Effects:
 
     def row(self, place: int) -> SummaryRow:
         if place == len(self._order):
-            return self._row(len(self._model.coef), INTERCEPT, Term(INTERCEPT), 1.0)
+            row = self._row(len(self._model.coef), INTERCEPT, Term(INTERCEPT), 1.0)
+            row["effect"] = "odds, not a ratio"
+            return row
         j = self._order.item(place)
         name = self._model.feature_names[j]
         term = self._terms[j] if self._terms else Term(name)
@@ -172,8 +174,9 @@ class _Effects:
         row["effect"] = _effect(term, row["unit"])
         row["standardised"] = self._estimates.item(j) * self._model.scale.item(j)
         row["influence"] = self._found.influences.item(j)
-        if j in self._found.levels:
+        if j in self._found.levels:  # a rise of 1 in a target encoding compares no two levels
             row["levels"] = self._found.levels[j]
+            row["odds_ratio"] = row["odds_lower"] = row["odds_upper"] = None
         if j in self._found.shapes:
             self._show_shape(j, row)
         return row

@@ -23,10 +23,12 @@ def _columns_kept(record: StudyRecord) -> str:
 
 def sentences(record: StudyRecord) -> list[str]:
     validation, sweep, model = record["validation"], record["sweep"], record["model"]
-    by = validation["group"] or validation["time"]
+    by = validation["time"] or validation["group"]
     design = validation["design"] + (f" by {quoted(by)}" if by else "")
     design += f", {validation['splits']} splits" if validation["splits"] > 1 else ""
     said = [f"Validation used {record['training_rows']:,} rows ({design})."]
+    if validation["time"] and (group := validation["group"]):
+        said.append(f"Rows with the same {quoted(group)} can lie on both sides of a split.")
     if sweep and (count := len(sweep["mean"])) > 1:
         metric = METRICS[sweep["metric"]]
         if record["settings"]["one_standard_error"]:
@@ -47,6 +49,8 @@ def sentences(record: StudyRecord) -> list[str]:
         said.append(
             f"The fit uses {', '.join(f'{name} {value:.4g}' for name, value in values.items())}."
         )
+    if record["settings"]["weight"] and (model["l1"] or model["l2"]):
+        said.append("Penalties are on the scale of the weights.")
     if offset := record["settings"]["offset"]:
         said.append(f"The scores include {quoted(offset)}, which is added to each logit as it is.")
     if model["l1"]:

@@ -40,6 +40,11 @@ class Driver(NamedTuple):
     notes: list[str]
 
 
+def is_reversed(row: SummaryRow) -> bool:
+    """Whether a target-encoded column's effects are lowest where its rates are highest."""
+    return "levels" in row and (row["coef"] or 0) < 0
+
+
 def times(log_odds: float) -> str:
     """An odds ratio, in few characters."""
     if abs(log_odds) > _LARGEST_LOG_ODDS:
@@ -80,6 +85,11 @@ def _effect(rows: list[SummaryRow], is_date: bool) -> str:
         return "The effect of each of these two columns depends on the other."
     if "curve" in first:
         return _curve_effect(first["curve"], is_date)
+    if is_reversed(first):
+        return (
+            "It has many levels, whose rates are mostly chance, or repeat what other columns say. "
+            "Their effects came out backwards, so they are not drawn. Try training without it."
+        )
     if "levels" in first:
         return "It has many levels, each with an effect learned from its own rate."
     if first["level"] is None:
@@ -102,6 +112,18 @@ def _observed(bars: list[Bar], record: StudyRecord) -> str:
     )
     of = ", by weight," if whole(record) == "weight" else ""
     return f"The rate of {quoted(record['positive'])}{of} runs from {low} to {high}."
+
+
+def _runs_against_rates(row: SummaryRow, bars: list[Bar]) -> bool:
+    """Whether the rates are, on the whole, lower where the effect is higher."""
+    if curve := row.get("curve"):
+        knots = zip(curve["log_odds"], curve["rate"], strict=False)
+        bars = [Bar("", log_odds, 1, rate) for log_odds, rate in knots]
+    points = [(b.rows, b.log_odds or 0, b.rate) for b in bars if b.rows and b.rate is not None]
+    if len(points) < 2:
+        return False
+    mean = sum(rows * rate for rows, _, rate in points) / sum(rows for rows, *_ in points)
+    return sum(rows * log_odds * (rate - mean) for rows, log_odds, rate in points) < 0
 
 
 def _bars(rows: list[SummaryRow], bands: list[Band]) -> list[Bar]:
@@ -155,12 +177,12 @@ def _without_repeats(
 def _driver(rows: list[SummaryRow], earlier: list[Driver], record: StudyRecord) -> Driver:
     first, name = rows[0], rows[0]["column"]
     is_date = any(each["name"] == name and each["kind"] == "date" for each in record["columns"])
-    bars = _bars(rows, record["bands"].get(name, []))
+    bars = [] if is_reversed(first) else _bars(rows, record["bands"].get(name, []))
     notes: list[str] = []
     if first["reference"] is not None:
         bars, notes = _without_repeats(name, bars, earlier, record)
         rows = [row for row in rows if row["level"] in {bar.level for bar in bars}] or rows
-    if first.get("levels"):
+    if bars and first.get("levels"):
         notes.append("Only the strongest levels are drawn.")
     if pairs := [row["column"] for row in record["coefficients"] if name in row.get("pair", ())]:
         notes.append(f"It has a further effect in {', '.join(map(quoted, pairs))}.")
@@ -170,7 +192,10 @@ def _driver(rows: list[SummaryRow], earlier: list[Driver], record: StudyRecord) 
         bars = [bar for bar in bars if bar in largest]
     charts = _curve_charts(first["curve"], is_date) if "curve" in first else []
     drawn = [bar for bar in bars if bar.log_odds is not None]
-    words = _effect(rows, is_date), _observed(bars, record)
+    effect = _effect(rows, is_date)
+    if _runs_against_rates(first, drawn):
+        effect += " The observed rates run the other way, so do not quote this effect alone."
+    words = effect, _observed(bars, record)
     unreliable = any(row["unreliable"] for row in rows)
     return Driver(name, first["influence"] or 0, unreliable, *words, drawn, charts, notes)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from jaxlr.assess.remedies import DEFAULT_SOLVER, FINITE_FIT
 from jaxlr.report.drivers import drivers
-from jaxlr.report.names import amount, flagged_share, percent, quoted, threshold_rule, whole
+from jaxlr.report.names import amount, flagged_share, percent, quoted, whole
 
 if TYPE_CHECKING:
     from jaxlr.jobs.results import RunRecord, Scores
@@ -135,33 +135,32 @@ def _basis(record: RunRecord, scores: Scores) -> str:
 
 def _below_guessing(record: RunRecord, scores: Scores) -> str:
     commoner = record["positive"] if scores["positive_rate"] > 0.5 else record["negative"]
-    sentence = (
+    return (
         f"Its accuracy, {scores['accuracy']:.1%}, is below the {scores['baseline_accuracy']:.1%} "
-        f"of always guessing {quoted(commoner)}, a guess that tells no rows apart."
+        f"of always guessing {quoted(commoner)}, a guess that tells no rows apart. The threshold "
+        "was chosen for the best F1; --costs 1 1 chooses for accuracy."
     )
-    if len(costs := record["settings"]["costs"]) == 2 and costs[0] == costs[1]:
-        return sentence
-    rule = threshold_rule(record["threshold_rule"], whole(record))
-    return f"{sentence} The threshold was chosen for {rule}; --costs 1 1 chooses for accuracy."
 
 
 def _worth(record: RunRecord, scores: Scores) -> list[str]:
     of, sentences = whole(record), []
-    cases = f"the {quoted(record['positive'])} {of}"
+    everything, cases = "rows", f"the {quoted(record['positive'])} rows"
+    if of == "weight":
+        everything, cases = "the weight", f"the weight of {cases}"
     tenth = scores["lift"][0]
     if scores["roc_auc"] is not None and tenth["captured"] is not None:
         sentences.append(
-            f"Acting on the likeliest 10% of {of} reaches {percent(tenth['captured'])} of {cases}, "
-            f"{tenth['lift']:.1f} times what chance would."
+            f"Acting on the likeliest 10% of {everything} reaches {percent(tenth['captured'])} of "
+            f"{cases}, {tenth['lift']:.1f} times what chance would."
         )
     if scores["precision"] is None:
         sentences.append("At its threshold it flags no row.")
     elif scores["recall"] is not None:
         sentences.append(
-            f"At its threshold it flags {percent(flagged_share(scores))} of {of} and catches "
-            f"{percent(scores['recall'])} of {cases}. The rate of {quoted(record['positive'])} is "
-            f"{percent(scores['precision'])} in the flagged {of}, against "
-            f"{percent(scores['positive_rate'])} overall."
+            f"At its threshold it flags {percent(flagged_share(scores))} of {everything} and "
+            f"catches {percent(scores['recall'])} of {cases}. The rate of "
+            f"{quoted(record['positive'])} is {percent(scores['precision'])} in the flagged rows, "
+            f"against {percent(scores['positive_rate'])} overall."
         )
     if cost := scores["cost"]:
         sentences.append(
@@ -170,7 +169,8 @@ def _worth(record: RunRecord, scores: Scores) -> list[str]:
             f"{amount(cost['flagging_all'])} for flagging every row and "
             f"{amount(cost['flagging_none'])} for flagging none."
         )
-    if scores["accuracy"] < scores["baseline_accuracy"]:
+    # Whoever chose a rule for the threshold did not ask for accuracy.
+    if "best" in record["threshold_rule"] and scores["accuracy"] < scores["baseline_accuracy"]:
         sentences.append(_below_guessing(record, scores))
     return sentences
 
@@ -190,12 +190,12 @@ def overview(record: RunRecord) -> Overview:
         steps = [concerns[0].message, "Then train again. Until then, quote none of its figures."]
         return Overview("bad", alarm.format(target), basis, [], steps, None, [], concerns)
     tone, headline, steps = _grade(record, scores)
+    steps = [*record["advice"], *steps]  # what is known to help comes before what might
     if doubts := [concern for concern in concerns if concern.tone == "fair"]:
         if tone == "good":
             tone, headline = "fair", f"{headline} But check the findings first."
         rest = ["Then check the rest, under Findings."] if len(doubts) > 1 else []
         steps = [f"Check this first: {doubts[0].message}", *rest, *steps]
-    steps += record["advice"]
     if "best" in record["threshold_rule"]:
         steps.append(
             "To suit the threshold to a budget, train with --top-share; to suit it to what "

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # These keep the page short and its file small, however wide the table. metrics.json has the rest.
 _MOST_DRIVERS, _OPEN_DRIVERS, _MOST_COEFFICIENTS = 24, 6, 200
 _FULL_BAR = math.log(10)  # the odds ratio that fills its bar: a wild one must not shrink the rest
+# A flag, with up to two values such as auto, 0.1 or pdays=999.
+_FLAG = r"(?<!\S)--[a-z][a-z0-9-]*( (auto|(\w+=)?-?\d+(\.\d+)?)(?=[.,;]?(\s|$))){0,2}"
 
 
 def _number(value: float | None, form: str = ".3f") -> str:
@@ -56,7 +58,7 @@ def _as_text(value: object) -> object:
 def _marked(text: str) -> Markup:
     """With percentages in bold, and with flags that no line break splits at a hyphen."""
     safe = str(escape(printable(text)))
-    safe = re.sub(r"(?<!\S)--[a-z][a-z0-9-]*", r"<code>\g<0></code>", safe)
+    safe = re.sub(_FLAG, r"<code>\g<0></code>", safe)
     return Markup(re.sub(r"(?<!\S)\d[\d.]*%", r"<b>\g<0></b>", safe))
 
 

@@ -89,6 +89,7 @@ def test_invalid_inference_is_withheld_with_its_cause():
         (infer(np.c_[X8, X8 * 0 + 0.1], Y8, None, [0.594084, 0], -2.67338), "dependent", [1]),
         (infer_at_fit(*RAMP), "separation", [0]),
         (infer_at_fit(*FLAG), "separation", [0]),
+        (infer_at_fit(np.c_[X8, X8, X8 > 7], Y8), "separation", [2]),
         (infer(*FLAG, None, [900.0], np.log(2 / 3), status=Status.SEPARATED), "separation", [0]),
         (infer_at_fit(*FLAG, solver=QuasiNewton(max_steps=4)), "not_converged", []),
         (infer(X8, Y8, None, np.zeros(1), 0.0), "not_converged", []),
@@ -97,6 +98,7 @@ def test_invalid_inference_is_withheld_with_its_cause():
     ]:
         assert (found.cause, found.columns, found.p_values) == (cause, columns, [])
     assert "('a', 'b')" in infer(*twice, feature_names=["a", "b"]).withheld
+    assert infer(*twice).withheld.endswith("For p-values, drop 'x1'.")
 
 
 @pytest.mark.parametrize("tol", [1e-3, 1e-10])
@@ -110,6 +112,12 @@ def test_separation_is_found_exactly_where_a_linear_programme_finds_it(tol):
         assert (infer_at_fit(X, y, solver=QuasiNewton(tol)).cause == "separation") == separated
         outcomes.append(separated)
     assert 20 < sum(outcomes) < 70
+
+
+def test_the_summary_does_not_pass_the_intercepts_odds_off_as_a_ratio():
+    intercept = fit(X8, Y8, l2=0).summary().rows[-1]
+    assert intercept["effect"] == "odds, not a ratio"
+    assert intercept["odds_ratio"] == pytest.approx(np.exp(-2.673380))
 
 
 def test_a_short_descent_names_only_the_column_that_separates():

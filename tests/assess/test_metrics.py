@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -7,10 +8,11 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 from statsmodels.stats.proportion import proportion_confint
 
-from jaxlr.assess.metrics import SELECTION_METRICS, decide, evaluate, probabilities
+from jaxlr import sweep
+from jaxlr.assess.metrics import SELECTION_METRICS, brier, decide, evaluate, log_loss, probabilities
 from jaxlr.assess.ranking import rank
 from jaxlr.assess.thresholds import choose_threshold, threshold_table, top_share_table
-from jaxlr.errors import InputError
+from jaxlr.errors import InputError, JaxlrWarning
 
 
 def predictions(seed, rows=60):
@@ -51,6 +53,23 @@ def test_each_selection_metric_prefers_the_truth_to_its_opposite():
     y, logits, _ = predictions(0)
     for score, higher_is_better in SELECTION_METRICS.values():
         assert (score(y, logits, None) > score(y, -logits, None)) == higher_is_better
+
+
+@pytest.mark.parametrize(
+    "measure", [evaluate, log_loss, brier, choose_threshold, threshold_table, top_share_table]
+)
+def test_probabilities_in_place_of_logits_draw_one_warning_at_the_callers_line(measure):
+    y, logits, _ = predictions(0)
+    with pytest.warns(JaxlrWarning, match="not predict_proba") as warned:
+        measure(y, expit(logits))
+        measure(y, logits)
+    assert [each.filename for each in warned] == [__file__]
+
+
+def test_jaxlrs_own_logits_may_lie_between_zero_and_one():
+    X, y = np.random.default_rng(0).normal(size=(200, 1)), np.arange(200) % 5 < 3
+    with warnings.catch_warnings(action="error"):
+        assert 0 < sweep(X, y, l2=[1e4], metric="brier").model.intercept < 1
 
 
 def test_known_weighted_scores():
@@ -221,7 +240,7 @@ def test_top_shares_flag_as_much_weight_as_they_may():
 def test_a_top_share_smaller_than_a_tie_is_refused():
     y, logits = np.array([1, 0, 1, 0]), np.array([1.0, 1, 0, -1])
     assert [row["top_share"] for row in top_share_table(y, logits)] == [0.5]
-    with pytest.raises(InputError, match=r"make up 0\.5\. Raise top_share"):
+    with pytest.raises(InputError, match=r"make up 0\.5\. Give a larger share"):
         choose_threshold(y, logits, top_share=0.3)
 
 

@@ -107,8 +107,22 @@ def test_a_fit_without_an_optimum_is_ruled_out_with_flags_as_the_remedy():
     result = run("train", "table.csv", "--target", "churn", "--l2", 0, "--out", "run")
     assert result.out.startswith("Do not use this model of “churn” yet: its fit has no optimum.")
     assert '<header class="bad">' in report() and "jaxlr predict run" not in result.out
-    for text in (result.err, " ".join(result.out.split()), report()):
+    for text in (" ".join(result.out.split()), report()):
         assert "give --firth" in text and not re.search("=True|l2=", text)
+
+
+def test_the_remedies_lead_from_separation_and_repeated_levels_to_p_values():
+    table = customers().assign(phone=["no", "yes", "yes", "yes"] * 250)
+    table["lines"] = ["none", "one", "one", "two"] * 250
+    table.loc[table.index[table.churn == "no"][:6], "age"] = np.nan
+    table.to_csv("table.csv", index=False)
+    result = run("train", "table.csv", "--target", "churn", "--l2", 0)
+    assert (result.out + result.err).count("separated") == 1
+    assert "separated ('age (missing)')" in result.out and "--firth" in result.out
+    (warning,) = train(table, "--firth")["warnings"]
+    assert warning.endswith("For p-values, drop 'phone'.")
+    record = train(table, "--firth", "--drop", "phone")
+    assert all(0 <= row["p_value"] <= 1 for row in record["coefficients"])
 
 
 def test_python_gets_arguments_and_only_remedies_not_yet_taken():
@@ -181,9 +195,30 @@ def test_curves_are_advised_then_drawn_with_pairs_and_target_encoded_levels():
     assert re.search(r"from [\d.]+ to [\d.]+ (lowers|divides) the odds", entries["age"].effect)
     assert "Effect on the odds" in report() and "Observed rate, %" in report()
     assert len(entries["town"].bars) == 10
+    (town,) = (row for row in record["coefficients"] if row["column"] == "town")
+    assert town["odds_ratio"] is None
     for bar in entries["town"].bars:
         assert (bar.log_odds > 0) == (int(bar.level.split()[1]) >= 50)
         assert f"<span>{bar.level} " in report()
+
+
+def test_effects_that_mislead_are_marked_in_the_report_and_beside_reasons():
+    table = customers()
+    table["town"] = [
+        f"town {number}" for number in np.random.default_rng(1).integers(60, size=1000)
+    ]
+    table["rises"] = table.usage + 5 * table.noise.to_numpy()[::-1] - 3 * (table.churn == "yes")
+    record = train(table)
+    entries = {entry.column: entry for entry in drivers(record, 9)}
+    assert "came out backwards" in entries["town"].effect and not entries["town"].bars
+    assert entries["rises"].bars[0].rate < entries["rises"].bars[-1].rate
+    assert re.search("lowers the odds.* rates run the other way", entries["rises"].effect)
+    assert "other way" not in entries["usage"].effect + entries["age"].effect
+    assert (
+        "names 'town' may point the wrong way"
+        in run("predict", "run", "table.csv", "--reasons", 2).err
+    )
+    assert "wrong way" not in run("predict", "run", "table.csv").err
 
 
 def test_a_level_that_repeats_a_stronger_columns_is_drawn_once():

@@ -95,6 +95,15 @@ def test_the_time_design_tests_on_the_latest_rows():
     assert not any(name.startswith("day") for name in coefficients(record))
 
 
+def test_a_group_beside_a_time_counts_only_in_intervals():
+    table = pd.concat([customers(250)] * 4).assign(day=np.arange(1000))
+    found, named = (train(table, "--time", "day", *f) for f in ((), ("--group", "customer_id")))
+    assert found["test"] == named["test"] and named["validation"]["design"] == "time"
+    assert "are one case, in intervals." in found["reading"][-1]
+    assert "time by “day”" in report() and "“customer_id” can lie on both sides" in report()
+    assert re.search(r"\(the group\): 'customer_id'.*\(the time\): 'day'", report(), re.S)
+
+
 def test_an_id_that_repeats_keeps_its_rows_on_one_side():
     table = pd.concat([customers(250)] * 4)
     table.insert(0, "order_id", np.arange(1000) % 500)
@@ -144,6 +153,8 @@ def test_a_weight_column_counts_as_repeated_rows_and_is_no_feature():
     weighted = train(table.assign(count=counts), "--weight", "count", *flags)
     repeated = train(table.loc[table.index.repeat(counts)], *flags)
     assert weighted["test"] is None
+    assert "Left out, number (the weight): 'count'" in weighted["reading"]
+    assert "10% of the weight reaches" in weighted["terminal"]
     assert weighted["positive_rate"] == pytest.approx(repeated["positive_rate"])
     assert coefficients(weighted) == pytest.approx(coefficients(repeated), rel=1e-5)
 
@@ -232,6 +243,7 @@ def test_leakage_reaches_the_terminal_the_metrics_and_the_report():
     assert f"leakage: {finding['message']}" in " ".join(record["terminal"].split())
     assert finding["message"] in report()
     assert "<h1>Do not trust" in report()
+    assert record["warnings"] == []  # such as to try a smaller penalty
 
 
 @pytest.mark.parametrize(

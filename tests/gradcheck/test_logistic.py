@@ -233,7 +233,7 @@ def test_unusable_input_is_refused(change, message):
 
 @pytest.mark.parametrize("name", ["plain", "zero parameters"])
 def test_the_step_size_study_shows_the_v_and_the_taylor_order(name):
-    study = step_size_study(**PROBLEMS[name]._asdict())
+    study = step_size_study(**PROBLEMS[name]._asdict(), gradient=None, loss=None)
     assert study.float64_error.min() < 1e-9 < study.float64_error[[0, -1]].min() / 1e3
     assert 1e-8 < study.steps[study.float64_error.argmin()] < 1e-3
     assert study.float32_error[study.steps <= 1e-6].min() > 1e-3 > study.float32_error.min()

@@ -100,6 +100,7 @@ def test_a_grave_finding_overrules_a_good_score(record, code):
 def test_a_lucky_test_score_earns_no_praise(record):
     record["out_of_fold"]["roc_auc"] = 0.6
     assert "only weakly" in Page(record).text and overview(record).tone == "fair"
+    assert overview(record | {"advice": ["Try curves."]}).steps[0] == "Try curves."
     record["test"]["intervals"]["roc_auc"] = [0.4, 0.99]
     assert "is unproven" in Page(record).source
 
@@ -151,6 +152,8 @@ def test_accuracy_below_guessing_is_explained(record):
     assert "is below" not in Page(record).text
     record["test"]["accuracy"] = 0.7
     assert "70.0%, is below the 75.0% of always guessing “no”" in Page(record).text
+    assert "<code>--costs 1 1</code>" in Page(record).source
+    assert "is below" not in Page(record | {"threshold_rule": {"costs": [1, 10]}}).text
 
 
 def test_the_chosen_threshold_has_its_place_among_the_top_shares(record):

@@ -8,11 +8,15 @@ from typing import IO
 
 import pandas as pd
 
+from jaxlr.assess.findings import distinct
 from jaxlr.cli import printing
 from jaxlr.cli.saved_model import open_scorer, standard_output
 from jaxlr.errors import InputError, warn
+from jaxlr.model import Model
+from jaxlr.report.drivers import is_reversed
 from jaxlr.solvers.settings import check_count
 from jaxlr.system.files import replacing
+from jaxlr.tables.text import listing
 from jaxlr.tables.write import write_csv, write_parquet
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".json", ".tsv", ".gz", ".zip")
@@ -27,10 +31,21 @@ def _write_csv(frames: Iterator[pd.DataFrame], stream: IO[str]) -> None:
         )
 
 
+def _warn_of_doubtful_reasons(model: Model) -> None:
+    rows = (row for row in model.summary().rows if row["unreliable"] or is_reversed(row))
+    if columns := distinct(row["column"] for row in rows):
+        warn(
+            f"A reason that names {listing(columns, 20)} may point the wrong way: training left "
+            "the sign of such an effect in doubt. The probabilities are unharmed."
+        )
+
+
 def run(flags: Namespace) -> None:
     out = flags.out
     check_count("reasons", flags.reasons)
     with open_scorer(flags) as scorer:
+        if flags.reasons:
+            _warn_of_doubtful_reasons(scorer.model)
         frames = scorer.predictions(flags.reasons)
         if out is None:
             # Scores are held back until the whole file has passed its checks.
