@@ -11,10 +11,9 @@ import pandas as pd
 from jaxlr.assess.findings import distinct
 from jaxlr.cli import printing
 from jaxlr.cli.saved_model import open_scorer, standard_output
-from jaxlr.errors import InputError, warn
+from jaxlr.errors import InputError, check_count, warn
 from jaxlr.model import Model
 from jaxlr.report.drivers import is_reversed
-from jaxlr.solvers.settings import check_count
 from jaxlr.system.files import replacing
 from jaxlr.tables.text import listing
 from jaxlr.tables.write import write_csv, write_parquet
