@@ -16,6 +16,19 @@ def test_plot_sweep_points_other_results_to_plot_history():
         jaxlr.plot_sweep(solution)
 
 
+def test_a_file_name_in_place_of_a_table():
+    with pytest.raises(jaxlr.InputError, match=r"Read a file with jaxlr\.read_table"):
+        jaxlr.describe("visits.csv")
+
+
+def test_describe_marks_a_level_that_it_cuts_and_says_how_to_use_a_date():
+    frame = FRAME.assign(
+        pay=["Bank transfer (automatic)", "Cash"] * 2, day=pd.date_range("2024", periods=4)
+    )
+    shown = str(jaxlr.describe(frame))
+    assert "Bank transfer (au..." in shown and "with the others under --features" in shown
+
+
 def test_a_complex_column_is_refused_unless_it_is_left_out():
     frame = FRAME.assign(z=FRAME.x * 1j)
     assert "'z' holds complex" in jaxlr.describe(frame, "y").refusals[0]
@@ -75,6 +88,8 @@ def test_a_slip_among_the_flags_gets_one_line(capsys, words, remedy):
         ('out = "run"', "on the command line, as --out"),
         ("threshold = 0.5", "give --threshold to predict"),
         ("top_share = 10", "--top-share is 10. Give a share above 0 and up to 1, such as 0.1."),
+        ('missing = ["x=unknown"]', "as in pdays=999"),
+        ('target = "y"\nmissing = ["z=9"]', "no column 'z'"),
         ("costs = [5]", "--costs takes two positive numbers"),
     ],
 )

@@ -234,8 +234,8 @@ def data_findings(
     if sparse := [name for name in rates if rates[name] >= MISSING_FROM and name not in leaking]:
         shares = _first_few([f"{name!r} ({rates[name]:.0%} of rows)" for name in sparse])
         message = (
-            f"Many cells are missing in {shares}, so the model leans on filled-in values. Find "
-            "out why, or drop such a column."
+            f"Many cells are missing in {shares}, which tells the model little about those rows. "
+            "Find out why, or drop such a column."
         )
         findings.append(Finding("missing", tuple(sparse), message))
     return findings

@@ -19,6 +19,12 @@ from jaxlr.tables.text import printable
 from jaxlr.tables.training import TrainingRows
 from jaxlr.type_aliases import PerRow
 
+_LONGEST_LEVEL = 20  # characters, so that four levels fit on a line
+
+
+def _shortened(level: str) -> str:
+    return level if len(level) <= _LONGEST_LEVEL else f"{level[: _LONGEST_LEVEL - 3]}..."
+
 
 @dataclass(frozen=True)
 class ColumnSummary:
@@ -34,7 +40,7 @@ class ColumnSummary:
     @property
     def detail(self) -> str:
         if self.levels is not None:
-            commonest = ", ".join(name[:20] for name in list(self.levels)[:4])
+            commonest = ", ".join(map(_shortened, list(self.levels)[:4]))
             return f"{len(self.levels):,} levels: {commonest}{', ...' * (len(self.levels) > 4)}"
         if self.mean is not None:
             return f"mean {self.mean:.4g}, deviation {self.deviation:.4g}"
@@ -50,7 +56,7 @@ class Description:
     unlabelled: int
     duplicate_rows: int  # Repeats of an earlier row, id columns aside.
     columns: list[ColumnSummary]
-    notes: list[str]  # How the file and its columns were read.
+    notes: list[str]  # How the file was read.
     refusals: list[str]  # What would stop training.
 
     def __str__(self) -> str:
@@ -66,12 +72,13 @@ class Description:
                 f"{self.positives / labelled:.1%}), {labelled - self.positives:,} "
                 f"{self.labels.negative!r}, {self.unlabelled:,} without a label"
             )
-        lines += [*self.notes, "", f"{'column':{width}}  {'kind':9}  missing    AUC  values"]
+        auc = "    AUC" if self.labels else ""
+        lines += [*self.notes, "", f"{'column':{width}}  {'kind':9}  missing{auc}  values"]
         for column in self.columns:
-            auc = "" if column.auc is None else f"{column.auc:.3f}"
+            shown = "" if column.auc is None else f"{column.auc:.3f}"
             lines.append(
-                f"{column.name:{width}}  {column.kind:9}  {column.missing_rate:7.1%}  {auc:>5}  "
-                f"{column.detail}"
+                f"{column.name:{width}}  {column.kind:9}  {column.missing_rate:7.1%}"
+                f"{shown:>{len(auc)}}  {column.detail}"
             )
         if self.refusals:
             lines += ["", "train would refuse this table:", *(f"  {r}" for r in self.refusals)]
@@ -126,7 +133,7 @@ def describe(
         int((~labelled).sum()),
         _count_duplicates(frame.drop(columns=schema.id_columns)),
         summaries,
-        schema.origin.notes() if labels else schema.notes(),
+        schema.origin.notes(),
         list((faults.found or {}).values()),
     )
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from jaxlr.model import Model
 
-_PYTHON_ASIDE = re.compile(r" \(\S+=\S+ in Python\)")
+_PYTHON_ASIDE = re.compile(r" \((\S+=\S+|ColumnOptions\(.+?\)) in Python\)")
 
 
 @dataclass(frozen=True)

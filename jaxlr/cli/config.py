@@ -23,6 +23,7 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 _NAMING_COLUMNS = ("target", "weight", "offset", "group", "time", "increasing", "decreasing")
 _METAVARS = dict.fromkeys((*_NAMING_COLUMNS, *COLUMN_LISTS), "COLUMN")
 _METAVARS |= {"interactions": "A:B", "bounds": "COLUMN=LOW:HIGH"}
+_SELF_CHECKED = ("interactions", "missing")  # each has several forms
 _FLAGS_ONLY = (
     "out", "config", "device", "all_devices", "coordinator", "processes", "process_index", "slurm"
 )  # fmt: skip
@@ -42,7 +43,7 @@ class _Form(NamedTuple):
 
 
 def _form(option: Field[object]) -> _Form:
-    if option.name == "interactions":
+    if option.name in _SELF_CHECKED:
         return _Form(str, is_list=True)
     annotation: Any = option.type
     if get_origin(annotation) in (Union, UnionType):
@@ -67,6 +68,12 @@ def _pair(kind: type, text: str) -> tuple[str, object]:
     raise argparse.ArgumentTypeError(f"give COLUMN=VALUE, not {text!r}")
 
 
+def _number_or_text(text: str) -> float | str:
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
 def _parsing(option: Field[object]) -> dict[str, Any]:
     """The keywords that tell `add_argument` how to read this option."""
     form, several = _form(option), {"nargs": "+", "action": "extend"}
@@ -77,6 +84,8 @@ def _parsing(option: Field[object]) -> dict[str, Any]:
     if form.is_mapping:
         metavar = _METAVARS.get(option.name, "COLUMN=VALUE")
         return {"type": partial(_pair, form.kind), "metavar": metavar, **several}
+    if option.name == "missing":
+        return {"type": _number_or_text, "metavar": "COLUMN=N", **several}
     if option.name == "costs":
         return {"type": float, "metavar": ("FP", "FN"), "nargs": 2}
     metavar = _METAVARS.get(option.name, "TEXT" if form.kind is str else "N")
@@ -102,7 +111,7 @@ def groups_of(settings: type) -> list[type]:
 
 
 def _checked(option: Field[object], value: object) -> object:
-    if option.name == "interactions":  # which has several forms, and checks them itself
+    if option.name in _SELF_CHECKED:
         return value
     form = _form(option)
 

@@ -12,7 +12,7 @@ from jaxlr.tables.faults import RAISING, Faults
 from jaxlr.tables.frames import as_cells, find_column
 from jaxlr.tables.options import AUTO, COLUMN_LISTS, COLUMN_MAPS, ColumnOptions
 from jaxlr.tables.read.whole import read_file
-from jaxlr.tables.roles import find_pairs
+from jaxlr.tables.roles import find_missing, find_pairs
 from jaxlr.tables.text import listing
 
 
@@ -55,6 +55,10 @@ def roles(
         find_column(frame, name) for name in (label.weight, label.offset, *others) if name
     )
     pairs = find_pairs(frame, settings.columns.interactions)
-    if any(target in names for names in (*named.values(), *(() if pairs == AUTO else pairs))):
+    missing = find_missing(frame, settings.columns.missing)
+    coded = [str(code).rpartition("=")[0] for code in missing]
+    if any(
+        target in names for names in (*named.values(), coded, *(() if pairs == AUTO else pairs))
+    ):
         raise InputError(f"{target!r} is the label, so it can have no other role.")
-    return target, replace(settings.columns, interactions=pairs, **named)
+    return target, replace(settings.columns, interactions=pairs, missing=missing, **named)

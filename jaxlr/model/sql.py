@@ -45,9 +45,9 @@ def _sum(terms: Sequence[str]) -> str:
 
 def _table_terms(encoding: Encoding, coef: PerColumn) -> Iterator[str]:
     columns = {column.name: column for column in encoding.schema.used}
-    missing = encoding.schema.options.missing
 
     def of_column(name: str, function: Function, knots: Sequence[float]) -> str:
+        missing = encoding.schema.options.missing_in(name)
         if isinstance(encoder := encoding.encoders[name], Filled):
             return of_number(columns[name], missing, function, knots)
         return of_levels(columns[name], missing, function, encoder)

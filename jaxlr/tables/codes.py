@@ -1,6 +1,7 @@
 """Numbers such as -9999 that stand for "unknown", found by how far they lie from the rest."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _MOST_CODES = 3  # at one end of a column, as in -9999, -9998 and -9997
 _FAR = 5  # times the range of the other values
 _FEWEST_OTHERS = 5  # distinct values: among fewer, a gap says nothing
 _FEWEST_ROWS = 3  # a rarer value is an outlier, unless it is written like a code
+_CLEAR_OF_ZERO = 10  # beside amounts that all reach this, such as ages, -1 is no measurement
 
 
 class Code(NamedTuple):
@@ -26,10 +28,11 @@ class Code(NamedTuple):
 
     def __str__(self) -> str:
         value = cell_text(self.value)
+        code = f"{self.column}={value}"
         return printable(
             f"In {self.column!r}, {self.share:.1%} of rows hold {value}, far from the other "
             f"values, of which the nearest is {self.nearest:.4g}. If it stands for unknown, give "
-            f"--missing {value} (ColumnOptions(missing=[{value}]) in Python)."
+            f"--missing {shlex.quote(code)} (ColumnOptions(missing=[{code!r}]) in Python)."
         )
 
 
@@ -48,6 +51,8 @@ def _codes(name: str, column: NumberSummary) -> Iterator[Code]:
     distinct = np.unique(np.append(column.sample(_SAMPLE_ROWS), [column.low, column.high]))
     for sign, rising in ((1, distinct), (-1, -distinct[::-1])):
         count = _count_far_below(rising)
+        if sign == 1 and len(rising) > _FEWEST_OTHERS and rising[0] == -1:
+            count = count or int(rising[1] >= _CLEAR_OF_ZERO)
         for value in (sign * rising[:count]).tolist():
             rows = column.count(value)
             is_plausible = rows >= _FEWEST_ROWS or re.fullmatch(r"-?9{2,}", cell_text(value))

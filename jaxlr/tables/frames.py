@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 from decimal import Decimal
+from os import PathLike
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,9 @@ def as_frame(table: object) -> pd.DataFrame:
     elif hasattr(table, "to_pandas"):
         frame = table.to_pandas()
     else:
-        raise InputError(f"Expected a pandas, Polars or Arrow table, not a {type(table).__name__}.")
+        hint = " Read a file with jaxlr.read_table." if isinstance(table, str | PathLike) else ""
+        kind = type(table).__name__
+        raise InputError(f"Expected a pandas, Polars or Arrow table, not a {kind}.{hint}")
     check_columns(frame.shape[1])
     given = frame.columns.tolist()
     names = list(map(str, given))

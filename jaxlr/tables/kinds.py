@@ -52,7 +52,8 @@ _QUANTITY_NAME = re.compile(
     r"|value|price|cost|fee|salary|income|revenue|sales|spend|score|days|diff|gap|delta)\b"
     r"| (at|on) .*date$"
 )
-_A_DATE = DATE, "dates do not recur; name it under --features to use it as a number"
+_POSTCODE_NAME = re.compile(r" (zip|(zip|post|postal) ?code)$")
+_A_DATE = DATE, "dates do not recur; to use it, list it with the others under --features"
 _NAMED_ID = ID, "its name says so"
 _EMPTY, ONE_VALUE = "it is empty", "it has one value"
 SENTENCES = "few of its sentences repeat"
@@ -71,10 +72,10 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ENTITY_ID.fullmatch(name_key(name)) or _ANY_ID.search(name.strip()))
 
 
-def _is_named_as_date(name: str) -> bool:
+def _is_named_as(pattern: re.Pattern[str], name: str) -> bool:
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower().split()
     text = " " + " ".join(words)
-    return bool(_DATE_NAME.search(text)) and not _QUANTITY_NAME.search(text)
+    return bool(pattern.search(text)) and not _QUANTITY_NAME.search(text)
 
 
 def kind_of_numbers(name: str, column: NumberSummary, leads_headerless: bool) -> tuple[str, str]:
@@ -84,10 +85,12 @@ def kind_of_numbers(name: str, column: NumberSummary, leads_headerless: bool) ->
         return CONSTANT, _EMPTY
     if column.low == column.high and filled == rows:
         return CONSTANT, ONE_VALUE
-    if are_days(column.low, column.high) and _is_named_as_date(name):
+    if are_days(column.low, column.high) and _is_named_as(_DATE_NAME, name):
         return _A_DATE
     if column.has_fractions():
         return NUMBER, ""
+    if _is_named_as(_POSTCODE_NAME, name):
+        return CATEGORY, ""
     if is_named_as_id(name):
         return _kind_of_named_id(name, column.count_distinct(), filled)
     if filled == rows >= _ROWS_TO_TELL:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError, warn
 from jaxlr.system import limits
 from jaxlr.tables.frames import cell_text
 from jaxlr.tables.numbers import CODE, Numbers, matches
@@ -125,12 +124,10 @@ def spellings_differ(name: str, spellings: Spellings, is_declared: bool) -> bool
         if len(common := [text for text, rows in rows_by_spelling.items() if rows > typos]) > 1:
             rivals += common
     if rivals and not is_declared and len(levels) > 1:
-        warnings.warn(
+        warn(
             f"Column {name!r}: the spellings {listing(sorted(rivals))} are all common, and those "
             "that differ only in letter case are taken as one level. Name the column under "
-            "--exact-levels to keep them apart, or under --merge-levels to confirm this.",
-            JaxlrWarning,
-            stacklevel=2,
+            "--exact-levels to keep them apart, or under --merge-levels to confirm this."
         )
         return False
     return bool(rivals)

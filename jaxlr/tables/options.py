@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from numbers import Real
 
 from jaxlr.errors import InputError
 
@@ -34,12 +35,23 @@ def _interactions(given: object) -> Interactions:
     return tuple(pairs)
 
 
-def _missing_codes(given: float | str | Iterable[float]) -> tuple[float, ...]:
-    with suppress(TypeError, ValueError):
-        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        if all(map(math.isfinite, codes := tuple(map(float, listed)))):
-            return codes
-    raise InputError(f"missing must list finite numbers; got {given!r}.")
+def _missing_code(given: object) -> float | str:
+    with suppress(ValueError, OverflowError):
+        if isinstance(given, str):
+            column, _, number = given.rpartition("=")
+            if column and math.isfinite(float(number)):
+                return given
+        elif isinstance(given, Real) and not isinstance(given, bool) and math.isfinite(given):
+            return float(given)
+    raise InputError(
+        f"missing takes finite numbers, alone or after a column, as in pdays=999; got {given!r}."
+    )
+
+
+def _missing_codes(given: object) -> tuple[float | str, ...]:
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+        return tuple(map(_missing_code, given))
+    return (_missing_code(given),)
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,7 @@ class ColumnOptions:
         exact_levels: Categories in which "a" and "A", or 3.1 and 3.10, are different levels.
         merge_levels: Categories in which "a" and "A" are surely one level.
         reference: For each of some categories, the level that the others are compared with.
-        missing: Numbers that stand for unknown in every column, such as -9999.
+        missing: Numbers that stand for unknown: "pdays=999" in one column, or -9999 in all.
         curves: Fit a curve to each number, in place of a straight line.
         interactions: Pairs of columns that act together, or "auto" to search for them.
 
@@ -114,8 +126,8 @@ class ColumnOptions:
         default_factory=dict,
         metadata={"help": "the level that a column's other levels are compared with"},
     )
-    missing: tuple[float, ...] = field(
-        default=(), metadata={"help": "numbers that stand for unknown, such as -9999"}
+    missing: tuple[float | str, ...] = field(
+        default=(), metadata={"help": "codes for unknown: pdays=999 in one column, -9999 in all"}
     )
     curves: bool = field(
         default=False, metadata={"help": "fit a curve to each number, in place of a straight line"}
@@ -127,6 +139,11 @@ class ColumnOptions:
     @property
     def is_straight(self) -> bool:
         return not (self.curves or self.interactions)
+
+    def missing_in(self, column: str) -> tuple[float, ...]:
+        """The numbers that stand for unknown in the column of exactly this name."""
+        codes = (str(code).rpartition("=") for code in self.missing)
+        return tuple(float(number) for name, _, number in codes if name in ("", column))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "interactions", _interactions(self.interactions))

@@ -37,6 +37,16 @@ class Roles:
         return cls(categorical, unused, wanted, exact, merged, lenient, reference)
 
 
+def find_missing(frame: pd.DataFrame, missing: Iterable[float | str]) -> tuple[float | str, ...]:
+    """`ColumnOptions.missing`, in the frame's own names."""
+
+    def named(code: str) -> str:
+        column, _, number = code.rpartition("=")
+        return f"{find_column(frame, column)}={number}"
+
+    return tuple(named(code) if isinstance(code, str) else code for code in missing)
+
+
 def find_pairs(frame: pd.DataFrame, interactions: Interactions) -> Interactions:
     """`ColumnOptions.interactions`, with each pair once and in the frame's own names."""
     if interactions == AUTO:

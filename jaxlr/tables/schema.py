@@ -36,7 +36,7 @@ class Column:
     reference: str | None = None  # The key of the baseline level, if the user chose it.
 
     def level_reader(self, decimal: str, options: ColumnOptions) -> LevelReader:
-        return LevelReader(decimal, self.exact, self.percent_points, options.missing)
+        return LevelReader(decimal, self.exact, self.percent_points, options.missing_in(self.name))
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,8 @@ class Schema:
                 columns[name] = reader.read(name, table.text(found[name]).spellings())
                 continue
             values, failed, marks = _read_numbers(rule, table, found[name], decimal)
-            if self.options.missing:
-                values = np.where(np.isin(values, self.options.missing), np.nan, values)
+            if codes := self.options.missing_in(name):
+                values = np.where(np.isin(values, codes), np.nan, values)
             columns[name] = values
             if failed.any():
                 unreadable[name] = int(failed.sum())

@@ -14,7 +14,7 @@ from jaxlr.tables.kinds import CATEGORY, DATE, NUMBER
 from jaxlr.tables.levels import MISSING_LEVEL, spellings_differ
 from jaxlr.tables.options import ColumnOptions
 from jaxlr.tables.origin import Origin
-from jaxlr.tables.roles import Roles, find_pairs
+from jaxlr.tables.roles import Roles, find_missing, find_pairs
 from jaxlr.tables.schema import Column, Schema
 from jaxlr.tables.summaries import Table
 from jaxlr.tables.text import listing
@@ -33,7 +33,10 @@ def infer_schema(
     With `keeps_constant`, the first column of one nonzero number stays, to act as an intercept.
     """
     table, options = Table.of(frame), options or ColumnOptions()
-    options = replace(options, interactions=find_pairs(table.frame, options.interactions))
+    pairs = find_pairs(table.frame, options.interactions)
+    options = replace(
+        options, interactions=pairs, missing=find_missing(table.frame, options.missing)
+    )
     origin, roles = Origin.of(table.frame), Roles.of(table.frame, options)
     nested = table.nested_columns()
     declared = roles.exact | {n for n, column in table.series.items() if _is_categorical(column)}
@@ -51,8 +54,8 @@ def infer_schema(
     for name, column in table.series.items():
         if name in numbers:
             column = pd.Series(numbers[name].values, name=name, copy=False)
-        if options.missing and column.dtype.kind in "iuf":
-            column = column.mask(column.isin(options.missing))
+        if (codes := options.missing_in(name)) and column.dtype.kind in "iuf":
+            column = column.mask(column.isin(codes))
         rule = Column(name, kinds.NESTED, "its cells are lists or records; give each a column")
         if name not in nested:
             with faults.noting(name):

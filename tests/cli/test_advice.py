@@ -73,7 +73,12 @@ def test_the_reports_command_repeats_a_run_of_parts_in_their_order():
     "values",
     [
         {},
-        {"target": "-y", "missing": [-1e-5, 9999], "l2": [0, 0.1234567890123, 1e22], "seed": 0},
+        {
+            "target": "-y",
+            "missing": [-1e-5, 9999, "a b=-1"],
+            "l2": [0, 0.1234567890123, 1e22],
+            "seed": 0,
+        },
         {"standardize": False, "lasso": True, "test_share": 0, "header_row": 0, "separator": " "},
         {"reference": {"-a b": "x=1", "c": "d"}, "drop": ["", "e f"], "costs": [1, 2.5]},
         {"bounds": {"a": "-1:"}, "penalty_factor": {"b": 0}, "increasing": ["c"], "offset": "d"},

@@ -58,7 +58,7 @@ def test_describe_shows_each_column_and_the_balance():
 def test_describe_without_a_target_offers_one():
     result = run("describe", "table.csv")
     assert result.status == 0
-    assert "Read as number: 'usage', 'age', 'noise'" in result.out
+    assert re.search(r"usage +number", result.out) and not re.search("AUC|Read as", result.out)
     assert "These have two values: 'churn'." in result.out
 
 

@@ -267,14 +267,14 @@ def test_the_terminal_shows_intervals_and_what_shares_are_of(train, capsys):
     assert "95% from" in shown and " p " in shown
 
 
-@pytest.mark.parametrize("values", [[-9999], [999], [-9999, -8888]])
+@pytest.mark.parametrize("values", [[-9999], [999], [-1], [-9999, -8888]])
 def test_a_code_is_found_and_can_be_declared(train, tmp_path, values):
     frame, rng = table(2000)
     is_code = rng.random(2000) < 0.08
     frame["x"] = np.where(is_code, rng.choice(values, 2000), 50 + 10 * frame.x).round(2)
     record = train(frame)
     assert codes(record) == ["code"] and "'x'" in record["findings"][0]["message"]
-    assert f"--missing {values[0]}" in record["findings"][0]["message"]
+    assert f"--missing x={values[0]}." in record["findings"][0]["message"]
     with pytest.warns(JaxlrWarning, match="stands for unknown"):
         jaxlr.fit(*parts(frame))
 
@@ -282,6 +282,17 @@ def test_a_code_is_found_and_can_be_declared(train, tmp_path, values):
     declared = jaxlr.load(tmp_path).predict_proba(frame)
     blank = frame.assign(x=frame.x.mask(is_code))
     train(blank)
+    np.testing.assert_array_equal(declared, jaxlr.load(tmp_path).predict_proba(blank))
+
+
+def test_a_code_of_one_column_leaves_the_others_alone(train, tmp_path):
+    frame, rng = table(500)
+    frame["days off"] = np.where(rng.random(500) < 0.2, 999, rng.integers(30, size=500))
+    frame["seconds"] = rng.integers(995, 1005, 500)
+    assert train(frame)["findings"][0]["message"].endswith("give --missing 'days off=999'.")
+    train(frame, "--missing", "Days Off=999")
+    declared = jaxlr.load(tmp_path).predict_proba(frame)
+    train(blank := frame.replace({"days off": {999: np.nan}}))
     np.testing.assert_array_equal(declared, jaxlr.load(tmp_path).predict_proba(blank))
 
 

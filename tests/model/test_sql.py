@@ -94,7 +94,7 @@ def test_levels_of_every_type_and_dates(check):
     )
     X.loc[:9, "day"] = None
     categorical = ("whole", "fraction", "flag", "mixed")
-    options = ColumnOptions(categorical, features=tuple(X), missing=[-9999])
+    options = ColumnOptions(categorical, features=tuple(X), missing=[-9999, "whole=2"])
     model = jaxlr.fit(X, labels(X.whole - 1.5, rng).astype(int), columns=options)
     assert len(model.encoding.encoders) == 8
     check(model, X)

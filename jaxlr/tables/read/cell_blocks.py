@@ -1,7 +1,6 @@
 """A run of a file's rows, as columns of text, each row with its line number."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxlr.errors import InputError, JaxlrWarning
+from jaxlr.errors import InputError, warn
 from jaxlr.tables.text import canonical
 
 _TOTALS = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|итого|合计|总计|合計) ?:?")
@@ -76,8 +75,7 @@ def _without_totals(blocks: Iterator[CellBlock]) -> Iterator[CellBlock]:
             yield last
         last = block
     if len(last) >= _ROWS_FOR_A_TOTAL and _ends_in_total(last):
-        message = f"Line {last.lines[-1]:,} is a totals row and is left out."
-        warnings.warn(message, JaxlrWarning, stacklevel=2)
+        warn(f"Line {last.lines[-1]:,} is a totals row and is left out.")
         last = last[:-1]
     yield last
 
