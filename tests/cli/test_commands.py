@@ -58,7 +58,7 @@ def test_describe_shows_each_column_and_the_balance():
 def test_describe_without_a_target_offers_one():
     result = run("describe", "table.csv")
     assert result.status == 0
-    assert "Read as number: 'usage', 'age', 'noise'" in result.out
+    assert re.search(r"usage +number", result.out) and not re.search("AUC|Read as", result.out)
     assert "These have two values: 'churn'." in result.out
 
 
@@ -274,8 +274,8 @@ TRAIN = "train table.csv --target churn"
         (f"{TRAIN} --design time", "time"),
         (f"{TRAIN} --design grouped", "group"),
         (f"{TRAIN} --time customer_id", "customer_id"),
-        (f"{TRAIN} --min-recall 2", "min_recall"),
-        (f"{TRAIN} --costs 1", "costs"),
+        (f"{TRAIN} --min-recall 2", "--min-recall is 2."),
+        (f"{TRAIN} --costs 1 0", "--costs takes"),
         (f"{TRAIN} --undersample 0", "undersample"),
         (f"{TRAIN} --batch-size 0", "batch_size"),
         (f"{TRAIN} --learning-rate 1e6 --epochs 20", "rate is too large"),
