@@ -14,7 +14,9 @@ from jaxlr.solvers.solution import Fits
 
 _CPU_LANES = 256  # more gain nothing, as their blocks of rows would be too short
 _ACCELERATOR_LANES = 4096  # which has no cache to stay within
-_CHUNK_BYTES = 2**29  # of solver state: little beside any X that needs so much
+_MOST_BYTES = 2**29  # of solver state: little beside any X that needs so much
+_CPU_BYTES = 2**27  # with more, the allocator hands memory back and faults it in at every step
+_FEW_LANES = 5  # fewer would share too little of a pass
 _BYTES_PER_PARAMETER = 8 * 64  # a lane's state and its temporaries, in float64
 _WORTH_OWN_THREADS = 5000  # columns: NumPy then holds the GIL for little of each operation
 
@@ -73,20 +75,24 @@ def _chunks(batch: Batch, most: int) -> list[Chunk]:
     return [Chunk(*pair) for pair in product(fold_runs, candidate_runs)]
 
 
+def _most_lanes(batch: Batch, size: int) -> int:
+    lane_bytes = _BYTES_PER_PARAMETER * size
+    wanted = _ACCELERATOR_LANES
+    if batch.rows.on_cpu:
+        wanted = min(max(_CPU_BYTES // lane_bytes, _FEW_LANES), _CPU_LANES)
+    return max(min(wanted, _MOST_BYTES // lane_bytes), 1)
+
+
 def in_chunks(fit: Callable[[Batch], Fits], batch: Batch) -> Fits:
     lanes, size = batch.shape[0] * batch.shape[1], len(batch.rows.units.gain) + 1
     # A sparse pass costs no more than the rest of a step, so each thread takes whole fits.
     threads = thread_count() if batch.rows.is_sparse and size > _WORTH_OWN_THREADS else 1
-    most = min(
-        _CHUNK_BYTES // (_BYTES_PER_PARAMETER * size),
-        _CPU_LANES if batch.rows.on_cpu else _ACCELERATOR_LANES,
-        -(-lanes // threads),
-    )
-    if lanes <= max(most, 1):
+    most = min(_most_lanes(batch, size), -(-lanes // threads))
+    if lanes <= most:
         return fit(batch)
 
     def fit_chunks(chunks: Iterator[Chunk]) -> list[tuple[Chunk, Fits]]:
         return [(chunk, fit(chunk.of(batch))) for chunk in chunks]
 
-    shares = in_threads(fit_chunks, _chunks(batch, max(most, 1)), threads)
+    shares = in_threads(fit_chunks, _chunks(batch, most), threads)
     return merged([part for share in shares for part in share], batch.shape)

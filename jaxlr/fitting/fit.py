@@ -59,7 +59,7 @@ def fit(
 
     Args:
         X: A NumPy, JAX or SciPy sparse matrix; or a data frame, whose columns are encoded.
-        y: ArrayLike two values. Rows without a label are left out.
+        y: Any two values. Rows without a label are left out.
         l2: The L2 penalty, scikit-learn's 1 / C. It is 1 unless given, or 0 with `firth`.
         l1: The L1 penalty.
         solver: `QuasiNewton()`, the default, or a `Descent`.

@@ -40,10 +40,11 @@ def _unsure_lanes(fits: Fits) -> Chunk:
     return Chunk(np.flatnonzero(is_unsure.any(axis=1)), np.flatnonzero(is_unsure.any(axis=0)))
 
 
-def _is_good_start(fits: Fits, candidates: Candidates, chunk: Chunk) -> bool:
+def _is_good_start(design: Design, fits: Fits, l2: np.ndarray) -> bool:
     """Unless it overflowed, or may have drifted to where only an L2 penalty has curvature."""
     is_finite = np.isfinite(fits.coef).all() and np.isfinite(fits.loss + fits.intercept).all()
-    return bool(is_finite and candidates.l2[chunk.candidates].all())
+    factor = design.given_rules.factor
+    return bool(is_finite and l2.all() and (factor is None or factor.all()))
 
 
 def run(
@@ -103,8 +104,8 @@ def run(
             fits = merged(parts, shape)
             unsure = _unsure_lanes(fits) if dtype != FLOAT64 and not solver.descends else None
             if unsure and len(unsure.folds):
-                onward = fits.params if _is_good_start(fits, candidates, unsure) else start
-                parts.append(rescue(design.in_float64, unsure, onward))
+                goes_on = _is_good_start(design, fits, candidates.l2[unsure.candidates])
+                parts.append(rescue(design.in_float64, unsure, fits.params if goes_on else start))
         for fold in np.flatnonzero(is_far):
             own = design.centred_on(sets[fold], dtype if solver.descends else FLOAT64)
             parts.append(rescue(own, Chunk(np.array([fold]), near.candidates), start))

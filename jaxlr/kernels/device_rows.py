@@ -275,16 +275,23 @@ class DeviceRows:
         parts = zip(*in_threads(run, range(threads), threads), strict=True)
         return tuple(combine(each, dtype=np.float64) for each in parts)
 
+    def _is_alone(self, kernel: Kernel) -> bool:
+        """Whether one lane gets a program of its own. In a sweep, its usual pass borrows one."""
+        return self.traced.masks is None or kernel is not loss_and_gradient
+
+    def _width_for(self, count: int) -> int:
+        """As lanes finish, those that are left fill a program that is compiled already."""
+        wide_enough = (width for width in self._widths if width >= count)
+        self._widths.add(width := min(wide_enough, default=max(count, _LEAST_WIDTH)))
+        return width
+
     def total(
         self, kernel: Kernel, sets: Array, *per_lane: Array, where: Array | None = None
     ) -> HostSums:
         if self.in_memory is not None and not self._repays_a_program(kernel):
             return self.in_memory.total(kernel, sets, *per_lane, where=where)
-        # As lanes finish, those that are left fill a program that is compiled already.
         count = len(sets)
-        rounded = count if count == 1 and self.traced.masks is None else max(count, _LEAST_WIDTH)
-        width = min((each for each in self._widths if each >= count), default=rounded)
-        self._widths.add(width)
+        width = 1 if count == 1 and self._is_alone(kernel) else self._width_for(count)
         lanes = np.minimum(np.arange(width), count - 1)
         sums = self._pass(_total, kernel, sets[lanes], [values[lanes] for values in per_lane])
         return tuple(part[:count] for part in sums)

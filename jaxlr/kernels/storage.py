@@ -94,9 +94,14 @@ class SignedOnDemand(NamedTuple):
         out = self._empty(len(self.sign))
         return SignedCopy(_filled(out, lambda run: self._signed(run, out[run])))
 
-    def take(self, index: np.ndarray) -> SignedCopy:
+    def copied_if_affordable(self) -> "SignedCopy | SignedOnDemand":
+        """A copy in a wider type could be several times X."""
+        size = self.sign.nbytes * self.X.shape[1]
+        return self.copy() if size <= max(self.X.nbytes, _SMALL_BYTES) else self
+
+    def take(self, index: np.ndarray) -> "SignedCopy | SignedOnDemand":
         order = index if self.order is None else self.order[index]
-        return self._replace(order=order, sign=self.sign[index]).copy()
+        return self._replace(order=order, sign=self.sign[index]).copied_if_affordable()
 
 
 Storage = InPlace | SignedCopy | SignedOnDemand
@@ -130,6 +135,4 @@ def store(
     if not has_many_lanes and _can_read_in_place(X, units, dtype):
         return InPlace(X, sign, units)
     on_demand = SignedOnDemand(X, order, sign, units)
-    # A copy in a wider type would be several times X.
-    is_affordable = X.size * dtype.itemsize <= max(X.nbytes, _SMALL_BYTES)
-    return on_demand.copy() if may_copy and is_affordable else on_demand
+    return on_demand.copied_if_affordable() if may_copy else on_demand

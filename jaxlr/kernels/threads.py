@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -60,15 +60,20 @@ class _Pool:
     """The threads of one call. They start when they are first wanted, and end with `exits`."""
 
     def __init__(self, exits: ExitStack) -> None:
-        self._exits = exits
+        self._exits, self._size = exits, 0
+        self._executor: ThreadPoolExecutor | None = None
 
-    @cached_property
+    # Not `cached_property`: in Python 3.11 it takes a lock, which a forked child may find held.
+    @property
     def size(self) -> int:
-        return min(self._exits.enter_context(_hold.held()), cores())
+        self._size = self._size or min(self._exits.enter_context(_hold.held()), cores())
+        return self._size
 
-    @cached_property
+    @property
     def executor(self) -> ThreadPoolExecutor:
-        return self._exits.enter_context(ThreadPoolExecutor(self.size - 1))
+        if self._executor is None:
+            self._executor = self._exits.enter_context(ThreadPoolExecutor(self.size - 1))
+        return self._executor
 
 
 class _ThreadState(threading.local):

@@ -165,7 +165,9 @@ class Problem(NamedTuple):
             return direction
         xp, is_open = namespace(direction), self.unrestrained
         if self.bounds is not None:
-            is_open &= xp.isinf(xp.where(direction > 0, self.bounds.upper, self.bounds.lower))
+            is_open = is_open & xp.isinf(
+                xp.where(direction > 0, self.bounds.upper, self.bounds.lower)
+            )
         return xp.where(is_open, direction, 0)
 
     @property

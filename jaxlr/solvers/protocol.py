@@ -121,7 +121,8 @@ class Solver(Protocol):
 
 
 def check_solver(solver: Solver, has_validation: bool) -> None:
-    if not hasattr(solver, "for_refit") or isinstance(solver, type):
+    parts = "run", "for_refit", "descends", "is_compiled"
+    if not all(hasattr(solver, part) for part in parts) or isinstance(solver, type):
         raise InputError(f"solver must be QuasiNewton() or Descent(); got {solver!r}.")
     if has_validation and not solver.descends:
         raise InputError("QuasiNewton goes to the optimum, so validation rows need a Descent.")

@@ -121,6 +121,9 @@ def test_separation_is_found_where_its_rows_no_longer_pull(mixed, dtype):
     repeated = np.column_stack([X, X[:, 0], flag]).astype(dtype)
     start = jaxlr.Params(np.array([0, 0, 0, 0, 900]), 0)
     assert jaxlr.fit(repeated, y, l2=0, init=start).status == expected
+    rising = [-np.inf] * 4 + [0], np.inf
+    assert jaxlr.fit(repeated, y, l2=0, init=start, bounds=rising).status == expected
+    assert jaxlr.fit(repeated, y, penalty_factor=[1, 1, 1, 1, 0]).status == expected
 
 
 def test_float32_does_not_take_a_saturated_column_for_a_settled_one():

@@ -1,7 +1,7 @@
 """Rough Hessians of the objective, in the three forms that a step can use.
 
 Each has a `diagonal`, can `solve` for the entries that are free, and knows whether it
-`is_resolved`: whether its flattest direction passed clear of the rounding in a pass.
+`is_resolved`: whether its flattest direction stands clear of the rounding in a pass.
 """
 
 from typing import NamedTuple
