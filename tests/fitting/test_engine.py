@@ -3,6 +3,7 @@
 import io
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 
@@ -175,7 +176,11 @@ def test_numpy_input_works_after_a_fork():
         np.testing.assert_array_equal(pool.apply_async(fit_in_a_worker, (1,)).get(60), expected)
 
 
-def test_a_long_fit_shows_progress_and_ctrl_c_leaves_nothing_behind(monkeypatch):
+def test_a_long_fit_shows_progress_and_ctrl_c_leaves_nothing_behind(monkeypatch, request):
+    # A job in the background starts with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+
     class Terminal(io.StringIO):
         def isatty(self):
             return True
@@ -183,7 +188,7 @@ def test_a_long_fit_shows_progress_and_ctrl_c_leaves_nothing_behind(monkeypatch)
         def write(self, text):
             super().write(text)
             if "fitting" in text:
-                raise KeyboardInterrupt
+                signal.raise_signal(signal.SIGINT)
 
     before = threading.active_count(), [pool["num_threads"] for pool in threadpool_info()]
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
