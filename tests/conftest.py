@@ -53,3 +53,8 @@ def fit(placed):
 @pytest.fixture
 def sweep(placed):
     return lambda X, *given, **options: jaxlr.sweep(placed(X), *given, **options)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold a timestamp, as gzip's do, and all workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None

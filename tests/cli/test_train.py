@@ -11,6 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 from tests.cli.test_support import CONFIGS, customers, predict, read_json, run, train
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):

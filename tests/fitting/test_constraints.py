@@ -17,6 +17,8 @@ from jaxlr import InputError, Status
 from jaxlr.cli.main import main
 from tests.cases import X8, Y8, quick_jit
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 INF = np.inf
 BOTH = np.column_stack([X8, [40, 10, 30, 20, 10, 40, 20, 30]])
 

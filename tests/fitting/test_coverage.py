@@ -9,6 +9,8 @@ from scipy.special import expit
 import jaxlr
 from jaxlr.assess.metrics import evaluate
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 TRUTH = np.array([0.8, -0.5, -0.4])
 KINDS = ["independent", "grouped", "weighted", "counted"]
 

@@ -13,7 +13,10 @@ import jaxlr
 from jaxlr import ColumnOptions, InputError, JaxlrWarning
 from jaxlr.cli.main import main
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best l2")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The best l2"),
+    pytest.mark.usefixtures("quick_compiles"),
+]
 
 
 def table(rows, effect=1.0, seed=0):

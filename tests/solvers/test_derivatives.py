@@ -11,6 +11,8 @@ from bench.reference import make_problem
 from jaxlr import Descent, InputError, solve
 from tests.cases import X8, Y8, estimates, quick_jit
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 RNG = np.random.default_rng(0)
 X, Y = make_problem(80, 6, dtype="f8")
 AT = {

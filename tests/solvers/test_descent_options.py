@@ -17,7 +17,10 @@ from tests.cases import counting_traces, estimates, quick_jit
 
 X, Y = make_problem(103, 4)
 LEAST = objective(X, Y, *newton(X, Y, 0.0))
-pytestmark = pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::jaxlr.JaxlrWarning"),
+    pytest.mark.usefixtures("quick_compiles"),
+]
 
 
 def heavy_ball(rates, momentum=0.0):
