@@ -80,7 +80,8 @@ class LogisticRegressionCV(FittedByJaxlr, linear_model.LogisticRegressionCV):
         alphas: From scikit-learn 1.10, their inverses, in place of `Cs`.
         l1_ratios: The shares of L1 to try.
         cv: A number of stratified folds, a splitter, or pairs of training and validation rows.
-        scoring: A scorer or its name. Left out, it is log loss; None means accuracy.
+        scoring: A scorer or its name. None means accuracy. Left out, it is log loss, except on
+            scikit-learn 1.8, whose default is None.
         refit: Whether to fit the winner to all rows, or to average each fold's own winner.
         use_legacy_attributes: Whether results have the shapes of earlier scikit-learn versions.
 

@@ -117,7 +117,8 @@ def test_data_frame_of_a_public_table(data_file):
         ours.predict(frame.iloc[:, ::-1])
 
     search = LogisticRegressionCV().fit(frame, table.chd)
-    theirs = reference(search, frame, table.chd, scoring="neg_log_loss")
+    scoring = "accuracy" if search.scoring is None else "neg_log_loss"  # None in scikit-learn 1.8
+    theirs = reference(search, frame, table.chd, scoring=scoring)
     assert_same_search(search, theirs)
     assert_same_model(search, theirs, frame)
 
