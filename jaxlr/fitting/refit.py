@@ -80,7 +80,7 @@ def choose_and_refit(
     """`warns_of_failure` is for callers who may never ask for the best, and so get no error."""
     validation.finish()
     trainer, grid, metric = validation.trainer, validation.grid, validation.metric
-    fits, (costs, _, usable) = validation.fits, _judged(validation)
+    fits, (costs, log_losses, usable) = validation.fits, _judged(validation)
     failures = "; ".join(Status(code).message for code in sorted({*fits.status[:, ~usable].max(0)}))
 
     choice: Winner | str
@@ -92,7 +92,7 @@ def choose_and_refit(
     elif validation.folds.hold_nothing_out and (np.ptp(grid["l2"]) or np.ptp(grid["l1"])):
         choice = "Scores on the training rows cannot choose a penalty. Give folds, such as folds=5."
     else:
-        best = best_candidate(validation, one_standard_error)
+        best = choose(costs, log_losses, usable, grid, one_standard_error)
         if not usable.all() and not lone_survivor:
             count = f"{np.sum(~usable):,} of {len(usable):,}"
             message = f"{count} candidates failed, and cannot win: {failures}."

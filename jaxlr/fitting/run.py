@@ -101,9 +101,10 @@ def run(
     with thread_pool(), np.errstate(all="ignore"), Progress() as progress:
         if len(near.folds):
             parts.append((near, fit_chunk(design, near, start)))
+        if parts and dtype != FLOAT64 and not solver.descends:
             fits = merged(parts, shape)
-            unsure = _unsure_lanes(fits) if dtype != FLOAT64 and not solver.descends else None
-            if unsure and len(unsure.folds):
+            unsure = _unsure_lanes(fits)
+            if len(unsure.folds):
                 goes_on = _is_good_start(design, fits, candidates.l2[unsure.candidates])
                 parts.append(rescue(design.in_float64, unsure, fits.params if goes_on else start))
         for fold in np.flatnonzero(is_far):
